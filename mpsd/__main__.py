@@ -1,0 +1,3 @@
+from mpsd.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,85 @@
+"""The published status, and how a reader tells a current one from a stale one.
+
+The supervisor holds a lock on the file for as long as the file is the truth. The kernel drops
+the lock when the supervisor dies, and the supervisor drops it when it cannot write a newer file,
+so neither a crash nor a full disk leaves a status that passes for current. Locks also work
+across PID namespaces, where a pid means nothing.
+"""
+
+import json
+import os
+
+from mpsd import codec
+from mpsd.control.layout import Layout
+from mpsd.host import files
+from mpsd.status import Phase, State, Status
+
+
+class StatusFile:
+    def __init__(self, layout: Layout) -> None:
+        self._path = layout.status_file
+        self._written: Status | None = None
+        self._fd: int | None = None
+
+    def announce(self, status: Status) -> None:
+        if status == self._written and self._fd is not None and os.fstat(self._fd).st_nlink:
+            return
+        previous, self._fd = self._fd, None
+        try:
+            files.make_dirs(self._path.parent)
+            self._fd = files.write_and_hold(self._path, json.dumps(codec.encode(status)).encode())
+            self._written = status
+        finally:
+            if previous is not None:
+                os.close(previous)
+
+
+def read_status(layout: Layout) -> Status:
+    """The node's status now. `pid` is None when no supervisor vouches for it, 0 if it is hidden.
+
+    Not for the supervisor's own process, where closing the file would drop the lock.
+    """
+    try:
+        status, holder = _read(layout)
+    except FileNotFoundError:
+        reason = f"mpsd is not running on {layout.root}; start it, or pass its --root"
+        return Status(ready=False, phase=Phase.STOPPED, reason=reason)
+    except (OSError, ValueError, RecursionError) as error:
+        reason = f"cannot read {layout.status_file}: {error}; check its permissions or restart mpsd"
+        return Status(ready=False, phase=Phase.STOPPED, reason=reason)
+    if holder is None and status.phase is not Phase.IDLE:
+        return _without_supervisor(status, layout)
+    if status.ready and not layout.ready.exists():
+        return status._replace(ready=False, pid=holder, reason=f"{layout.ready} is missing")
+    return status._replace(pid=holder)
+
+
+def _read(layout: Layout) -> tuple[Status, int | None]:
+    while True:
+        with open(layout.status_file, "rb") as file:
+            data = file.read()
+            holder = files.lock_holder(file.fileno())
+            if holder is not None or os.fstat(file.fileno()).st_nlink:  # else: just replaced
+                return codec.decode(Status, json.loads(data)), holder
+
+
+def _without_supervisor(last: Status, layout: Layout) -> Status:
+    """Keep what is history, and check what claims to be the present."""
+    reason = last.reason
+    if last.phase not in (Phase.STOPPED, Phase.DETACHED):
+        reason = f"mpsd has died or cannot write to {layout.root}; see its log, and start it again"
+    daemons = []
+    for daemon in last.daemons:
+        pid = files.lock_holder_at(layout.of(daemon.resource).control_lock)
+        daemons.append(
+            daemon._replace(
+                state=State.STOPPED,
+                reason="not supervised" if pid is None else "still running, but not supervised",
+                pid=pid,
+                clients=(),
+                servers=(),
+                started_at=daemon.started_at if pid == daemon.pid else None,
+            )
+        )
+    phase = Phase.DETACHED if last.phase is Phase.DETACHED else Phase.STOPPED
+    return last._replace(ready=False, phase=phase, reason=reason, pid=None, daemons=tuple(daemons))

@@ -1,0 +1,1 @@
+"""A module per command: flags in, parts wired, text out."""

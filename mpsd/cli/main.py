@@ -1,0 +1,85 @@
+"""Choose the command, and turn errors into one line and an exit code.
+
+A command is a module of this package with a docstring (its help), `EXAMPLES`,
+`configure(parser)` and `execute(args) -> int`. Only the chosen one is imported.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from mpsd import __version__
+from mpsd.cli.parser import Parser
+from mpsd.errors import MpsdError
+from mpsd.text import printable
+
+COMMANDS = {
+    "run": "supervise MPS on this node",
+    "demo": "run the supervisor on a simulated node, without root or a GPU",
+    "plan": "show what `run` would do; changes nothing",
+    "wait": "block until MPS is ready",
+    "status": "show each resource's state, limits and clients",
+    "reload": "have the supervisor read its config again, and report the outcome",
+    "stop": "stop the supervisor and its daemons, and restore the GPUs",
+    "doctor": "find what is wrong with this node, with the fix",
+    "exec": "run a command as a client of a resource",
+    "labels": "print the node's labels",
+    "render": "write any form of settings as the device plugin's YAML",
+    "mig": "plan, apply and watch MIG partitions",
+    "mount-shm": "mount the tmpfs that pods get as /dev/shm",
+    "install": "write the systemd units",
+}
+
+
+def main_parser() -> Parser:
+    listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    parser = Parser(
+        prog="mpsd",
+        usage="mpsd COMMAND [FLAGS]",
+        description=f"Supervise NVIDIA's Multi-Process Service (MPS).\n\ncommands:\n{listing}",
+        epilog="`mpsd COMMAND --help` has the flags and examples. Every flag can also be given\n"
+        "in the environment, as MPSD_<FLAG>. New here? Try `mpsd demo`.",
+    )
+    parser.add_argument("--version", action="version", version=f"mpsd {__version__}")
+    return parser
+
+
+def command_parser(name: str) -> Parser:
+    module = importlib.import_module(f"mpsd.cli.{name.replace('-', '_')}")
+    parser = Parser.with_examples(f"mpsd {name}", module.__doc__ or "", module.EXAMPLES)
+    parser.set_defaults(execute=module.execute)
+    module.configure(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    try:
+        if not words or words[0] not in COMMANDS:
+            return _no_command(words)
+        args = command_parser(words[0]).parse_args(words[1:])
+        code: int = args.execute(args)
+        sys.stdout.flush()
+    except MpsdError as error:
+        print(f"mpsd: {printable(str(error))}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `mpsd plan | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return code
+
+
+def _no_command(words: Sequence[str]) -> int:
+    parser = main_parser()
+    if words and not words[0].startswith("-"):
+        import difflib
+
+        nearest = difflib.get_close_matches(words[0], COMMANDS, n=1)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+        parser.error(f"unknown command {words[0]!r}{hint}")
+    parser.parse_args(words)  # --help and --version end here
+    parser.print_help(sys.stderr)
+    return 2

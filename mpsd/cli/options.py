@@ -1,0 +1,78 @@
+"""The flags that several commands share, and what they resolve to."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mpsd.control.layout import DEFAULT_ROOT, Layout
+from mpsd.errors import ConfigError
+
+if TYPE_CHECKING:
+    from mpsd.config.model import Config
+
+
+def add_root(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--root",
+        type=Path,
+        metavar="DIR",
+        help=f"the MPS root (default: flags.mpsRoot in the config, else {DEFAULT_ROOT})",
+    )
+
+
+def add_config(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--config-file",
+        type=Path,
+        metavar="FILE",
+        help="the sharing settings, in any form that mpsd reads; also CONFIG_FILE "
+        "(default: /etc/nvidia-k8s-device-plugin/settings.yaml, and MPS is off if that is absent)",
+    )
+    parser.add_argument(
+        "--config-name", metavar="NAME", help="which config to take from a file that holds several"
+    )
+
+
+def add_mig_strategy(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--mig-strategy",
+        choices=("none", "single", "mixed"),
+        help="as given to the device plugin; also MIG_STRATEGY (default: flags.migStrategy)",
+    )
+
+
+def add_standalone(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--standalone",
+        action="store_true",
+        help="no stock device plugin reads this config: honour devices, rename and resources",
+    )
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def load_config(args: Namespace) -> "Config":
+    """The config that `add_config`'s flags name."""
+    from mpsd.config.reader import read_config  # YAML is most of a quick command's start-up
+    from mpsd.host import config_file
+
+    path = args.config_file or config_file.DEFAULT_CONFIG_FILE
+    data = config_file.read_bytes(path, absent_is_off=args.config_file is None)
+    source = "standard input" if path == config_file.STANDARD_INPUT else str(path)
+    return read_config(data, source, name=args.config_name)
+
+
+def layout_for(args: Namespace, config: "Config | None") -> Layout:
+    return Layout(Path(args.root or (config and config.mps_root) or DEFAULT_ROOT).absolute())
+
+
+def find_layout(args: Namespace) -> Layout:
+    """The root of a running node, for commands that must work even when its config is broken."""
+    config = None
+    if args.root is None:
+        with suppress(ConfigError):
+            config = load_config(args)
+    return layout_for(args, config)

@@ -1,0 +1,76 @@
+"""An argument parser whose flags can also come from the environment."""
+
+import argparse
+import os
+import re
+from typing import Any, NoReturn, Self
+
+from mpsd.errors import ConfigError
+
+# What NVIDIA's programs read. MPSD_<FLAG> beats these.
+_NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
+_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # A fixed width keeps the help the same as the manual, and spares importing shutil.
+        super().__init__(prog, max_help_position=32, width=100)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=_Formatter, allow_abbrev=False, **options)
+
+    @classmethod
+    def with_examples(cls, prog: str, description: str, examples: str) -> Self:
+        lines = "\n".join(f"  {line}" for line in examples.strip().splitlines())
+        return cls(prog=prog, description=description.strip(), epilog=f"examples:\n{lines}")
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message} (see `{self.prog} --help`)")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        flags = [a for a in self._actions if a.option_strings and a.default != argparse.SUPPRESS]
+        parsed, rest = super().parse_known_args(args, namespace)
+        words = list(args or ())
+        words = words[: words.index("--")] if "--" in words else words
+        given = {word.partition("=")[0] for word in words}
+        for flag in flags:
+            if given.isdisjoint(flag.option_strings):
+                self._take_from_environment(flag, parsed)
+        return parsed, rest
+
+    def _take_from_environment(self, flag: argparse.Action, parsed: argparse.Namespace) -> None:
+        own = "MPSD_" + flag.option_strings[-1].lstrip("-").replace("-", "_").upper()
+        for variable in (own, _NVIDIA_VARIABLES.get(flag.dest, own)):
+            if text := os.environ.get(variable):
+                try:
+                    setattr(parsed, flag.dest, self._convert(flag, text))
+                except argparse.ArgumentError as error:
+                    self.error(f"{variable}: {error.message}")
+                return
+
+    def _convert(self, flag: argparse.Action, text: str) -> object:
+        if flag.nargs == 0:
+            if text.lower() not in _TRUTH:
+                raise argparse.ArgumentError(flag, f"{text!r} is neither true nor false")
+            return flag.const if _TRUTH[text.lower()] else flag.default
+        value = self._get_value(flag, text)
+        self._check_value(flag, value)
+        return value
+
+
+def duration(text: str) -> float:
+    """Seconds, from "5", "500ms" or "2m"."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)(ms|s|m|h|d|)", text.strip())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 5, 500ms or 2m")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def positive_duration(text: str) -> float:
+    if (seconds := duration(text)) <= 0:
+        raise argparse.ArgumentTypeError("the duration must be more than zero")
+    return seconds

@@ -1,0 +1,1 @@
+"""NVIDIA's control daemon: directory layout, process, front end and log."""

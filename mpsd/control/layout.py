@@ -1,0 +1,86 @@
+"""The files under the root. All but `.mpsd/` are where NVIDIA's programs put them."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd.errors import ConfigError
+
+DEFAULT_ROOT = Path("/run/nvidia/mps")
+CONTROL_BINARY = "nvidia-cuda-mps-control"
+SERVER_BINARY = "nvidia-cuda-mps-server"
+
+# The daemon's longest socket name must fit sockaddr_un. Past this it exits without a word.
+MAX_PIPE_DIR_BYTES = 87
+
+
+class ResourceLayout(NamedTuple):
+    base: Path
+
+    @property
+    def started(self) -> Path:
+        return self.base / ".started"
+
+    @property
+    def pipe_dir(self) -> Path:
+        return self.base / "pipe"
+
+    @property
+    def control_lock(self) -> Path:
+        return self.pipe_dir / "control_lock"
+
+    @property
+    def log_dir(self) -> Path:
+        return self.base / "log"
+
+    @property
+    def control_log(self) -> Path:
+        return self.log_dir / "control.log"
+
+
+class Layout(NamedTuple):
+    root: Path
+
+    @property
+    def ready(self) -> Path:
+        return self.root / ".ready"
+
+    @property
+    def shm(self) -> Path:
+        return self.root / "shm"
+
+    @property
+    def own_dir(self) -> Path:
+        return self.root / ".mpsd"
+
+    @property
+    def instance_lock(self) -> Path:
+        return self.own_dir / "lock"
+
+    @property
+    def state_file(self) -> Path:
+        return self.own_dir / "state.json"
+
+    @property
+    def status_file(self) -> Path:
+        return self.own_dir / "status.json"
+
+    def of(self, resource: str) -> ResourceLayout:
+        return ResourceLayout(self.root / resource)
+
+    def resources_on_disk(self) -> list[str]:
+        """Every resource that has a directory here, whoever made it."""
+        try:
+            return sorted(f"nvidia.com/{name}" for name in os.listdir(self.root / "nvidia.com"))
+        except OSError:
+            return []
+
+    def check_fits(self, resource: str) -> None:
+        pipe_dir = self.of(resource).pipe_dir
+        excess = len(os.fsencode(pipe_dir)) - MAX_PIPE_DIR_BYTES
+        if excess > 0:
+            raise ConfigError(
+                f"the pipe directory {pipe_dir} is longer than the {MAX_PIPE_DIR_BYTES} bytes that "
+                f"{CONTROL_BINARY} can use; shorten --root, flags.mpsRoot or the resource's name "
+                f"by {excess}"
+            )

@@ -1,0 +1,1 @@
+"""GPU values, the driver interface and its NVML implementation."""

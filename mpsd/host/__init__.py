@@ -1,0 +1,1 @@
+"""Linux: processes, locks, files, SELinux and file watching."""

@@ -1,0 +1,112 @@
+"""Run a function in a short-lived copy of this process, with a deadline.
+
+This is how mpsd calls NVML and CUDA. A hung driver call cannot be cancelled in-process, the
+libraries are heavy, and an open handle blocks a GPU reset, a MIG change or a driver unload.
+Forking is safe because mpsd starts no threads.
+"""
+
+import os
+import pickle
+import signal
+import time
+from collections.abc import Callable
+from typing import Generic, NoReturn, TypeVar, cast
+
+from mpsd.errors import HostError, MpsdError
+from mpsd.host import linux
+from mpsd.host.process import Process
+
+T = TypeVar("T")
+
+
+class ChildTimeoutError(HostError):
+    """The call had not returned at its deadline."""
+
+
+class ChildCall(Generic[T]):
+    """Starts at once. Collect it exactly once, with `result`, `wait` or `cancel`."""
+
+    def __init__(self, function: Callable[[], T], *, what: str, timeout_s: float, fix: str) -> None:
+        """`what` names the callee, and `fix` says what to do if it hangs or crashes."""
+        self._what, self._fix, self._timeout_s = what, fix, timeout_s
+        self._deadline = time.monotonic() + timeout_s
+        parent = os.getpid()
+        self._reply = -1
+        try:
+            self._reply = linux.memory_file()
+            pid = os.fork()
+            if pid == 0:
+                _serve(function, self._reply, parent, what)
+            self._process = Process(pid, child=True)
+        except OSError as error:
+            if self._reply >= 0:
+                os.close(self._reply)
+            raise HostError(
+                f"cannot start a process to call {what}: {error.strerror}; check the node's "
+                "memory and mpsd's limits on tasks and open files"
+            ) from None
+
+    def done(self, within_s: float) -> bool:
+        return self._process.exited(within_s)
+
+    def result(self) -> T:
+        """Block until the function returns. Raises its MpsdError, or HostError."""
+        try:
+            self._process.exited(self._deadline - time.monotonic())
+            return self._outcome()
+        finally:
+            self.cancel()
+
+    async def wait(self) -> T:
+        """`result`, for an event loop."""
+        import anyio
+
+        try:
+            with anyio.move_on_after(self._deadline - time.monotonic()):
+                await self._process.wait()
+            return self._outcome()
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        self._process.kill()
+        self._process.close()
+        os.close(self._reply)
+
+    def _outcome(self) -> T:
+        if not self._process.exited():
+            raise ChildTimeoutError(
+                f"{self._what} did not answer within {self._timeout_s:g} s; {self._fix}"
+            )
+        if self._process.returncode() != 0:
+            raise HostError(
+                f"the call to {self._what} {self._process.describe_exit()}; {self._fix}"
+            )
+        outcome = pickle.loads(os.pread(self._reply, os.fstat(self._reply).st_size, 0))
+        if isinstance(outcome, MpsdError):
+            raise outcome
+        return cast(T, outcome)
+
+
+def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -> NoReturn:
+    code = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        for signum in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
+            signal.signal(signum, signal.SIG_IGN)  # the parent decides when this call ends
+        linux.libc("prctl", linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            return  # type: ignore[misc]  # through the finally below
+        os.closerange(3, reply)
+        os.closerange(reply + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        try:
+            outcome = function()
+        except MpsdError as error:
+            outcome = error
+        except Exception as error:  # a vendor library's surprise must not end the supervisor
+            outcome = HostError(f"the call to {what} failed unexpectedly: {error!r}")
+        with open(reply, "wb") as file:
+            pickle.dump(outcome, file)
+        code = 0
+    finally:
+        os._exit(code)

@@ -1,0 +1,37 @@
+"""The bytes of a config file, and their digest."""
+
+import hashlib
+import os
+import stat
+import sys
+from pathlib import Path
+
+from mpsd.errors import ConfigError
+
+DEFAULT_CONFIG_FILE = Path("/etc/nvidia-k8s-device-plugin/settings.yaml")
+STANDARD_INPUT = Path("-")
+
+_READ_LIMIT = (1 << 20) + 1  # a byte past the readers' limit, so that they refuse the file
+
+
+def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = False) -> bytes:
+    """`regular_only` is for the supervisor, which must not block on a pipe and reads again."""
+    if path == STANDARD_INPUT and not regular_only:
+        return sys.stdin.buffer.read(_READ_LIMIT)
+    try:
+        if regular_only and not stat.S_ISREG(os.stat(path).st_mode):
+            raise ConfigError(f"{path}: not a regular file; point --config-file at one")
+        with open(path, "rb") as file:
+            return file.read(_READ_LIMIT)
+    except OSError as error:
+        if absent_is_off and isinstance(error, FileNotFoundError):
+            return b""
+        raise ConfigError(
+            f"{path}: cannot read the config: {error.strerror}; check --config-file "
+            "(an empty file turns MPS off)"
+        ) from None
+
+
+def digest(data: bytes) -> str:
+    """What `sha256sum` prints, so that a script can compare a file with the status."""
+    return hashlib.sha256(data).hexdigest()

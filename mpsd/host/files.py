@@ -1,0 +1,81 @@
+"""Atomic writes, and locks that say whether a process is alive."""
+
+import fcntl
+import os
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
+
+
+def make_dirs(path: Path) -> None:
+    """Create what is missing of a path so that any user can traverse it, whatever the umask."""
+    if not path.is_dir():
+        make_dirs(path.parent)
+        with suppress(FileExistsError):
+            path.mkdir()
+            path.chmod(0o755)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Replace a file in one step. `durable` is for files that must survive a power cut."""
+    os.close(_replace(path, data, durable=durable, locked=False))
+
+
+def write_and_hold(path: Path, data: bytes) -> int:
+    """Replace a file with one that `lock_holder` sees as held until the result is closed."""
+    return _replace(path, data, durable=False, locked=True)
+
+
+def write_if_different(path: Path, data: bytes, *, durable: bool = False) -> bool:
+    """Write atomically unless the file holds these bytes already. True if it wrote."""
+    with suppress(OSError):
+        if path.is_file() and path.read_bytes() == data:
+            return False
+    write_atomically(path, data, durable=durable)
+    return True
+
+
+def _replace(path: Path, data: bytes, *, durable: bool, locked: bool) -> int:
+    # A dot file with another suffix: Node Feature Discovery and node_exporter both skip it.
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    scratch.unlink(missing_ok=True)
+    fd = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if locked:  # before anyone else can open the file and take a read lock on it
+            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with open(fd, "wb", closefd=False) as file:
+            file.write(data)
+        os.fchmod(fd, 0o644)
+        if durable:
+            os.fsync(fd)
+        os.replace(scratch, path)
+    except BaseException:
+        os.close(fd)
+        with suppress(OSError):
+            scratch.unlink()
+        raise
+    return fd
+
+
+def lock_holder(fd: int, *, readers_too: bool = False) -> int | None:
+    """The pid with a POSIX lock on this file: 0 if outside our PID namespace, None if nobody."""
+    query = _FLOCK.pack(fcntl.F_WRLCK if readers_too else fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
+    kind, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, query))
+    return None if kind == fcntl.F_UNLCK else max(int(pid), 0)
+
+
+def lock_holder_at(path: Path) -> int | None:
+    """`lock_holder` of a file that a pod may have replaced with a link or a FIFO.
+
+    Never use it on a file that this process has locked: closing any descriptor drops the lock.
+    """
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:
+        return None
+    try:
+        return lock_holder(fd, readers_too=True)
+    finally:
+        os.close(fd)

@@ -1,0 +1,39 @@
+"""System calls that Python lacks, or that portable builds of it are compiled without."""
+
+import os
+import signal
+
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture with NVIDIA drivers
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def libc(function: str, *arguments: int | bytes | None) -> int:
+    """Call a C library function that returns -1 and sets errno when it fails."""
+    import ctypes
+
+    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
+    if result == -1:
+        errno = ctypes.get_errno()
+        raise OSError(errno, os.strerror(errno))
+    return result
+
+
+def pidfd_open(pid: int) -> int:
+    if hasattr(os, "pidfd_open"):
+        return os.pidfd_open(pid)
+    return libc("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, signum: int) -> None:
+    if hasattr(signal, "pidfd_send_signal"):
+        signal.pidfd_send_signal(pidfd, signum)
+    else:
+        libc("syscall", _PIDFD_SEND_SIGNAL, pidfd, signum, None, 0)
+
+
+def memory_file() -> int:
+    """An anonymous file. Unlike a pipe it never fills, so nobody has to drain it."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("mpsd")
+    return libc("memfd_create", b"mpsd", 1)  # MFD_CLOEXEC

@@ -1,0 +1,87 @@
+"""What /proc says about a process. A pid is only a hint; with its start time it is an identity."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+
+class ProcessStat(NamedTuple):
+    name: str  # chosen by the process
+    state: str  # T is stopped, Z is dead but not yet reaped
+    parent: int
+    session: int
+    start_ticks: int
+
+    @property
+    def age_s(self) -> float:
+        started = self.start_ticks / os.sysconf("SC_CLK_TCK")
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - started
+
+
+def stat(pid: int) -> ProcessStat | None:
+    """None if there is no such process."""
+    head, _, tail = _read(f"/proc/{pid}/stat").rpartition(")")
+    if not head:
+        return None
+    fields = tail.split()
+    name = head.partition("(")[2]
+    return ProcessStat(name, fields[0], int(fields[1]), int(fields[3]), int(fields[19]))
+
+
+def command_line(pid: int) -> list[str]:
+    return _read(f"/proc/{pid}/cmdline").split("\0")[:-1]
+
+
+def runs_program(pid: int, *names: str) -> bool:
+    """Whether the process was started as one of these, directly or through a `#!` line."""
+    words = [word for word in command_line(pid) if not word.startswith("-")]
+    return any(os.path.basename(word) in names for word in words[:2])
+
+
+def environment(pid: int) -> dict[str, str]:
+    """Empty if it cannot be read."""
+    pairs = (entry.partition("=") for entry in _read(f"/proc/{pid}/environ").split("\0"))
+    return {name: value for name, _, value in pairs if name}
+
+
+def is_peer(pid: int) -> bool:
+    """Whether the process has our uid and our PID namespace, as no pod's process has."""
+    ids = [
+        line.split()[1:3] for line in _read(f"/proc/{pid}/status").split("\n") if line[:4] == "Uid:"
+    ]
+    try:
+        same_namespace = os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return False
+    return same_namespace and ids == [[str(os.geteuid())] * 2]
+
+
+def pids() -> list[int]:
+    return [int(entry) for entry in os.listdir("/proc") if entry.isdigit()]
+
+
+def session_members(session: int) -> Iterator[int]:
+    for pid in pids():
+        with suppress(OSError):
+            if os.getsid(pid) == session:
+                yield pid
+
+
+def describe(pid: int) -> str:
+    """As in "pid 12 (python3)", for messages."""
+    found = stat(pid)
+    return f"pid {pid} ({found.name})" if found else f"pid {pid}"
+
+
+def boot_id() -> str:
+    return _read("/proc/sys/kernel/random/boot_id").strip()
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""

@@ -1,0 +1,87 @@
+"""What the supervisor publishes. These fields are the keys of `mpsd status --json`.
+
+Times are seconds since the epoch. A new field needs a default, so that old files still open.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from mpsd.spec import DaemonSpec
+
+
+class State(StrEnum):
+    """Where one daemon is in its life; see `mpsd.supervisor.lifecycle`."""
+
+    WAITING = "waiting"
+    STARTING = "starting"
+    READY = "ready"
+    BACKING_OFF = "backing-off"
+    BLOCKED = "blocked"
+    DRAINING = "draining"
+    STOPPED = "stopped"
+
+
+class Phase(StrEnum):
+    """Where the supervisor itself is."""
+
+    STARTING = "starting"  # it has no plan yet
+    RUNNING = "running"
+    IDLE = "idle"  # nothing is planned and nothing drains; true with or without a process
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    DETACHED = "detached"  # it has left its daemons to the next supervisor
+
+
+class ReloadResult(StrEnum):
+    APPLIED = "applied"
+    UNCHANGED = "unchanged"
+    REFUSED = "refused"  # the config's fault; the last good plan stays
+    FAILED = "failed"  # the host's fault; it is tried again
+
+
+class Reload(NamedTuple):
+    """The outcome of reading the config, at start or later."""
+
+    result: ReloadResult
+    message: str
+    read_at: float  # just before the file was opened
+    digest: str  # of what was read, whether or not it was taken
+
+
+class Client(NamedTuple):
+    pid: int  # 0 when it is outside the daemon's PID namespace
+    server: int
+    old_limits: bool = False  # it connected before the limits last changed
+
+
+class DaemonStatus(NamedTuple):
+    resource: str
+    state: State
+    reason: str = ""
+    pid: int | None = None
+    restarts: int = 0
+    clients: tuple[Client, ...] = ()
+    planned: bool = True  # False for a daemon that only drains
+    since: float = 0.0  # when it entered this state
+    started_at: float | None = None
+    adopted: bool = False  # the process was running before this supervisor
+    limits: DaemonSpec | None = None  # as last read back from the daemon
+    degraded: bool = False
+    degraded_reason: str = ""
+    servers: tuple[int, ...] = ()
+    server_exits: int = 0  # failures in the daemon's log, which a pod can forge
+    recovery_s: float | None = None  # the length of the last outage
+
+
+class Status(NamedTuple):
+    ready: bool
+    daemons: tuple[DaemonStatus, ...] = ()
+    phase: Phase = Phase.STARTING
+    reason: str = ""  # one line on the whole node
+    pid: int | None = None
+    config_file: str = ""
+    config_digest: str = ""  # of the config whose plan is in force, limits included
+    last_reload: Reload | None = None
+    reloads: dict[str, int] = {}  # by ReloadResult  # noqa: RUF012 (never mutated)
+    warnings: tuple[str, ...] = ()
+    notes: dict[str, str] = {}  # by topic, from announcers  # noqa: RUF012 (never mutated)

@@ -1,0 +1,1 @@
+"""The lifecycle table, one task per daemon, reconciliation and saved state."""
