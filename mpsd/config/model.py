@@ -1,0 +1,99 @@
+"""What a config says, whichever form it came in.
+
+A `where` is "file:line: key", ready to open a message.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+WHOLE_GPU = "nvidia.com/gpu"
+SHARED_SUFFIX = ".shared"
+DYNAMIC = "dynamic"
+
+
+class MemoryLimit(NamedTuple):
+    """`pinnedDeviceMemoryLimit`: a size, a part of each GPU, or with neither, no limit."""
+
+    text: str  # as written
+    mib: int | None = None
+    basis_points: int | None = None  # hundredths of a percent
+
+
+class Entry(NamedTuple):
+    """One resource to share, with two replicas or more."""
+
+    name: str
+    replicas: int
+    where: str
+    rename: str | None = None
+    devices: int | tuple[str, ...] | None = None  # a count, or indices and UUIDs; None is all
+    active_thread_percentage: int | None = None
+    memory_limit: MemoryLimit | None = None
+
+
+class Sharing(NamedTuple):
+    """`sharing.mps` or `sharing.timeSlicing`. It has at least one entry."""
+
+    entries: tuple[Entry, ...]
+    rename_by_default: bool = False
+    fail_requests_greater_than_one: bool | None = None
+    multi_user: bool = False
+
+    def by_name(self) -> dict[str, Entry]:
+        """The entry that counts for each name: of several, the larger, then the later."""
+        return {e.name: e for e in sorted(self.entries, key=lambda entry: entry.replicas)}
+
+    def offered_as(self, name: str) -> str:
+        return name + SHARED_SUFFIX if self.rename_by_default else name
+
+
+class Pattern(NamedTuple):
+    """An item of `resources.gpus`: GPUs whose product name matches belong to this resource."""
+
+    pattern: str
+    name: str
+
+
+class MigChoice(NamedTuple):
+    model: str  # such as a100.40gb
+    value: str | int  # a profile name, a count of instances, or DYNAMIC
+    where: str
+
+
+class MigSettings(NamedTuple):
+    profiles: tuple[MigChoice, ...] = ()
+
+
+class Config(NamedTuple):
+    # These two are checked, and in the plugin's own spelling.
+    flags: Mapping[str, Any] = {}
+    imex: Mapping[str, Any] = {}
+    patterns: tuple[Pattern, ...] = ()
+    mps: Sharing | None = None
+    time_slicing: Sharing | None = None  # without effect when `mps` is set
+    mig: MigSettings | None = None  # None unless the partitioning strategy is "mig"
+    warnings: tuple[str, ...] = ()
+    standalone_only: tuple[str, ...] = ()  # warnings about keys that need --standalone
+    plugin_form: bool = True  # the stock plugin can read this very file
+    plugin_refusals: tuple[str, ...] = ()  # why it would exit on the file as written
+
+    @property
+    def wants_mps(self) -> bool:
+        return self.mps is not None
+
+    @property
+    def mps_root(self) -> str | None:
+        return self.flags.get("mpsRoot") or None
+
+    @property
+    def mig_strategy(self) -> str:
+        return str(self.flags.get("migStrategy", "none"))
+
+    @property
+    def sharing(self) -> Sharing | None:
+        """The section that is in effect."""
+        return self.mps or self.time_slicing
+
+    @property
+    def sharing_strategy(self) -> str:
+        return "mps" if self.mps else "time-slicing" if self.time_slicing else "none"

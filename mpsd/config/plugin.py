@@ -1,0 +1,264 @@
+"""The device plugin's own config, read as k8s-device-plugin v0.20.0 reads it.
+
+The plugin decodes in two ways. Most sections are Go structs, whose keys match in any letter case.
+The sharing sections and the items of lists are decoded by hand: there a key in another case is
+unknown, and so is ignored if it is optional and missed if it is required.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from mpsd.config import values
+from mpsd.config.model import SHARED_SUFFIX, Config, Entry, Pattern, Sharing
+from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
+
+MIG_STRATEGIES = ("none", "single", "mixed")
+ID_STRATEGIES = ("uuid", "index")
+LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
+MPS_WITH_MIXED = (
+    "the device plugin exits on MPS with the MIG strategy mixed; use none or single, "
+    "or share by time-slicing"
+)
+
+Reader = Callable[[Field], Any]
+
+
+def list_strategy(field: Field, choices: Collection[str] = LIST_STRATEGIES) -> str | list[str]:
+    if isinstance(field.value, list):
+        return [item.as_choice(choices) for item in field.as_list()]
+    return field.as_choice(choices)
+
+
+def _one_of(*choices: str) -> Reader:
+    return lambda field: field.as_choice(choices)
+
+
+def _mps_root(field: Field) -> str:
+    path = field.as_text()
+    if not path.isprintable():
+        field.expected("a path without control characters")
+    if path and not path.startswith("/"):
+        from mpsd.config import hints
+
+        field.warn(hints.in_text(path) or "pods cannot mount a relative path; start it with /")
+    return path
+
+
+def _channels(field: Field) -> list[int]:
+    what = "[] or [0], the only lists that the device plugin takes"
+    channels = [item.as_int(0, 0, values.quotes_refused, what) for item in field.as_list()]
+    if len(channels) > 1:
+        field.expected(what)
+    return channels
+
+
+# Settings that mpsd checks and passes on, by section.
+_SETTINGS: dict[str, dict[str, Reader]] = {
+    "flags": {
+        "migStrategy": _one_of(*MIG_STRATEGIES),
+        "failOnInitError": values.boolean,
+        "mpsRoot": _mps_root,
+        "nvidiaDriverRoot": Field.as_text,
+        "nvidiaDevRoot": Field.as_text,
+        "gdrcopyEnabled": values.boolean,
+        "gdsEnabled": values.boolean,
+        "mofedEnabled": values.boolean,
+        "useNodeFeatureAPI": values.boolean,
+        "deviceDiscoveryStrategy": _one_of("auto", "nvml", "tegra"),
+        "plugin": lambda field: _settings(field, "flags.plugin"),
+        "gfd": lambda field: _settings(field, "flags.gfd"),
+    },
+    "flags.plugin": {
+        "passDeviceSpecs": values.boolean,
+        "deviceListStrategy": list_strategy,
+        "deviceIDStrategy": _one_of(*ID_STRATEGIES),
+        "cdiAnnotationPrefix": Field.as_text,
+        "nvidiaCTKPath": Field.as_text,
+        "containerDriverRoot": Field.as_text,
+        "sharedDevicesAllocationPolicy": _one_of("distributed", "packed"),
+    },
+    "flags.gfd": {
+        "oneshot": values.boolean,
+        "noTimestamp": values.boolean,
+        "sleepInterval": values.duration,
+        "outputFile": Field.as_text,
+        "machineTypeFile": Field.as_text,
+    },
+    "imex": {"channelIDs": _channels, "required": values.boolean},
+}
+_SHARING = ("renameByDefault", "failRequestsGreaterThanOne", "resources")
+_ENTRY = ("name", "replicas", "rename", "devices")
+
+LAYOUT: Mapping[str, Collection[str]] = {
+    "": ("version", "flags", "resources", "sharing", "imex"),
+    **_SETTINGS,
+    "sharing": ("timeSlicing", "mps"),
+    "sharing.timeSlicing": _SHARING,
+    "sharing.timeSlicing.resources[]": _ENTRY,
+    "sharing.mps": (*_SHARING, "multiUser"),
+    "sharing.mps.resources[]": (*_ENTRY, "activeThreadPercentage", "pinnedDeviceMemoryLimit"),
+    "resources": ("gpus", "mig"),
+    "resources.gpus[]": ("pattern", "name"),
+    "resources.mig[]": ("pattern", "name"),
+}
+
+
+def read(document: Field) -> Config:
+    if document.value is not None and not isinstance(document.value, dict):
+        document.expected("a config such as `version: v1`")
+    top = _struct(document, "")
+    if "version" in top and top["version"].value not in (None, ""):
+        top["version"].as_choice(["v1"])
+    flags = _settings(top["flags"], "flags") if "flags" in top else {}
+    imex = _settings(top["imex"], "imex") if "imex" in top else {}
+    patterns = _patterns(top["resources"]) if "resources" in top else ()
+    sections = _struct(top["sharing"], "sharing") if "sharing" in top else {}
+    shared = {kind: _sharing(field, kind) for kind, field in sections.items()}
+    config = Config(flags, imex, patterns, shared.get("mps"), shared.get("timeSlicing"))
+    if config.mps and config.time_slicing:
+        sections["timeSlicing"].warn("has no effect beside sharing.mps; remove one of the two")
+    if config.mps and config.mig_strategy == "mixed":  # the planner warns: a flag can override it
+        document.notes.plugin_refusals.append(f"{sections['mps'].where}: {MPS_WITH_MIXED}")
+    return config
+
+
+def _struct(section: Field, name: str) -> dict[str, Field]:
+    """The known keys of a section that the plugin matches in any letter case."""
+    spelling = {key.casefold(): key for key in LAYOUT[name]}
+    found: dict[str, Field] = {}
+    # The plugin goes through JSON with sorted keys, and decodes each spelling over the last.
+    for written, field in sorted(section.as_mapping().items()):
+        key = spelling.get(written.casefold())
+        if key is None:
+            _unknown(field, written, name)
+            continue
+        if earlier := found.get(key):
+            earlier.warn(f"line {field.node.line} sets it too, in another letter case; keep one")
+            if isinstance(earlier.node.value, dict) and isinstance(field.node.value, dict):
+                both = earlier.node.value | field.node.value
+                found[key] = field._replace(node=field.node._replace(value=both))
+                continue
+        found[key] = field
+    return found
+
+
+def _exact(section: Field, name: str, required: Mapping[str, str]) -> dict[str, Field]:
+    """The known keys of a section that the plugin matches exactly. `required` has examples."""
+    fields = section.as_mapping()
+    for key, example in required.items():
+        if key in fields:
+            continue
+        written = next((other for other in fields if other.casefold() == key), None)
+        if written is None:
+            from mpsd.config import hints
+
+            near = hints.nearest(key, fields.keys() - LAYOUT[name])
+            if near is not None:
+                fields[near].refuse(f"unknown key, and {key} is missing; did you mean {key!r}?")
+            section.refuse(f"{key} is missing; add `{key}: {example}`")
+        fields[key] = fields.pop(written)
+        fields[key].tolerate("this letter case", f"write {key!r}")
+    for key, field in fields.items():
+        if key not in LAYOUT[name]:
+            _unknown(field, key, name)
+    return {key: field for key, field in fields.items() if key in LAYOUT[name]}
+
+
+def _unknown(field: Field, key: str, section: str) -> None:
+    from mpsd.config import hints
+
+    fix = None if field.notes.full else hints.for_key(key, section, LAYOUT)
+    if fix is None and "memory" in key.lower() and section == "sharing.mps.resources[]":
+        fix = "to limit memory, set pinnedDeviceMemoryLimit"
+    field.warn(f"has no effect; {fix or 'the keys here are ' + ', '.join(LAYOUT[section])}")
+
+
+def _settings(section: Field, name: str) -> dict[str, Any]:
+    fields = _struct(section, name)
+    return {
+        key: reader(fields[key])
+        for key, reader in _SETTINGS[name].items()
+        if key in fields and fields[key].value is not None
+    }
+
+
+def _standalone_only(field: Field, instead: str) -> None:
+    if len(field.notes.standalone_only) < MAX_WARNINGS:
+        field.notes.standalone_only.append(
+            f"{field.where}: has no effect, as the device plugin ignores it and {instead}; "
+            "remove it, or pass --standalone if no stock plugin reads this config"
+        )
+
+
+def _patterns(section: Field) -> tuple[Pattern, ...]:
+    lists = _struct(section, "resources")
+    found = {
+        kind: tuple(_pattern(item, kind) for item in field.as_list())
+        for kind, field in lists.items()
+    }
+    if found.get("gpus"):
+        _standalone_only(lists["gpus"], "calls every GPU nvidia.com/gpu")
+    if found.get("mig"):
+        lists["mig"].warn("has no effect, as the device plugin ignores it; remove it")
+    return found.get("gpus", ())
+
+
+def _pattern(item: Field, kind: str) -> Pattern:
+    fields = _exact(item, f"resources.{kind}[]", {"pattern": '"*A100*"', "name": "a100"})
+    pattern = "" if fields["pattern"].value is None else fields["pattern"].as_text()
+    return Pattern(pattern, values.resource_name(fields["name"]))
+
+
+def _sharing(section: Field, kind: str) -> Sharing | None:
+    if section.value is None:
+        if kind == "timeSlicing":
+            section.tolerate("an empty timeSlicing", "remove the line")
+        return None
+    example = "[{name: nvidia.com/gpu, replicas: 2}]"
+    fields = _exact(section, f"sharing.{kind}", {"resources": example})
+    items = fields.pop("resources")
+    switches = {key: values.boolean(f) for key, f in fields.items() if f.value is not None}
+    renamed = switches.get("renameByDefault", False)
+    entries = [_entry(item, kind, renamed) for item in items.as_list()]
+    if not entries:
+        items.refuse(f"lists nothing; write `resources: {example}`, or remove sharing.{kind}")
+    shared = tuple(entry for entry in entries if entry.replicas > 1)
+    fail_requests = switches.get("failRequestsGreaterThanOne")
+    multi_user = switches.get("multiUser", False)
+    return Sharing(shared, renamed, fail_requests, multi_user) if shared else None
+
+
+def _entry(item: Field, kind: str, rename_by_default: bool) -> Entry:
+    fields = _exact(
+        item, f"sharing.{kind}.resources[]", {"name": "nvidia.com/gpu", "replicas": "2"}
+    )
+    name = values.resource_name(fields["name"])
+    entry = Entry(name, _replicas(fields["replicas"], kind), item.where)
+    if field := fields.get("rename"):
+        entry = entry._replace(rename=values.resource_name(field))
+        offered = name + SHARED_SUFFIX if rename_by_default else name
+        if entry.rename != offered:
+            _standalone_only(field, f"offers {offered}")
+    if field := fields.get("devices"):
+        entry = entry._replace(devices=values.devices(field))
+        if entry.devices is not None:
+            _standalone_only(field, "shares every GPU")
+    if (field := fields.get("activeThreadPercentage")) and field.value is not None:
+        # The plugin never looks at this key, so quotes do no harm.
+        entry = entry._replace(active_thread_percentage=field.as_int(1, 100, lambda _: None))
+    if (field := fields.get("pinnedDeviceMemoryLimit")) and field.value is not None:
+        entry = entry._replace(memory_limit=values.memory_limit(field))
+    return entry
+
+
+def _replicas(field: Field, kind: str) -> int:
+    replicas = field.as_int(1, MAX_INTEGER, values.quotes_refused, "a whole number, 2 or more")
+    if replicas == 1:
+        fix = "remove the entry or ask for 2 or more"
+        if kind == "mps":
+            fix += (
+                "; to lift the caps instead, set `activeThreadPercentage: 100` and "
+                "`pinnedDeviceMemoryLimit: none` beside `replicas: 2`"
+            )
+        field.tolerate("one replica, which shares nothing", fix)
+    return replicas

@@ -1,0 +1,83 @@
+"""A Config as the device plugin's YAML."""
+
+import json
+from typing import Any
+
+import yaml
+
+from mpsd.config.model import Config, Entry, Sharing
+from mpsd.config.plugin import MPS_WITH_MIXED
+from mpsd.config.yaml_tree import resolve
+from mpsd.errors import ConfigError
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # PyYAML would leave `y` and `1e1` bare, and those are not text to the plugin.
+        is_plain = text.isascii() and text.isprintable() and resolve(text) == text
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def render(config: Config, *, mps_root: str = "/run/nvidia/mps") -> str:
+    """YAML that the plugin starts on, and that reads back as the same plan.
+
+    The plugin needs a root for MPS: `mps_root` is written if the config names none.
+    Raises ConfigError for MPS under the MIG strategy mixed, which no spelling makes acceptable.
+    """
+    flags = dict(config.flags)
+    if config.mps:
+        if config.mig_strategy == "mixed":
+            raise ConfigError(f"{config.mps.entries[0].where}: {MPS_WITH_MIXED}")
+        flags["mpsRoot"] = config.mps_root or mps_root
+    patterns = [pattern._asdict() for pattern in config.patterns]
+    kind = "mps" if config.mps else "timeSlicing"
+    document = _given(
+        version="v1",
+        flags=flags or None,
+        resources={"gpus": patterns} if patterns else None,
+        sharing=config.sharing and {kind: _sharing(config.sharing)},
+        imex=dict(config.imex) or None,
+    )
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20)
+
+
+def plugin_view(config: Config) -> str:
+    """A canonical text that changes only with something that the stock plugin acts on."""
+    flags = {key: value for key, value in config.flags.items() if key != "gfd" and value != {}}
+    flags["migStrategy"] = config.mig_strategy
+    view: list[object] = [flags, config.imex, config.sharing_strategy]
+    if sharing := config.sharing:
+        one_at_most = sharing.fail_requests_greater_than_one
+        view += [
+            {name: entry.replicas for name, entry in sharing.by_name().items()},
+            sharing.rename_by_default,
+            config.wants_mps if one_at_most is None else one_at_most,
+        ]
+    return json.dumps(view, sort_keys=True)
+
+
+def _sharing(sharing: Sharing) -> dict[str, Any]:
+    return _given(
+        renameByDefault=sharing.rename_by_default,
+        failRequestsGreaterThanOne=sharing.fail_requests_greater_than_one,
+        multiUser=sharing.multi_user or None,
+        resources=[_entry(entry) for entry in sharing.entries],
+    )
+
+
+def _entry(entry: Entry) -> dict[str, Any]:
+    return _given(
+        name=entry.name,
+        rename=entry.rename,
+        devices=list(entry.devices) if isinstance(entry.devices, tuple) else entry.devices,
+        replicas=entry.replicas,
+        activeThreadPercentage=entry.active_thread_percentage,
+        pinnedDeviceMemoryLimit=entry.memory_limit and entry.memory_limit.text,
+    )
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}

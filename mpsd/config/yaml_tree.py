@@ -1,0 +1,173 @@
+"""YAML or JSON as the device plugin's parser (go-yaml 2, then JSON) sees it.
+
+PyYAML supplies the events only. Its own loader has other scalars (`1e1`, `y`, `1:30`), merges in
+another order, keeps no lines, and puts no bound on depth or aliases.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import yaml
+
+from mpsd.config.tree import MAX_BYTES, MAX_DEPTH, TOO_DEEP, Node, Notes, Text, describe
+from mpsd.errors import ConfigError
+
+Scalar = None | bool | int | float | str
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TAG = "tag:yaml.org,2002:"
+_TAGGED_TYPES: dict[str, tuple[type, ...]] = {
+    f"{_TAG}bool": (bool,),
+    f"{_TAG}int": (int,),
+    f"{_TAG}float": (int, float),
+    f"{_TAG}null": (type(None),),
+}
+_WORDS: dict[str, Scalar] = {
+    spelling: value
+    for words, value in (
+        ("y yes true on", True),
+        ("n no false off", False),
+        ("null ~", None),
+        (".inf +.inf -.inf .nan", math.inf),  # all alike: JSON has none of them
+    )
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_WORDS.update({"": None, ".NaN": math.inf})
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(0[0-7]*)|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+
+
+def resolve(plain: str) -> Scalar:
+    """What a scalar without quotes means."""
+    if plain in _WORDS:
+        return _WORDS[plain]
+    if plain[0] in "0123456789+-.":
+        digits = plain.replace("_", "")
+        if match := _INTEGER.fullmatch(digits):
+            return int(digits, 8 if match[2] else 0)
+        if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
+            return number
+    return plain
+
+
+def documents(text: Text, notes: Notes) -> Iterator[Node]:
+    """Each document in turn. A later one is not parsed until it is asked for."""
+    return _Builder(text, notes).documents()
+
+
+class _Builder:
+    def __init__(self, text: Text, notes: Notes) -> None:
+        self._text = text
+        self._notes = notes
+        self._anchors: dict[str, tuple[Node, int, int]] = {}  # node, size, height
+        self._size = 0  # a lower bound on the bytes so far, were the aliases written out
+        self._deepest = 0
+
+    def documents(self) -> Iterator[Node]:
+        try:
+            self._next = _LOADER(self._text.content).get_event
+            while (event := self._next()) is not None:
+                if isinstance(event, yaml.DocumentStartEvent):
+                    yield self._node(self._next(), 1)
+        except yaml.MarkedYAMLError as error:
+            marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
+            self._refuse(f"not valid YAML: {error.problem}", *marks)
+        except (yaml.YAMLError, ValueError, OverflowError) as error:
+            self._refuse(f"not valid YAML: {str(error).splitlines()[0]}", 0)
+
+    def _refuse(self, problem: str, *offsets: int) -> NoReturn:
+        from mpsd.config import hints
+
+        offset, message = hints.for_syntax(self._text.content, offsets, problem)
+        raise ConfigError(f"{self._notes.source}:{self._text.line(offset)}: {message}") from None
+
+    def _node(self, event: Any, depth: int) -> Node:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        size, deepest, self._deepest = self._size, self._deepest, 0
+        line = self._text.line(event.start_mark.line)
+        if isinstance(event, yaml.ScalarEvent):
+            self._grow(event, len(event.value) or 1, depth - 1)
+            is_block = event.style == "|" and self._text.verbatim
+            node = Node(self._scalar(event), line, line + 1 if is_block else None)
+        else:
+            self._grow(event, 1, depth)
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            node = Node(self._list(depth) if is_list else self._mapping(depth), line)
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._size - size, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _grow(self, event: Any, size: int, depth: int) -> None:
+        self._size += size
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH or self._size > MAX_BYTES:
+            problem = TOO_DEEP if depth > MAX_DEPTH else "aliases expand past 1 MiB; use fewer"
+            line = self._text.line(event.start_mark.line)
+            raise ConfigError(f"{self._notes.source}:{line}: {problem}")
+
+    def _alias(self, event: Any, depth: int) -> Node:
+        if event.anchor not in self._anchors:
+            self._refuse(
+                f"the alias {describe('*' + event.anchor)} has no finished anchor before it; "
+                "define one, or put the text in quotes",
+                event.start_mark.line,
+            )
+        node, size, height = self._anchors[event.anchor]
+        self._grow(event, size, depth + height)
+        return node
+
+    def _scalar(self, event: Any) -> Scalar:
+        types = _TAGGED_TYPES.get(event.tag)
+        if types is None and not event.implicit[0]:
+            return str(event.value)
+        value = resolve(event.value)
+        if value == math.inf or (types and type(value) not in types):
+            self._refuse(
+                f"the device plugin cannot read {describe(event.value)}; quote it, with no tag",
+                event.start_mark.line,
+            )
+        return value
+
+    def _list(self, depth: int) -> list[Node]:
+        items = []
+        while not isinstance(event := self._next(), yaml.SequenceEndEvent):
+            items.append(self._node(event, depth + 1))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Node]:
+        items: dict[str, Node] = {}
+        written: set[str] = set()
+        while not isinstance(event := self._next(), yaml.MappingEndEvent):
+            key = self._node(event, depth + 1)
+            if key.value is None or isinstance(key.value, dict | list):
+                self._refuse("a key must be text; check the line's colon", event.start_mark.line)
+            name = key.value if isinstance(key.value, str) else describe(key.value)
+            node = self._node(self._next(), depth + 1)
+            is_merge = name == "<<" and isinstance(event, yaml.ScalarEvent) and event.implicit[0]
+            if is_merge:
+                added = self._merged(node, event)
+            else:
+                added = {name: Node(node.value, key.line, node.body_line)}
+            # Unlike in the YAML standard, a merge also overrides the keys that precede it.
+            for again in sorted(written.intersection(added)):
+                self._notes.warn(
+                    f"{self._notes.source}:{items[again].line}: {describe(again)} has no effect: "
+                    f"line {key.line} sets it again; remove one of them"
+                )
+            items.update(added)
+            if not is_merge:
+                written.add(name)
+        return items
+
+    def _merged(self, node: Node, event: Any) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        for part in reversed(node.value) if isinstance(node.value, list) else [node]:
+            if not isinstance(part.value, dict):
+                self._refuse("`<<` merges mappings only; point it at one", event.start_mark.line)
+            merged.update(part.value)
+        return merged
