@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: test lint
 
 test: $(VENV)/.dev
+	integration/fetch-nvidia
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.dev

@@ -1,0 +1,41 @@
+"""Which tests run where."""
+
+import os
+import re
+
+import pytest
+
+# Out of the quick suite, unless `-m` names them.
+ON_REQUEST = ("gpu", "vm", "k8s", "chaos")
+
+
+def pytest_collection_modifyitems(config, items):
+    asked_for = set(re.findall(r"\w+", config.option.markexpr))
+    unwanted = set(ON_REQUEST) - asked_for
+    if not os.environ.get("NVIDIA_PLUGIN_BIN"):
+        unwanted.add("stock")
+    dropped = {item for item in items if any(mark.name in unwanted for mark in item.iter_markers())}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        pytest.skip("needs root")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skip_in_ci((yield))
+
+
+def _no_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"under CI=true a skip is a failure: {report.longrepr[2]}"
+    return report
