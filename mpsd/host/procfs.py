@@ -46,16 +46,28 @@ def environment(pid: int) -> dict[str, str]:
     return {name: value for name, _, value in pairs if name}
 
 
+def uid(pid: int) -> int | None:
+    """The effective uid. None if there is no such process."""
+    ids = _status_field(pid, "Uid")
+    return int(ids[1]) if ids else None
+
+
+def cgroups(pid: int) -> str:
+    return _read(f"/proc/{pid}/cgroup")
+
+
+def counts_pids_as_we_do(pid: int) -> bool:
+    """Whether the process is in the PID namespace of our /proc. Any user may ask this."""
+    return len(_status_field(pid, "NSpid")) == 1
+
+
 def is_peer(pid: int) -> bool:
     """Whether the process has our uid and our PID namespace, as no pod's process has."""
-    ids = [
-        line.split()[1:3] for line in _read(f"/proc/{pid}/status").split("\n") if line[:4] == "Uid:"
-    ]
     try:
         same_namespace = os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
     except OSError:
         return False
-    return same_namespace and ids == [[str(os.geteuid())] * 2]
+    return same_namespace and _status_field(pid, "Uid")[:2] == [str(os.geteuid())] * 2
 
 
 def pids() -> list[int]:
@@ -77,6 +89,11 @@ def describe(pid: int) -> str:
 
 def boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").strip()
+
+
+def _status_field(pid: int, name: str) -> list[str]:
+    _, _, rest = _read(f"/proc/{pid}/status").partition(f"\n{name}:")
+    return rest.partition("\n")[0].split()
 
 
 def _read(path: str) -> str:

@@ -1,0 +1,61 @@
+"""Who a daemon's clients are. The supervisor publishes their pids; /proc and NVML know the rest."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mpsd.gpu.model import Node
+from mpsd.host import procfs
+from mpsd.host.cgroup import workload_of
+from mpsd.status import Client, DaemonStatus
+
+
+class GpuUse(NamedTuple):
+    index: int  # type: ignore[assignment]  # shadows tuple.index
+    uuid: str
+    memory_mib: int | None
+
+
+class ClientDetails(NamedTuple):
+    """`Client`, and what could be found out about it."""
+
+    pid: int
+    server: int
+    old_limits: bool
+    uid: int | None = None
+    command: str | None = None  # chosen by the process; its arguments may hold secrets
+    pod_uid: str | None = None
+    container_id: str | None = None
+    gpus: tuple[GpuUse, ...] = ()
+
+
+def describe_clients(
+    daemon: DaemonStatus, node: Node | None, *, same_pids: bool = True
+) -> tuple[ClientDetails, ...]:
+    """Without `same_pids` the supervisor's pids would name other processes here."""
+    return tuple(
+        _describe(client, node) if same_pids and client.pid else _bare(client)
+        for client in daemon.clients
+    )
+
+
+def _bare(client: Client) -> ClientDetails:
+    return ClientDetails(client.pid, client.server, client.old_limits)
+
+
+def _describe(client: Client, node: Node | None) -> ClientDetails:
+    found = procfs.stat(client.pid)
+    workload = workload_of(procfs.cgroups(client.pid))
+    return _bare(client)._replace(
+        uid=procfs.uid(client.pid),
+        command=found.name if found else None,
+        pod_uid=workload.pod_uid,
+        container_id=workload.container_id,
+        gpus=tuple(_uses(client.pid, node)) if node else (),
+    )
+
+
+def _uses(pid: int, node: Node) -> Iterator[GpuUse]:
+    for gpu in node.gpus:
+        for process in gpu.mps_clients or ():
+            if process.pid == pid:
+                yield GpuUse(gpu.index, gpu.uuid, process.memory_mib)

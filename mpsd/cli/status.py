@@ -1,0 +1,96 @@
+"""Show each resource's state, limits and clients. Exits 0 only when the node is ready.
+
+It reads what the supervisor has published and never calls a control daemon, so any user may run
+it as often as they like.
+"""
+
+import json
+import time
+from argparse import ArgumentParser, Namespace
+from typing import NoReturn
+
+from mpsd.announce.clients import describe_clients
+from mpsd.announce.status_file import read_status
+from mpsd.cli import colour, options
+from mpsd.cli.status_view import Report, as_json, as_text
+from mpsd.control.layout import Layout
+from mpsd.errors import HostError
+from mpsd.gpu.model import Node
+from mpsd.host import procfs
+from mpsd.status import Status
+
+EXAMPLES = """
+mpsd status
+mpsd status --watch
+mpsd status --json | jq '.daemons[].clients'
+"""
+
+SURVEY_TIMEOUT_S = 3.0  # a GPU with clients is awake, so a healthy driver answers at once
+_WATCH_POLL_S = 0.25
+_WATCH_SURVEY_S = 5.0
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_root(parser)
+    options.add_config(parser)
+    options.add_json(parser)
+    parser.add_argument(
+        "--watch",
+        action="store_true",
+        help="keep showing changes until interrupted; with --json, one object a line",
+    )
+
+
+def execute(args: Namespace) -> int:
+    layout = options.find_layout(args)
+    if args.watch:
+        _watch(layout, args.json)
+    report = _report(layout, read_status(layout))
+    now = time.time()
+    print(json.dumps(as_json(report, now), indent=2) if args.json else as_text(report, now))
+    return 0 if report.status.ready else 1
+
+
+def _watch(layout: Layout, in_json: bool) -> NoReturn:
+    redraw = colour.on_terminal() and not in_json
+    report: Report | None = None
+    shown, surveyed_at = "", 0.0
+    while True:
+        status, before = read_status(layout), report
+        if (
+            not report
+            or status != report.status
+            or time.monotonic() > surveyed_at + _WATCH_SURVEY_S
+        ):
+            report, surveyed_at = _report(layout, status), time.monotonic()
+        now = time.time()
+        if redraw:
+            if (text := as_text(report, now)) != shown:
+                print(f"\x1b[H\x1b[2J{(shown := text)}", flush=True)
+        elif report != before:
+            heading = time.strftime("--- %Y-%m-%d %H:%M:%S\n", time.localtime(now))
+            text = json.dumps(as_json(report, now)) if in_json else heading + as_text(report, now)
+            print(text, flush=True)
+        time.sleep(_WATCH_POLL_S)
+
+
+def _report(layout: Layout, status: Status) -> Report:
+    node, gap, same_pids = None, "", True
+    if any(client.pid for daemon in status.daemons for client in daemon.clients):
+        same_pids = procfs.counts_pids_as_we_do(status.pid or 0)
+        if not same_pids:
+            gap = "mpsd runs in another PID namespace; run `mpsd status` there to see who they are"
+        else:
+            try:
+                node = _survey()
+            except HostError as error:
+                gap = f"their GPUs and memory are unknown: {error}"
+    clients = {d.resource: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
+    return Report(layout, status, clients, gap)
+
+
+def _survey() -> Node:
+    from mpsd.gpu.calls import call_driver
+    from mpsd.gpu.nvml import NvmlDriver
+
+    return call_driver(NvmlDriver().survey, SURVEY_TIMEOUT_S).result()

@@ -1,0 +1,156 @@
+"""The status as text for people and as JSON for programs."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mpsd import codec
+from mpsd.announce.clients import ClientDetails
+from mpsd.cli.colour import GREEN, RED, YELLOW, paint
+from mpsd.control.layout import Layout
+from mpsd.spec import DaemonSpec
+from mpsd.status import DaemonStatus, ReloadResult, State, Status
+from mpsd.text import printable, table
+
+_DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
+_CLIENT_COLUMNS = "CLIENT RESOURCE UID GPU MEMORY LIMITS COMMAND WORKLOAD"
+_STATE_COLOURS = {State.READY: GREEN, State.BLOCKED: RED, State.BACKING_OFF: RED}
+
+
+class Report(NamedTuple):
+    layout: Layout
+    status: Status
+    clients: dict[str, tuple[ClientDetails, ...]]  # by resource
+    clients_note: str = ""  # why some of their details are missing
+
+
+def as_json(report: Report, now: float) -> dict[str, Any]:
+    document: dict[str, Any] = codec.encode(report.status)
+    for daemon, entry in zip(report.status.daemons, document["daemons"], strict=True):
+        entry["clients"] = codec.encode(report.clients[daemon.resource])
+        entry["pipe_dir"] = str(report.layout.of(daemon.resource).pipe_dir)
+        entry["uptime_s"] = _uptime_s(daemon, now)
+    return document | {"root": str(report.layout.root), "clients_note": report.clients_note}
+
+
+def as_text(report: Report, now: float) -> str:
+    status = report.status
+    sections = [
+        _summary(status, now),
+        _daemons(status, now),
+        _clients(report),
+        _remarks(report, now),
+    ]
+    return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections)))
+
+
+def _summary(status: Status, now: float) -> Iterator[str]:
+    verdict = paint("ready", GREEN) if status.ready else paint("not ready", RED)
+    yield f"{verdict}: {printable(status.reason)}" if status.reason else verdict
+    if status.pid is not None:
+        where = f"pid {status.pid}" if status.pid else "in another PID namespace"
+        yield f"supervisor: {status.phase}, {where}"
+    if reload := status.last_reload:
+        taken = reload.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED)
+        result = reload.result if taken else paint(reload.result, RED)
+        detail = f": {printable(reload.message)}" if reload.message else ""
+        ago = _span(now - reload.read_at)
+        yield f"config: {printable(status.config_file)}, {result} {ago} ago{detail}"
+
+
+def _daemons(status: Status, now: float) -> Iterator[str]:
+    if not status.daemons:
+        return
+    rows = [_daemon_row(daemon, now) for daemon in status.daemons]
+    header, *lines = table(_DAEMON_COLUMNS.split(), rows).split("\n")
+    yield header
+    for daemon, row, line in zip(status.daemons, rows, lines, strict=True):
+        colour = YELLOW if daemon.degraded else _STATE_COLOURS.get(daemon.state, YELLOW)
+        yield line.replace(f"  {row[1]}", f"  {paint(str(row[1]), colour)}", 1)
+
+
+def _daemon_row(daemon: DaemonStatus, now: float) -> list[object]:
+    uptime_s = _uptime_s(daemon, now)
+    return [
+        daemon.resource,
+        f"{daemon.state},degraded" if daemon.degraded else daemon.state,
+        daemon.pid or "-",
+        "-" if uptime_s is None else _span(uptime_s),
+        daemon.restarts,
+        *(_limits(daemon.limits) if daemon.limits else "----"),
+        len(daemon.clients),
+    ]
+
+
+def _limits(spec: DaemonSpec) -> list[object]:
+    memory = dict.fromkeys(_mib(gpu.memory_limit_mib, "unlimited") for gpu in spec.gpus)
+    return [
+        ",".join(str(gpu.index) for gpu in spec.gpus),
+        spec.replicas,
+        f"{spec.active_thread_percentage}%",
+        ",".join(memory),
+    ]
+
+
+def _clients(report: Report) -> Iterator[str]:
+    rows = [
+        [
+            client.pid or "hidden",
+            resource,
+            "-" if client.uid is None else client.uid,
+            ",".join(str(use.index) for use in client.gpus) or "-",
+            ",".join(_mib(use.memory_mib, "-") for use in client.gpus) or "-",
+            "old" if client.old_limits else "current",
+            client.command or "-",
+            _workload(client),
+        ]
+        for resource, clients in report.clients.items()
+        for client in clients
+    ]
+    if rows:
+        yield table(_CLIENT_COLUMNS.split(), rows)
+
+
+def _workload(client: ClientDetails) -> str:
+    if client.pod_uid:
+        return f"pod {client.pod_uid}"
+    return f"container {client.container_id[:12]}" if client.container_id else "-"
+
+
+def _remarks(report: Report, now: float) -> Iterator[str]:
+    status = report.status
+    for daemon in status.daemons:
+        if daemon.state is not State.READY and daemon.reason:
+            # Without a supervisor nobody knows since when.
+            lasted = "" if status.pid is None else f" for {_span(now - daemon.since)}"
+            yield printable(f"{daemon.resource}: {daemon.state}{lasted}: {daemon.reason}")
+        if daemon.degraded:
+            yield printable(f"{daemon.resource}: degraded: {daemon.degraded_reason}")
+    if report.clients_note:
+        yield printable(f"clients: {report.clients_note}")
+    for topic, note in status.notes.items():
+        yield printable(f"{topic}: {note}")
+    for warning in status.warnings:
+        yield f"{paint('warning', YELLOW)}: {printable(warning)}"
+
+
+def _uptime_s(daemon: DaemonStatus, now: float) -> float | None:
+    if daemon.pid is None or daemon.started_at is None:
+        return None
+    return round(max(now - daemon.started_at, 0.0), 3)
+
+
+def _mib(amount: int | None, otherwise: str) -> str:
+    return otherwise if amount is None else f"{amount}MiB"
+
+
+def _span(seconds: float) -> str:
+    """The two largest units, as in 45s, 3m20s and 12d4h."""
+    whole = max(int(seconds), 0)
+    for size, unit, lesser_size, lesser in (
+        (86400, "d", 3600, "h"),
+        (3600, "h", 60, "m"),
+        (60, "m", 1, "s"),
+    ):
+        if whole >= size:
+            return f"{whole // size}{unit}{whole % size // lesser_size}{lesser}"
+    return f"{whole}s"

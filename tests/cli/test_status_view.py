@@ -1,0 +1,85 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from mpsd.announce.clients import ClientDetails, GpuUse
+from mpsd.cli.status_view import Report, as_json, as_text
+from mpsd.control.layout import Layout
+from mpsd.status import Reload, ReloadResult, State
+from tests.statuses import HOSTILE, RESOURCE, status_with, with_client
+
+CLIENT = ClientDetails(
+    77, 4400, True, 1000, "python", "3f2a", "c0" * 32, (GpuUse(2, "GPU-cc", 512),)
+)
+
+
+def report(status, *clients):
+    return Report(Layout(Path("/mps")), status._replace(pid=9), {RESOURCE: clients})
+
+
+def test_the_table():
+    assert as_text(report(with_client(77, restarts=2), CLIENT), 1e3 + 3725).split("\n") == [
+        "ready",
+        "supervisor: running, pid 9",
+        "config: /etc/mps.yaml, applied 1h2m ago",
+        "",
+        "RESOURCE        STATE  PID   UPTIME  RESTARTS  GPUS  REPLICAS  THREADS  MEMORY"
+        "              CLIENTS",
+        "nvidia.com/gpu  ready  4321  1h2m    2         0,2   4         25%      10240MiB,unlimited"
+        "  1",
+        "",
+        "CLIENT  RESOURCE        UID   GPU  MEMORY  LIMITS  COMMAND  WORKLOAD",
+        "77      nvidia.com/gpu  1000  2    512MiB  old     python   pod 3f2a",
+    ]
+
+
+def test_a_daemon_that_never_started_shows_why_and_for_how_long():
+    status = status_with(state=State.WAITING, reason="pid 5 has GPU 0", pid=None, limits=None)
+    text = as_text(report(status), 1e3 + 90)
+    assert text.startswith("not ready: pid 5 has GPU 0\n")
+    assert text.endswith("nvidia.com/gpu: waiting for 1m30s: pid 5 has GPU 0")
+
+
+def test_the_json_keeps_its_promised_keys():
+    document = json.loads(json.dumps(as_json(report(with_client(77), CLIENT), 1e3 + 5)))
+    (daemon,) = document["daemons"]
+    assert document["ready"] is True
+    assert {"resource", "state", "reason", "pid", "restarts", "clients"} <= daemon.keys()
+    assert (daemon["uptime_s"], daemon["pipe_dir"]) == (5, "/mps/nvidia.com/gpu/pipe")
+    assert daemon["clients"][0]["gpus"] == [{"index": 2, "uuid": "GPU-cc", "memory_mib": 512}]
+
+
+def test_foreign_text_stays_text_in_every_field():
+    def lines(text):
+        status = with_client(
+            77, state=State.BLOCKED, reason=text, degraded=True, degraded_reason=text
+        )
+        status = status._replace(
+            config_file=text,
+            last_reload=Reload(ReloadResult.REFUSED, text, 0, ""),
+            warnings=(text,),
+            notes={text: text},
+        )
+        shown = report(status, CLIENT._replace(command=text))._replace(clients_note=text)
+        return as_text(shown, 2e3).split("\n")
+
+    assert len(lines(HOSTILE)) == len(lines("plain"))
+    assert all(line.isprintable() for line in lines(HOSTILE))
+
+
+@pytest.mark.parametrize(
+    ("terminal", "variables", "coloured"),
+    [
+        (True, {}, True),
+        (True, {"NO_COLOR": ""}, True),
+        (True, {"NO_COLOR": "1"}, False),
+        (True, {"TERM": "dumb"}, False),
+        (False, {}, False),
+    ],
+)
+def test_colour_only_where_it_is_wanted(monkeypatch, terminal, variables, coloured):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    monkeypatch.setattr("os.environ", variables)
+    assert ("  \x1b[32mready\x1b[0m  4321" in as_text(report(status_with()), 2e3)) is coloured
