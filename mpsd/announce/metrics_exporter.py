@@ -1,0 +1,133 @@
+"""The announcer for --metrics-file and --metrics-listen. Imported only when one is given."""
+
+import errno
+import os
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from pathlib import Path
+from typing import NoReturn
+
+import anyio
+
+from mpsd.announce import metrics, metrics_http
+from mpsd.announce.metrics_http import Reply
+from mpsd.errors import HostError
+from mpsd.gpu.model import Node
+from mpsd.host import files
+from mpsd.status import Status
+from mpsd.text import printable
+
+REFRESH_S = 15.0  # of the heartbeat and of the clients' memory
+STALLED_AFTER_S = 60.0  # without a call from the supervisor's loop
+_SURVEY_GAP_S = 1.0  # however fast clients come and go
+_SURVEY_RETRY_S = 300.0  # each call into a hung driver may leave a process stuck in the kernel
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class MetricsExporter:
+    """A file or a port that cannot be used is reported and tried again; supervision goes on."""
+
+    def __init__(
+        self,
+        file: Path | None,
+        address: tuple[str, int] | None,
+        survey: Callable[[], Awaitable[Node]],
+    ) -> None:
+        self._file, self._address, self._survey = file, address, survey
+        self._status = Status(ready=False, reason="starting")
+        self._node: Node | None = None
+        self._survey_fault = ""
+        self._announced_at = self._refreshed_at = time.monotonic()
+        self._text: bytes | None = None
+        self._written: bytes | None = None
+        self._listener: socket.socket | None = None
+
+    def announce(self, status: Status) -> None:
+        self._announced_at = time.monotonic()
+        if status != self._status or self._announced_at >= self._refreshed_at + REFRESH_S:
+            self._status, self._text, self._refreshed_at = status, None, self._announced_at
+        if faults := list(filter(None, (self._write(), self._listen(), self._survey_fault))):
+            raise HostError("; ".join(faults))
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._follow_clients)
+            if self._address:
+                tasks.start_soon(self._serve)
+
+    def _render(self) -> bytes:
+        if self._text is None:
+            heartbeat = time.time() - (time.monotonic() - self._announced_at)
+            self._text = metrics.render(self._status, self._node, heartbeat)
+        return self._text
+
+    def _write(self) -> str:
+        if self._file and (text := self._render()) is not self._written:
+            try:
+                files.make_dirs(self._file.parent)
+                files.write_atomically(self._file, text)
+            except OSError as error:
+                return (
+                    f"cannot write {self._file}: {error.strerror}; check --metrics-file, and "
+                    "under systemd add its directory to the unit's ReadWritePaths"
+                )
+            self._written = text
+        return ""
+
+    def _listen(self) -> str:
+        if self._address and self._listener is None:
+            try:
+                self._listener = metrics_http.listen(*self._address)
+            except OSError as error:
+                host, port = self._address
+                fix = "change --metrics-listen"
+                if error.errno == errno.EADDRINUSE:
+                    fix = f"see who has it with `ss -ltnp sport = :{port}`, or {fix}"
+                cause = os.strerror(error.errno) if error.errno else error
+                return f"cannot listen on port {port} of {host}: {cause}; {fix}"
+        return ""
+
+    async def _serve(self) -> None:
+        while self._listener is None:
+            await anyio.sleep(0.1)
+        routes = {b"/metrics": self._metrics, b"/readyz": self._readyz, b"/healthz": self._healthz}
+        with self._listener:
+            await metrics_http.serve(self._listener, routes)
+
+    def _metrics(self) -> Reply:
+        return Reply(HTTPStatus.OK, self._render(), _CONTENT_TYPE)
+
+    def _readyz(self) -> Reply:
+        if not self._status.ready:
+            return _unavailable(f"not ready: {self._status.reason}")
+        return self._healthz()
+
+    def _healthz(self) -> Reply:
+        silent_s = time.monotonic() - self._announced_at
+        if silent_s > STALLED_AFTER_S:
+            return _unavailable(f"the supervisor's loop has not run for {silent_s:.0f} s")
+        return Reply(HTTPStatus.OK, b"ok\n")
+
+    async def _follow_clients(self) -> NoReturn:
+        """Ask NVML for the clients' memory, but never wake an idle GPU to do so."""
+        surveyed: set[int] = set()
+        due = 0.0
+        while True:
+            pids = {c.pid for daemon in self._status.daemons for c in daemon.clients if c.pid}
+            changed = pids != surveyed and not self._survey_fault
+            if not pids:
+                self._node, self._survey_fault, surveyed = None, "", pids
+            elif changed or anyio.current_time() >= due:
+                try:
+                    self._node, self._survey_fault = await self._survey(), ""
+                except HostError as error:
+                    self._node, self._survey_fault = None, f"client memory is unknown: {error}"
+                due = anyio.current_time() + (_SURVEY_RETRY_S if self._survey_fault else REFRESH_S)
+                surveyed, self._text = pids, None
+            await anyio.sleep(_SURVEY_GAP_S)
+
+
+def _unavailable(reason: str) -> Reply:
+    return Reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{printable(reason)}\n".encode())
