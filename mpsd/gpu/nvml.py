@@ -1,0 +1,149 @@
+"""The driver, through NVIDIA's management library."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import count
+from typing import Any
+
+from mpsd.gpu.model import ComputeMode, Gpu, GpuProcess, MigDevice, Node
+from mpsd.gpu.nvml_session import (
+    FUNCTION_NOT_FOUND,
+    INVALID_ARGUMENT,
+    NO_PERMISSION,
+    NOT_FOUND,
+    NOT_SUPPORTED,
+    Handle,
+    Nvml,
+    each_gpu,
+    explain,
+    optional,
+    session,
+)
+from mpsd.gpu.partitions import PROFILE_SUFFIXES, profile_name
+
+_MIB = 1 << 20
+_KEEP_MODE = "pass `--compute-mode keep` to run without it"
+
+
+class NvmlDriver:
+    """A `mpsd.gpu.driver.Driver`."""
+
+    def survey(self) -> Node:
+        with session() as nvml:
+            return Node(nvml.nvmlSystemGetDriverVersion(), *each_gpu(nvml, partial(read_gpu, nvml)))
+
+    def set_compute_modes(self, modes: Mapping[str, ComputeMode]) -> dict[str, str]:
+        with session() as nvml:
+            return {
+                uuid: f"cannot set {uuid} to compute mode {mode.name}: {cause}"
+                for uuid, mode in modes.items()
+                if (cause := _set_compute_mode(nvml, uuid, mode))
+            }
+
+
+def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
+    memory = optional(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
+    memory_mib = (memory and memory.total // _MIB) or None
+    major, minor = nvml.nvmlDeviceGetCudaComputeCapability(handle)
+    mig_modes = optional(
+        nvml, nvml.nvmlDeviceGetMigMode, handle, absent=(NOT_SUPPORTED, FUNCTION_NOT_FOUND)
+    )
+    mig_enabled = bool(mig_modes and mig_modes[0])
+    return Gpu(
+        index=index,
+        uuid=nvml.nvmlDeviceGetUUID(handle),
+        name=nvml.nvmlDeviceGetName(handle),
+        memory_mib=memory_mib,
+        compute_major=major,
+        compute_minor=minor,
+        mig_capable=mig_modes is not None,
+        mig_enabled=mig_enabled,
+        mig_devices=tuple(_mig_devices(nvml, handle, memory_mib)) if mig_enabled else (),
+        compute_mode=ComputeMode(optional(nvml, nvml.nvmlDeviceGetComputeMode, handle) or 0),
+        processes=_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses, handle),
+        mps_clients=_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses, handle),
+    )
+
+
+def listed_profiles(nvml: Nvml, info_of: Callable[[int], Any]) -> Iterator[tuple[int, Any]]:
+    """Each supported profile with its number. NVML ends the list with "invalid argument"."""
+    for number in count():
+        try:
+            yield number, info_of(number)
+        except nvml.NVMLError as error:
+            # The limit is for a driver that calls every number unsupported.
+            if error.value == INVALID_ARGUMENT or number > 63:
+                return
+            if error.value != NOT_SUPPORTED:
+                raise
+
+
+def _set_compute_mode(nvml: Nvml, uuid: str, mode: ComputeMode) -> str | None:
+    """The cause and fix, if it failed."""
+    try:
+        handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        if nvml.nvmlDeviceGetComputeMode(handle) == mode:
+            return None
+        nvml.nvmlDeviceSetComputeMode(handle, int(mode))
+        found = ComputeMode(nvml.nvmlDeviceGetComputeMode(handle))
+    except nvml.NVMLError as error:
+        return explain(error) + (f", or {_KEEP_MODE}" if error.value == NOT_SUPPORTED else "")
+    if found != mode:
+        return f"it reads back as {found.name}; stop whatever else sets the mode, or {_KEEP_MODE}"
+    return None
+
+
+def _processes(
+    nvml: Nvml, list_of: Callable[[Handle], Any], handle: Handle
+) -> tuple[GpuProcess, ...] | None:
+    try:
+        listed = list_of(handle)
+    except (nvml.NVMLError, nvml.NVMLLibraryMismatchError):  # the second: a driver before 510
+        return None
+    return tuple(
+        GpuProcess(each.pid, None if each.usedGpuMemory is None else each.usedGpuMemory // _MIB)
+        for each in listed
+    )
+
+
+def _mig_devices(nvml: Nvml, gpu: Handle, gpu_memory_mib: int | None) -> Iterator[MigDevice]:
+    suffixes = optional(nvml, _suffixes_by_profile_id, nvml, gpu) or {}
+    for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+        # An empty place, a slice that was removed a moment ago, or one that we may not see.
+        absent = (NOT_FOUND, INVALID_ARGUMENT, NO_PERMISSION)
+        arguments = (nvml, gpu, index, gpu_memory_mib, suffixes)
+        if device := optional(nvml, _mig_device, *arguments, absent=absent):
+            yield device
+
+
+def _suffixes_by_profile_id(nvml: Nvml, gpu: Handle) -> dict[int, str]:
+    profiles = listed_profiles(
+        nvml, partial(nvml.nvmlDeviceGetGpuInstanceProfileInfo, gpu, version=1)
+    )
+    return {info.id: PROFILE_SUFFIXES.get(number, "") for number, info in profiles}
+
+
+def _mig_device(
+    nvml: Nvml, gpu: Handle, index: int, gpu_memory_mib: int | None, suffixes: Mapping[int, str]
+) -> MigDevice:
+    handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index)
+    shape = nvml.nvmlDeviceGetAttributes(handle)
+    name = profile_name(shape.gpuInstanceSliceCount, shape.memorySizeMB, gpu_memory_mib)
+    if shape.computeInstanceSliceCount != shape.gpuInstanceSliceCount:
+        name = f"{shape.computeInstanceSliceCount}c.{name}"
+    instance_id = nvml.nvmlDeviceGetGpuInstanceId(handle)
+    if instance := optional(nvml, nvml.nvmlDeviceGetGpuInstanceById, gpu, instance_id):  # root only
+        name += suffixes.get(nvml.nvmlGpuInstanceGetInfo(instance).profileId, "")
+    return MigDevice(
+        profile=name,
+        uuid=nvml.nvmlDeviceGetUUID(handle),
+        memory_mib=shape.memorySizeMB,
+        gpu_slices=shape.gpuInstanceSliceCount,
+        compute_slices=shape.computeInstanceSliceCount,
+        multiprocessors=shape.multiprocessorCount,
+        copy_engines=shape.sharedCopyEngineCount,
+        decoders=shape.sharedDecoderCount,
+        encoders=shape.sharedEncoderCount,
+        jpeg_engines=shape.sharedJpegCount,
+        ofa_engines=shape.sharedOfaCount,
+    )

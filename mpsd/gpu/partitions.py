@@ -1,0 +1,61 @@
+"""What the driver says about a GPU's MIG partitions, and how profiles are named."""
+
+import math
+from typing import NamedTuple
+
+from mpsd.gpu.model import Gpu
+
+# By NVML_GPU_INSTANCE_PROFILE_* number: the variants with media engines, graphics, or neither.
+PROFILE_SUFFIXES = {
+    **dict.fromkeys((7, 8), "+me"),
+    **dict.fromkeys((10, 11, 12), "+gfx"),
+    **dict.fromkeys((13, 14), "-me"),
+    **dict.fromkeys((15, 16), "+me.all"),
+}
+
+
+class MigProfile(NamedTuple):
+    """A shape of GPU instance that a GPU offers."""
+
+    name: str
+    id: int
+    slices: int
+    memory_mib: int
+    max_count: int
+
+
+class ComputeInstance(NamedTuple):
+    id: int
+    slices: int
+
+
+class GpuInstance(NamedTuple):
+    id: int
+    profile: MigProfile
+    start: int  # the first memory slice that it occupies
+    compute: tuple[ComputeInstance, ...] = ()
+
+
+class MigGpu(NamedTuple):
+    gpu: Gpu
+    pending_enabled: bool = False  # the mode that the next reset brings
+    profiles: tuple[MigProfile, ...] = ()  # some drivers list none until MIG mode is on
+    instances: tuple[GpuInstance, ...] = ()
+
+
+class MigNode(NamedTuple):
+    gpus: tuple[MigGpu, ...]
+    faults: tuple[str, ...] = ()  # a line for each GPU that is counted but cannot be read
+
+
+def nominal_gb(memory_mib: int) -> int:
+    """The size on the box: a GPU reports a little less."""
+    return math.ceil(memory_mib / 1024)
+
+
+def profile_name(slices: int, memory_mib: int, gpu_memory_mib: int | None) -> str:
+    """As in 1g.5gb. Like the device plugin, count memory in eighths of the GPU's nominal size."""
+    if not gpu_memory_mib:
+        return f"{slices}g.{nominal_gb(memory_mib)}gb"
+    eighths = math.ceil(8 * memory_mib / gpu_memory_mib)
+    return f"{slices}g.{(eighths * nominal_gb(gpu_memory_mib) + 4) // 8}gb"
