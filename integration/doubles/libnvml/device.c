@@ -1,0 +1,234 @@
+/* Sessions, whole GPUs, processes and events. */
+#include "stand_in.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static Result give(const char *text, char *buffer, unsigned size) {
+    if (strlen(text) >= size) return INSUFFICIENT_SIZE;
+    strcpy(buffer, text);
+    return SUCCESS;
+}
+
+static unsigned gpu_count(void) { return read_number(NONE, "gpu_count", 0); }
+
+API Result nvmlInit_v2(void) {
+    char version[TEXT];
+    TRY(begin(__func__, NONE, NONE));
+    if (!read_text(NONE, "driver_version", version)) return DRIVER_NOT_LOADED;
+    if (!sessions) sleep_ms(read_number(NONE, "init_delay_ms", 0));
+    sessions++;
+    return SUCCESS;
+}
+
+API Result nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    return nvmlInit_v2();
+}
+
+API Result nvmlShutdown(void) {
+    TRY(begin(__func__, NONE, NONE));
+    sessions--;
+    return SUCCESS;
+}
+
+API const char *nvmlErrorString(Result result) {
+    static _Thread_local char text[TEXT];
+    snprintf(text, TEXT, "simulated error %d", result);
+    return text;
+}
+
+API Result nvmlSystemGetDriverVersion(char *buffer, unsigned size) {
+    char version[TEXT];
+    TRY(begin(__func__, NONE, NONE));
+    read_text(NONE, "driver_version", version);
+    return give(version, buffer, size);
+}
+
+API Result nvmlSystemGetCudaDriverVersion(int *version) {
+    TRY(begin(__func__, NONE, NONE));
+    *version = 12040;
+    return SUCCESS;
+}
+
+API Result nvmlDeviceGetCount_v2(unsigned *count) {
+    TRY(begin(__func__, NONE, NONE));
+    *count = gpu_count();
+    return SUCCESS;
+}
+
+API Result nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *device) {
+    TRY(begin(__func__, index, NONE));
+    if (index >= gpu_count()) return INVALID_ARGUMENT;
+    *device = handle_of((Target){GPU, index, 0, 0});
+    return SUCCESS;
+}
+
+static void uuid_of(Target target, char text[TEXT]) {
+    if (target.kind == GPU) read_text(target.gpu, "uuid", text);
+    else mig_uuid(target, text);
+}
+
+static Target find_uuid(const char *uuid) {
+    Target slice = {.kind = MIG_DEVICE};
+    if (sscanf(uuid, "MIG-%4x%2x%2x", (unsigned *)&slice.gpu, (unsigned *)&slice.instance,
+               (unsigned *)&slice.compute) == 3 && partition_exists(slice))
+        return slice;
+    for (unsigned gpu = 0; gpu < gpu_count(); gpu++) {
+        char text[TEXT];
+        read_text(gpu, "uuid", text);
+        if (strcmp(text, uuid) == 0) return (Target){GPU, gpu, 0, 0};
+    }
+    return (Target){.gpu = NONE};
+}
+
+API Result nvmlDeviceGetHandleByUUID(const char *uuid, Handle *device) {
+    Target found = find_uuid(uuid);
+    TRY(begin(__func__, found.gpu, NONE));
+    if (found.gpu == NONE) return NOT_FOUND;
+    *device = handle_of(found);
+    return SUCCESS;
+}
+
+API Result nvmlDeviceGetUUID(Handle device, char *buffer, unsigned size) {
+    char uuid[TEXT];
+    BEGIN(device, GPU | MIG_DEVICE);
+    uuid_of(at, uuid);
+    return give(uuid, buffer, size);
+}
+
+API Result nvmlDeviceGetName(Handle device, char *buffer, unsigned size) {
+    char name[TEXT];
+    BEGIN(device, GPU | MIG_DEVICE);
+    read_text(at.gpu, "name", name);
+    if (at.kind == MIG_DEVICE) append_mig_name(at, name);
+    return give(name, buffer, size);
+}
+
+API Result nvmlDeviceGetMinorNumber(Handle device, unsigned *minor) {
+    BEGIN(device, GPU);
+    *minor = at.gpu;
+    return SUCCESS;
+}
+
+typedef struct {
+    char short_bus_id[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char bus_id[32];
+} PciInfo;
+
+API Result nvmlDeviceGetPciInfo_v3(Handle device, PciInfo *info) {
+    BEGIN(device, GPU);
+    unsigned char bus = 0x80 + at.gpu;
+    *info = (PciInfo){.bus = bus, .device_id = 0x10de};
+    snprintf(info->short_bus_id, sizeof info->short_bus_id, "0000:%02X:00.0", bus);
+    snprintf(info->bus_id, sizeof info->bus_id, "00000000:%02X:00.0", bus);
+    return SUCCESS;
+}
+
+typedef struct { unsigned long long total, free, used; } Memory;
+
+API Result nvmlDeviceGetMemoryInfo(Handle device, Memory *memory) {
+    BEGIN(device, GPU | MIG_DEVICE);
+    long long mib = at.kind == GPU ? read_number(at.gpu, "memory_mib", NONE) : mig_memory_mib(at);
+    if (mib == NONE) return NOT_SUPPORTED;
+    *memory = (Memory){mib << 20, mib << 20, 0};
+    return SUCCESS;
+}
+
+API Result nvmlDeviceGetCudaComputeCapability(Handle device, int *major, int *minor) {
+    BEGIN(device, GPU);
+    *major = read_number(at.gpu, "compute_major", 0);
+    *minor = read_number(at.gpu, "compute_minor", 0);
+    return SUCCESS;
+}
+
+API Result nvmlDeviceGetComputeMode(Handle device, unsigned *mode) {
+    BEGIN(device, GPU);
+    *mode = read_number(at.gpu, "compute_mode", 0);
+    return SUCCESS;
+}
+
+API Result nvmlDeviceSetComputeMode(Handle device, unsigned mode) {
+    BEGIN_WITH(device, GPU, mode);
+    if (mode > 3) return INVALID_ARGUMENT;
+    if (mig_enabled(at.gpu)) return NOT_SUPPORTED;
+    if (read_number(at.gpu, "ignores_compute_mode", 0)) return SUCCESS;
+    return write_number(at.gpu, "compute_mode", mode);
+}
+
+static Result list_processes(Target at, const char *list, unsigned *count, ProcessInfo *infos) {
+    unsigned room = infos ? *count : 0;
+    *count = live_processes(at, list, infos, room);
+    return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+API Result nvmlDeviceGetComputeRunningProcesses_v3(Handle device, unsigned *count,
+                                                   ProcessInfo *infos) {
+    BEGIN(device, GPU | MIG_DEVICE);
+    return list_processes(at, "processes", count, infos);
+}
+
+API Result nvmlDeviceGetMPSComputeRunningProcesses_v3(Handle device, unsigned *count,
+                                                      ProcessInfo *infos) {
+    BEGIN(device, GPU | MIG_DEVICE);
+    if (read_number(at.gpu, "compute_major", 0) < 7) return NOT_SUPPORTED;
+    return list_processes(at, "mps_clients", count, infos);
+}
+
+/* An event set delivers the lines that a GPU's `xids` file gains after the GPU is registered. */
+enum { XID_EVENT = 8 };
+typedef struct { bool registered[MAX_GPUS]; long offset[MAX_GPUS]; } EventSet;
+typedef struct {
+    Handle device;
+    unsigned long long type, data;
+    unsigned instance, compute;
+} Event;
+
+static bool next_xid(EventSet *set, int gpu, unsigned long long *xid) {
+    FILE *file = open_state(gpu, "xids", "re");
+    if (!file) return false;
+    bool found = fseek(file, set->offset[gpu], SEEK_SET) == 0 && fscanf(file, "%llu", xid) == 1;
+    if (found) set->offset[gpu] = ftell(file);
+    fclose(file);
+    return found;
+}
+
+API Result nvmlEventSetCreate(EventSet **set) {
+    TRY(begin(__func__, NONE, NONE));
+    *set = calloc(1, sizeof **set);
+    return *set ? SUCCESS : UNKNOWN;
+}
+
+API Result nvmlEventSetFree(EventSet *set) {
+    free(set);
+    return begin(__func__, NONE, NONE);
+}
+
+API Result nvmlDeviceGetSupportedEventTypes(Handle device, unsigned long long *types) {
+    BEGIN(device, GPU);
+    *types = XID_EVENT;
+    return SUCCESS;
+}
+
+API Result nvmlDeviceRegisterEvents(Handle device, unsigned long long types, EventSet *set) {
+    unsigned long long past;
+    BEGIN(device, GPU);
+    while (next_xid(set, at.gpu, &past)) {}
+    set->registered[at.gpu] = types & XID_EVENT;
+    return SUCCESS;
+}
+
+API Result nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned timeout_ms) {
+    TRY(begin(__func__, NONE, NONE));
+    for (unsigned waited_ms = 0;; waited_ms += 50) {
+        for (int gpu = 0; gpu < MAX_GPUS; gpu++) {
+            unsigned long long xid;
+            if (!set->registered[gpu] || !next_xid(set, gpu, &xid)) continue;
+            *event = (Event){handle_of((Target){GPU, gpu, 0, 0}), XID_EVENT, xid, NONE, NONE};
+            return SUCCESS;
+        }
+        if (waited_ms >= timeout_ms) return TIMEOUT;
+        sleep_ms(50);
+    }
+}
