@@ -31,7 +31,9 @@ class Server:
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.channel.send(b"%d" % uid)
         with theirs:
-            self.process = subprocess.Popen(["nvidia-cuda-mps-server"], stdin=theirs, stdout=output)
+            self.process = subprocess.Popen(
+                ["nvidia-cuda-mps-server"], stdin=theirs.fileno(), stdout=output
+            )
         self.pid = self.process.pid
 
     def admit(self, client: Peer) -> None:

@@ -1,0 +1,31 @@
+"""Wait on events, with a deadline that only a real failure reaches."""
+
+import time
+
+from mpsd.host import procfs
+
+DEADLINE_S = 60
+
+
+def eventually(check, what="", within_s=DEADLINE_S):
+    """Call `check` until its result is true, and return that. It may assert instead."""
+    deadline, pause = time.monotonic() + within_s, 0.002
+    while True:
+        late = time.monotonic() > deadline
+        try:
+            if result := check():
+                return result
+        except AssertionError:
+            if late:
+                raise
+        assert not late, f"waited {within_s} s for {what or check}"
+        time.sleep(pause := min(pause * 1.5, 0.05))
+
+
+def alive(pid):
+    found = procfs.stat(pid)
+    return found is not None and found.state not in "ZX"
+
+
+def wait_gone(*pids):
+    eventually(lambda: not any(map(alive, pids)), f"the end of {pids}")
