@@ -9,6 +9,7 @@ from mpsd.control.layout import DEFAULT_ROOT, Layout
 from mpsd.errors import ConfigError
 
 if TYPE_CHECKING:
+    from mpsd.announce.plugin_process import Plugin
     from mpsd.config.model import Config
 
 
@@ -50,6 +51,19 @@ def add_standalone(parser: ArgumentParser) -> None:
     )
 
 
+def add_plugin(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin-unit",
+        metavar="UNIT",
+        help="keep the device plugin in step by SIGHUP: the main process of this systemd service",
+    )
+    parser.add_argument(
+        "--plugin-process",
+        metavar="NAME",
+        help="the same, for the process with this name, such as nvidia-device-plugin",
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -76,3 +90,20 @@ def find_layout(args: Namespace) -> Layout:
         with suppress(ConfigError):
             config = load_config(args)
     return layout_for(args, config)
+
+
+def plugin_for(args: Namespace, rendered: Path | None = None) -> "Plugin | None":
+    """The plugin that `add_plugin`'s flags name. It reads `rendered`, or else --config-file."""
+    if not (args.plugin_unit or args.plugin_process):
+        return None
+    if args.plugin_unit and args.plugin_process:
+        raise ConfigError("--plugin-unit and --plugin-process exclude each other; give one")
+    from mpsd.announce.plugin_process import Plugin
+    from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+
+    return Plugin(
+        unit=args.plugin_unit or None,
+        process_name=Path(args.plugin_process).name if args.plugin_process else None,
+        config_file=rendered or args.config_file or DEFAULT_CONFIG_FILE,
+        mig_strategy=getattr(args, "mig_strategy", None),
+    )

@@ -15,9 +15,17 @@ class ProcessStat(NamedTuple):
     start_ticks: int
 
     @property
+    def started_at(self) -> float:
+        """As `uptime` was then."""
+        return self.start_ticks / os.sysconf("SC_CLK_TCK")
+
+    @property
     def age_s(self) -> float:
-        started = self.start_ticks / os.sysconf("SC_CLK_TCK")
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - started
+        return uptime() - self.started_at
+
+
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def stat(pid: int) -> ProcessStat | None:
@@ -50,6 +58,11 @@ def uid(pid: int) -> int | None:
     """The effective uid. None if there is no such process."""
     ids = _status_field(pid, "Uid")
     return int(ids[1]) if ids else None
+
+
+def handles(pid: int, signum: int) -> bool:
+    """Whether the process has a handler for the signal."""
+    return any(int(mask, 16) >> (signum - 1) & 1 for mask in _status_field(pid, "SigCgt"))
 
 
 def cgroups(pid: int) -> str:
