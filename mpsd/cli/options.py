@@ -64,6 +64,14 @@ def add_plugin(parser: ArgumentParser) -> None:
     )
 
 
+def add_labels_choice(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--added-labels-only",
+        action="store_true",
+        help="leave out the labels that gpu-feature-discovery writes, for nodes where it runs too",
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 

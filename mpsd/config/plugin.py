@@ -33,7 +33,7 @@ def _one_of(*choices: str) -> Reader:
     return lambda field: field.as_choice(choices)
 
 
-def _mps_root(field: Field) -> str:
+def mps_root(field: Field) -> str:
     path = field.as_text()
     if not path.isprintable():
         field.expected("a path without control characters")
@@ -57,7 +57,7 @@ _SETTINGS: dict[str, dict[str, Reader]] = {
     "flags": {
         "migStrategy": _one_of(*MIG_STRATEGIES),
         "failOnInitError": values.boolean,
-        "mpsRoot": _mps_root,
+        "mpsRoot": mps_root,
         "nvidiaDriverRoot": Field.as_text,
         "nvidiaDevRoot": Field.as_text,
         "gdrcopyEnabled": values.boolean,
@@ -126,12 +126,15 @@ def _struct(section: Field, name: str) -> dict[str, Field]:
     """The known keys of a section that the plugin matches in any letter case."""
     spelling = {key.casefold(): key for key in LAYOUT[name]}
     found: dict[str, Field] = {}
-    # The plugin goes through JSON with sorted keys, and decodes each spelling over the last.
-    for written, field in sorted(section.as_mapping().items()):
-        key = spelling.get(written.casefold())
-        if key is None:
+    known = {}
+    for written, field in section.as_mapping().items():
+        if written.casefold() in spelling:
+            known[written] = field
+        else:
             _unknown(field, written, name)
-            continue
+    # The plugin goes through JSON with sorted keys, and decodes each spelling over the last.
+    for written, field in sorted(known.items()):
+        key = spelling[written.casefold()]
         if earlier := found.get(key):
             earlier.warn(f"line {field.node.line} sets it too, in another letter case; keep one")
             if isinstance(earlier.node.value, dict) and isinstance(field.node.value, dict):

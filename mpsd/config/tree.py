@@ -125,8 +125,10 @@ class Field(NamedTuple):
         return self.value
 
     def as_document(self) -> Text:
+        """Text that is a config in its turn. Null counts as empty."""
         body_line = self.node.body_line
-        return Text(self.as_text(), body_line or self.node.line, verbatim=body_line is not None)
+        content = "" if self.value is None else self.as_text()
+        return Text(content, body_line or self.node.line, verbatim=body_line is not None)
 
     def as_choice(self, choices: Collection[str]) -> str:
         if not isinstance(self.value, str) or self.value not in choices:

@@ -1,0 +1,29 @@
+"""Write any form of sharing settings as the YAML that the device plugin reads.
+
+Lines that the plugin would refuse are corrected or left out; mpsd's own keys are kept.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from mpsd.cli import offline, options
+from mpsd.config.render import render
+
+EXAMPLES = """
+mpsd render --config-file user-data.toml
+mpsd render --config-file values.yaml --config-name mps-4 --output /etc/nvidia/plugin.yaml
+apiclient get settings | mpsd render --config-file -
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_config(parser)
+    options.add_root(parser)
+    offline.add_output(parser)
+
+
+def execute(args: Namespace) -> int:
+    config = options.load_config(args)
+    text = render(config, mps_root=str(options.layout_for(args, config).root))
+    offline.warn(config.warnings + config.standalone_only)
+    offline.emit(args, text)
+    return 0
