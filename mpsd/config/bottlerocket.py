@@ -100,13 +100,12 @@ def read(document: Field, *, needs_prefix: bool) -> Config:
             'device-partitioning-strategy = "none"'
         )
     dynamic = any(choice.value == DYNAMIC for choice in mig.profiles)
-    listing: object = table.get("device-list-strategy", _list_strategy, "volume-mounts")
     flags = {
         "migStrategy": "none" if partitioning == "none" else "mixed" if dynamic else "single",
         "failOnInitError": True,
         "plugin": {
             "passDeviceSpecs": table.switch("pass-device-specs"),
-            "deviceListStrategy": listing,
+            "deviceListStrategy": _list_strategy(table.at("device-list-strategy")),
             "deviceIDStrategy": table.choice("device-id-strategy", plugin.ID_STRATEGIES, "index"),
         },
     }
@@ -119,8 +118,10 @@ def read(document: Field, *, needs_prefix: bool) -> Config:
     )
 
 
-def _list_strategy(field: Field) -> object:
-    return plugin.list_strategy(field, LIST_STRATEGIES) or "volume-mounts"
+def _list_strategy(field: Field) -> str | list[str]:
+    if field.value in (None, []):
+        return "volume-mounts"
+    return plugin.list_strategy(field, LIST_STRATEGIES)
 
 
 def _find_table(document: Field, needs_prefix: bool) -> Field:
