@@ -1,0 +1,1 @@
+"""Tests in a QEMU guest, where systemd and SELinux are real."""

@@ -1,0 +1,32 @@
+import pytest
+
+from integration.vm.guest import Guest
+from integration.vm.image import build_image
+from integration.vm.software import driver_files, mpsd_files
+
+
+@pytest.fixture(scope="session")
+def node_files(tmp_path_factory):
+    """mpsd from its wheel, NVIDIA's control binary, and the NVML stand-in with two A100s."""
+    scratch = tmp_path_factory.mktemp("software")
+    return {**driver_files(scratch), **mpsd_files(scratch)}
+
+
+@pytest.fixture(scope="session")
+def guest(node_files):
+    """One enforcing guest for all tests, with `node_files` and no unit of mpsd's.
+
+    A test leaves it as it found it.
+    """
+    with Guest(build_image()) as guest:
+        guest.put(node_files)
+        yield guest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and (guest := getattr(item, "funcargs", {}).get("guest")):
+        journal = guest.attempt("journalctl --boot --lines=120 --output=short-monotonic")
+        report.sections.append(("the guest's journal", journal.output))
+    return report
