@@ -2,11 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint
+.PHONY: test test-vm lint
 
 test: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -n 2
+
+# The first run builds the guest's image, which takes root.
+test-vm: $(VENV)/.dev
+	integration/fetch-nvidia
+	$(BIN)/pytest -m vm integration/vm
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

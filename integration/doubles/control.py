@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from integration.cache import CACHE
 from integration.waiting import DEADLINE_S, eventually
 from mpsd.control.layout import CONTROL_BINARY, SERVER_BINARY
 from mpsd.sim.control import install
@@ -37,8 +38,7 @@ on_every = on("535", "550", STAND_IN)
 
 def fetched(name):
     """What integration/fetch-nvidia got under this name. Skips the test if it got nothing."""
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    path = Path(os.environ.get("MPSD_TEST_CACHE") or Path(home, "mpsd"), name).absolute()
+    path = CACHE / name
     if not path.is_dir():
         pytest.skip(f"NVIDIA's {name} is not in {path.parent}; run integration/fetch-nvidia")
     return path

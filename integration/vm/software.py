@@ -17,17 +17,12 @@ SITE_PACKAGES = "/usr/local/lib/python3.11/dist-packages"
 
 
 def mpsd_files(scratch: Path) -> Files:
-    """The checkout's wheel and its dependencies, with /usr/local/bin/mpsd.
-
-    pip byte-compiles them, which serves the guest when this Python is 3.11 too. With another
-    version the guest is only slower.
-    """
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", scratch, CHECKOUT], check=True)
+    """The checkout's wheel and its dependencies, byte-compiled, and /usr/local/bin/mpsd."""
+    if sys.version_info[:2] != (3, 11):
+        raise RuntimeError("the guest has Python 3.11, so run its tests with that version")
     target = scratch / "site-packages"
-    for_guest = ["--python-version=3.11", "--only-binary=:all:", "--root-user-action=ignore"]
-    wheel = next(scratch.glob("mpsd-*.whl"))
-    subprocess.run([*pip, "install", *for_guest, "--target", target, wheel], check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet", "install", "--root-user-action=ignore"]
+    subprocess.run([*pip, "--no-warn-conflicts", "--target", target, CHECKOUT], check=True)
     script = (target / "bin/mpsd").read_text()
     return {SITE_PACKAGES: target, "/usr/local/bin/mpsd": f"#!/usr/bin/python3\n{script}"}
 
