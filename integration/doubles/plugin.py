@@ -1,11 +1,11 @@
 """Start a device plugin, NVIDIA's or the stand-in, against a `Kubelet` and an MPS root.
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_it(kind, tmp_path):
-    with Kubelet() as kubelet, DevicePlugin(kind, kubelet, root, config_file, env) as plugin:
+def test_it(kind, node):
+    with Kubelet() as kubelet, DevicePlugin.on(node, kind, kubelet) as plugin:
         plugin.start()
-        ...  # mpsd run --plugin-process {plugin.name}
-        kubelet.wait_for({"nvidia.com/gpu": 4})
+        node.start("--plugin-process", plugin.name)
+        kubelet.wait_for({"nvidia.com/gpu": 8})
 """
 
 import os
@@ -42,6 +42,12 @@ class DevicePlugin:
         self._env = {"CONFIG_FILE": str(config_file), "MPS_ROOT": str(root), **env}
         self._log = self._scratch / "log"
         self._log.touch()
+
+    @classmethod
+    def on(cls, node, kind, kubelet):
+        """The plugin of an `integration.rig.Node`."""
+        env = node.nvml.env | {"PATH": f"{node.control.path.parent}:{os.defpath}"}
+        return cls(kind, kubelet, node.root, node.config_file, env)
 
     def __enter__(self):
         return self
