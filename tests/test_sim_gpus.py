@@ -49,7 +49,7 @@ def test_mig_can_be_on_with_or_without_slices():
         ("hello", "h100.80gb"),
         ("0xa100", "8xa100.40gb"),
         ("a100,", "not a GPU model"),
-        ("9999xt4", "at most 64"),
+        ("9999xt4", "at most 128"),
         ("t4:mig", "no MIG"),
         ("a100:1g.6gb", "1g.5gb"),
         ("a100:8x1g.5gb", "does not fit"),

@@ -14,7 +14,7 @@ from mpsd.host.files import make_dirs, write_atomically
 from mpsd.sim.models import MODELS, MULTIPROCESSORS_PER_SLICE, Model, Shape
 
 DRIVER_VERSION = "550.163.01"
-MAX_GPUS = 64
+MAX_GPUS = 128
 
 
 def parse_node(text: str) -> Node:

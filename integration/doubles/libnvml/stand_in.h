@@ -23,7 +23,7 @@ typedef enum {
     UNKNOWN = 999,
 } Result;
 
-enum { NONE = -1, MAX_GPUS = 64, MAX_INSTANCES = 16, MAX_COMPUTE = 8, TEXT = 96 };
+enum { NONE = -1, MAX_GPUS = 128, MAX_INSTANCES = 16, MAX_COMPUTE = 8, TEXT = 96 };
 
 /* What a handle stands for. The values are bits, so that a call can accept several kinds. */
 typedef enum { GPU = 1, MIG_DEVICE = 2, GPU_INSTANCE = 4, COMPUTE_INSTANCE = 8 } Kind;
