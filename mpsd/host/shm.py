@@ -1,0 +1,48 @@
+"""The tmpfs that the device plugin gives pods as /dev/shm."""
+
+import errno
+import fcntl
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from mpsd.errors import HostError
+from mpsd.host import files, linux
+
+DEFAULT_SIZE = "50%"
+
+_MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_RELATIME = 2, 4, 8, 1 << 21
+_NEEDS_ROOT = "run this as root; a container has to be privileged"
+_FIXES = {
+    errno.EPERM: _NEEDS_ROOT,
+    errno.EACCES: _NEEDS_ROOT,
+    errno.ENOTDIR: "remove the file or link that is in the way",
+    errno.EINVAL: "check --size",
+}
+
+
+def ensure_mounted(path: Path, size: str) -> bool:
+    """Mount it with NVIDIA's options. False if something is mounted there: pods may be using it."""
+    try:
+        files.make_dirs(path)
+        with ExitStack() as cleanup:
+            parent = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+            cleanup.callback(os.close, parent)
+            fcntl.flock(parent, fcntl.LOCK_EX)  # or two callers would stack two mounts
+            target = os.open(path.name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            cleanup.callback(os.close, target)
+            if _mount_id(target) != _mount_id(parent):
+                return False
+            flags = _MS_NOSUID | _MS_NODEV | _MS_NOEXEC | _MS_RELATIME
+            where, options = f"/proc/self/fd/{target}", f"mode=1777,size={size}"
+            linux.libc("mount", b"shm", where.encode(), b"tmpfs", flags, options.encode())
+            return True
+    except OSError as error:
+        fix = _FIXES.get(error.errno or 0, "check that path, or pass another --root")
+        raise HostError(f"cannot mount a tmpfs at {path}: {error.strerror}; {fix}") from None
+
+
+def _mount_id(fd: int) -> str:
+    """Unlike the device number, this also shows a bind mount from the same file system."""
+    with open(f"/proc/self/fdinfo/{fd}") as info:
+        return next(line for line in info if line.startswith("mnt_id:"))
