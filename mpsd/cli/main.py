@@ -29,6 +29,7 @@ COMMANDS = {
     "mig": "plan, apply and watch MIG partitions",
     "mount-shm": "mount the tmpfs that pods get as /dev/shm",
     "install": "write the systemd units",
+    "wake": "for those units: start an idle mpsd whose config has changed",
 }
 
 

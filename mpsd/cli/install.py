@@ -1,0 +1,128 @@
+"""Write the systemd units for this installation of mpsd, and print the command to run next.
+
+The units hold the root and the config's path, so run this again when either changes, and after an
+upgrade. Other flags of `mpsd run` go in /etc/default/mpsd, as MPSD_<FLAG>=VALUE lines.
+"""
+
+import os
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from mpsd.cli import mount_shm, options
+from mpsd.errors import ConfigError, HostError
+from mpsd.host.config_file import DEFAULT_CONFIG_FILE, STANDARD_INPUT
+from mpsd.systemd import manager, units
+from mpsd.text import printable
+
+EXAMPLES = """
+mpsd install
+mpsd install --config-file /etc/mpsd/sharing.yaml --host-shm
+mpsd install --dest rootfs/usr/lib/systemd/system --executable /usr/bin/mpsd
+mpsd install --remove
+"""
+
+_UNIT_DIRECTORY = Path("/etc/systemd/system")
+_OLDEST_SYSTEMD = 244  # an older one ignores RestartKillSignal, and a restart would end every job
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_root(parser)
+    options.add_config(parser)
+    parser.add_argument(
+        "--dest",
+        type=Path,
+        metavar="DIR",
+        help=f"write the units here, and ask nothing of systemd (default: {_UNIT_DIRECTORY})",
+    )
+    parser.add_argument(
+        "--executable",
+        type=Path,
+        metavar="FILE",
+        help="the path of mpsd where the units will run (default: this program's)",
+    )
+    parser.add_argument(
+        "--plugin-unit",
+        type=_service_name,
+        default=units.PLUGIN_UNIT,
+        metavar="UNIT",
+        help=f"the device plugin's service, which need not exist (default: {units.PLUGIN_UNIT})",
+    )
+    mount_shm.add_size(parser, "--shm-size")
+    parser.add_argument(
+        "--host-shm",
+        action="store_true",
+        help="give the MPS servers the host's /dev/shm, for clients that are not the plugin's pods",
+    )
+    parser.add_argument("--remove", action="store_true", help="remove the units instead")
+
+
+def execute(args: Namespace) -> int:
+    directory = args.dest or _UNIT_DIRECTORY
+    wanted = {} if args.remove else units.render(_installation(args))
+    live = args.dest is None and manager.is_running()
+    in_use = live and manager.state_of("mpsd-cleanup.service").active != "inactive"
+    if live and wanted and (version := manager.version()) < _OLDEST_SYSTEMD:
+        raise HostError(
+            f"the units need systemd {_OLDEST_SYSTEMD} or later, and this is {version}; "
+            "run `mpsd run --when-idle wait` from a unit of your own"
+        )
+    if in_use and any(n.endswith(".mount") and n not in wanted for n in units.installed(directory)):
+        verb = "disable --now" if args.remove else "stop"
+        raise HostError(
+            f"{units.SERVICE} is in use, and nothing would stop its daemons after this change; "
+            f"run `systemctl {verb} mpsd` first, which ends the MPS jobs"
+        )
+    changes = units.synchronise(directory, wanted)
+    for line in changes or [f"nothing to change in {directory}"]:
+        print(printable(line))
+    if changes or wanted:
+        print(f"next: {_next_command(args, in_use=in_use)}")
+    return 0
+
+
+def _installation(args: Namespace) -> units.Installation:
+    if args.config_file == STANDARD_INPUT:
+        raise ConfigError("a service has no standard input; give --config-file a path")
+    # systemd refuses a mount point whose path has a link in it, as /var/run/nvidia has.
+    settle = os.path.abspath if args.dest else os.path.realpath
+    root = Path(settle(options.find_layout(args).root))
+    if root == root.parent:
+        raise ConfigError("the MPS root cannot be /; pass a directory of its own as --root")
+    config = Path(os.path.abspath(args.config_file or DEFAULT_CONFIG_FILE))
+    return units.Installation(
+        executable=Path(os.path.abspath(args.executable or _own_executable())),
+        root=root,
+        config_file=None if config == DEFAULT_CONFIG_FILE else config,
+        config_name=args.config_name,
+        plugin_unit=args.plugin_unit,
+        shm_size=args.shm_size,
+        host_shm=args.host_shm,
+    )
+
+
+def _own_executable() -> Path:
+    """Under `python -m mpsd`, the script that was installed beside that Python."""
+    for path in (Path(sys.argv[0]), Path(sys.executable).with_name("mpsd")):
+        if path.name == "mpsd" and path.is_file() and os.access(path, os.X_OK):
+            return path
+    raise ConfigError(
+        "cannot tell where the mpsd program is; install the package and run `mpsd install`, "
+        "or pass --executable"
+    )
+
+
+def _next_command(args: Namespace, *, in_use: bool) -> str:
+    if args.remove:
+        return "systemctl daemon-reload"
+    if args.dest:
+        return "systemctl enable mpsd  # in the system that gets these units"
+    return f"systemctl daemon-reload && systemctl {'restart' if in_use else 'enable --now'} mpsd"
+
+
+def _service_name(text: str) -> str:
+    name = text if text.endswith(".service") else f"{text}.service"
+    if not re.fullmatch(r"(?!mpsd[.-])\w[\w:.@-]{0,200}", name, re.ASCII):
+        raise ArgumentTypeError(f"{text!r} cannot be the name of the plugin's service")
+    return name

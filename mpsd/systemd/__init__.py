@@ -1,0 +1,1 @@
+"""mpsd as a systemd service: writing its units, and asking systemd about them."""

@@ -1,0 +1,139 @@
+"""Fill in the templates of units/, and keep a directory in step with the result."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd.errors import ConfigError, HostError
+from mpsd.host import files
+from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+
+SERVICE = "mpsd.service"
+PLUGIN_UNIT = "nvidia-k8s-device-plugin.service"
+
+# How a file is known to be ours, by every version.
+_HEADER = b"# Written by `mpsd install`, which overwrites it. Make changes with `systemctl edit`.\n"
+_MAX_UNIT_NAME = 255
+
+
+class Installation(NamedTuple):
+    executable: Path
+    root: Path
+    config_file: Path | None  # None is the default file, which may be absent
+    config_name: str | None
+    plugin_unit: str
+    shm_size: str
+    host_shm: bool
+
+
+def render(setup: Installation) -> dict[str, str]:
+    """The text of each file, by its path below the unit directory."""
+    config = setup.config_file or DEFAULT_CONFIG_FILE
+    flags = {
+        "--root": setup.root,
+        "--config-file": setup.config_file,
+        "--config-name": setup.config_name,
+    }
+    values = {
+        "mpsd": _literal(setup.executable),
+        "root": _literal(setup.root),
+        "config": _literal(config),
+        "config_dir": _literal(config.parent),
+        "flags": " ".join(f'{flag}="{_literal(value)}"' for flag, value in flags.items() if value),
+        "plugin_unit": _literal(setup.plugin_unit),
+        "shm_size": _literal(setup.shm_size),
+    }
+    names = {
+        "shm.mount": mount_unit(setup.root),
+        "device-plugin.conf": f"{setup.plugin_unit}.d/mpsd.conf",
+    }
+    units = {
+        names.get(path.name, path.name): re.sub(
+            r"@([a-z_]+)@", lambda found: values[found[1]], path.read_text()
+        )
+        for path in sorted(_templates().iterdir())
+    }
+    if setup.host_shm:
+        units[SERVICE] = re.sub(r"(?m)^BindPaths=.*:/dev/shm\n", "", units[SERVICE])
+    return units
+
+
+def mount_unit(root: Path) -> str:
+    """The name that systemd requires, as `systemd-escape --path --suffix=mount` gives it."""
+    path = os.fsencode(root / "shm").strip(b"/")
+    escaped = re.sub(rb"^\.|[^A-Za-z0-9/:_.]", lambda found: rb"\x%02x" % ord(found[0]), path)
+    name = escaped.decode().replace("/", "-") + ".mount"
+    if len(name) > _MAX_UNIT_NAME:
+        raise ConfigError(f"{root} is too long for the name of a mount unit; shorten --root")
+    return name
+
+
+def installed(directory: Path) -> list[str]:
+    """The files that an earlier `mpsd install` wrote, whatever its flags were."""
+    candidates = sorted([*directory.glob("*"), *directory.glob("*.d/*")])
+    return [str(path.relative_to(directory)) for path in candidates if _is_ours(path)]
+
+
+def synchronise(directory: Path, units: Mapping[str, str]) -> list[str]:
+    """Make `units` the only files of ours in the directory. Returns a line for each change."""
+    changes = []
+    try:
+        ours = installed(directory)
+        for name in units:
+            if name not in ours and os.path.lexists(directory / name):
+                raise ConfigError(
+                    f"{directory / name} was not written by `mpsd install`, so nothing was "
+                    "changed; move it away (or unmask it) and run this again"
+                )
+        for name, text in units.items():
+            files.make_dirs((directory / name).parent)
+            if files.write_if_different(directory / name, _HEADER + text.encode(), durable=True):
+                changes.append(f"wrote {directory / name}")
+        for name in ours:
+            if name not in units:
+                changes += [f"removed {path}" for path in _remove(directory, name)]
+    except OSError as error:
+        raise HostError(
+            f"cannot change {error.filename or directory}: {error.strerror}; run this as root, "
+            "or pass a --dest that is writable"
+        ) from None
+    return changes
+
+
+def _remove(directory: Path, name: str) -> list[Path]:
+    """Along with the links that enable it, which would dangle."""
+    links = [folder / name for folder in directory.glob("*.wants") if (folder / name).is_symlink()]
+    paths = [*links, directory / name]
+    for path in paths:
+        path.unlink()
+        if path.parent != directory:
+            with suppress(OSError):
+                path.parent.rmdir()
+    return paths
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file() and not path.is_symlink():
+            with open(path, "rb") as file:
+                return file.read(len(_HEADER)) == _HEADER
+    return False
+
+
+def _literal(value: Path | str) -> str:
+    """Text that systemd takes as it stands, both between double quotes and as a whole value."""
+    text = str(value)
+    if not text.isprintable() or text != text.strip() or not set(text).isdisjoint("\"'\\$"):
+        raise ConfigError(
+            f"cannot write {text!r} in a unit; choose a name without quotes, backslashes, "
+            "dollar signs, control characters or a space at the end"
+        )
+    return text.replace("%", "%%")
+
+
+def _templates() -> Path:
+    package = Path(__file__).parents[1]
+    return package / "units" if (package / "units").is_dir() else package.parent / "units"

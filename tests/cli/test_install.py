@@ -1,0 +1,164 @@
+"""`mpsd install` as files. integration/vm runs the units."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from mpsd.cli import install
+from mpsd.cli.main import main
+from mpsd.systemd import manager, units
+
+DROP_IN = "nvidia-k8s-device-plugin.service.d/mpsd.conf"
+
+
+@pytest.fixture
+def dest(tmp_path):
+    return tmp_path / "system"
+
+
+@pytest.fixture
+def run(dest):
+    return lambda *flags: main(["install", f"--dest={dest}", "--executable=/usr/bin/mpsd", *flags])
+
+
+@pytest.fixture
+def systemd(dest, monkeypatch):
+    """A running systemd whose unit directory is `dest`."""
+    answers = {"--version": "systemd 252 (252.39-1)\n", "show": "ActiveState=inactive\n"}
+    monkeypatch.setattr(install, "_UNIT_DIRECTORY", dest)
+    monkeypatch.setattr(manager, "is_running", lambda: True)
+    monkeypatch.setattr(manager, "systemctl", lambda verb, *_: answers[verb])
+    monkeypatch.setenv("MPSD_EXECUTABLE", "/usr/bin/mpsd")
+    return answers
+
+
+def tree(directory):
+    files = (path for path in directory.rglob("*") if path.is_file())
+    return {str(path.relative_to(directory)): path.read_text() for path in files}
+
+
+def test_it_writes_the_units_once_and_says_what_is_next(run, dest, capsys):
+    assert run() == 0
+    written = tree(dest)
+    assert {"mpsd.service", "mpsd-config.path", "run-nvidia-mps-shm.mount", DROP_IN} < set(written)
+    assert 'ExecStart="/usr/bin/mpsd" run --root="/run/nvidia/mps" ' in written["mpsd.service"]
+    assert "next: systemctl enable mpsd" in capsys.readouterr().out
+    assert run() == 0
+    assert "nothing to change" in capsys.readouterr().out
+
+
+def test_the_default_config_is_not_named_so_that_it_may_be_absent(run, dest):
+    run("--config-file=/etc/nvidia-k8s-device-plugin/settings.yaml")
+    assert "--config-file" not in "".join(tree(dest).values())
+
+
+def test_the_root_comes_from_the_config(run, dest, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("version: v1\nflags: {mpsRoot: /run/a}\n")
+    run(f"--config-file={config}")
+    written = tree(dest)
+    assert "Where=/run/a/shm\n" in written["run-a-shm.mount"]
+    assert f"PathChanged={config}\n" in written["mpsd-config.path"]
+    assert f'wait --root="/run/a" --config-file="{config}"' in written[DROP_IN]
+
+
+def test_spaces_percent_signs_and_placeholders_stay_text(run, dest):
+    run("--root=/run/a b/%h@config@")
+    mount = tree(dest)[r"run-a\x20b-\x25h\x40config\x40-shm.mount"]
+    assert "Where=/run/a b/%%h@config@/shm\n" in mount
+
+
+@pytest.mark.parametrize(
+    ("root", "name"),
+    [("/.a/b-c", r"\x2ea-b\x2dc-shm.mount"), ("/é/x.y_z:", r"\xc3\xa9-x.y_z:-shm.mount")],
+)
+def test_the_mount_unit_is_named_as_systemd_escape_names_it(root, name):
+    assert units.mount_unit(Path(root)) == name
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--root=/run/a\nExecStart=/bin/false",
+        "--root=/run/$HOME",
+        "--root=/run/\udcff",
+        "--root=/",
+        "--root=/" + "a b" * 50,
+        '--config-file=/etc/a"b',
+        "--config-file=/etc/a ",
+        "--config-file=-",
+        "--executable=/usr/bin/a\\",
+        "--plugin-unit=../x",
+        "--plugin-unit=mpsd",
+        "--shm-size=1G,exec",
+        "--shm-size=0",
+    ],
+)
+def test_what_cannot_stay_text_is_refused_before_anything_is_written(run, dest, flag):
+    assert run(flag) == 2
+    assert not dest.exists()
+
+
+def test_host_shm_drops_only_the_bind_mount(run, dest):
+    run()
+    before = set(tree(dest)["mpsd.service"].splitlines())
+    run("--host-shm")
+    after = set(tree(dest)["mpsd.service"].splitlines())
+    assert before ^ after == {'BindPaths="/run/nvidia/mps/shm":/dev/shm'}
+
+
+def test_new_flags_leave_nothing_of_the_old(run, dest, tmp_path):
+    flags = ("--root=/run/other", "--plugin-unit=plugin")
+    run()
+    run(*flags)
+    run(*flags, f"--dest={tmp_path / 'fresh'}")
+    assert tree(dest) == tree(tmp_path / "fresh")
+    assert "plugin.service.d/mpsd.conf" in tree(dest)
+
+
+def test_remove_takes_its_own_files_and_links_and_no_others(run, dest):
+    run("--root=/run/other")
+    (dest / "multi-user.target.wants").mkdir()
+    (dest / "multi-user.target.wants/mpsd.service").symlink_to(dest / "mpsd.service")
+    (theirs := (dest / DROP_IN).with_name("override.conf")).write_text("[Service]\n")
+    assert run("--remove") == 0
+    assert set(dest.rglob("*")) == {theirs, theirs.parent}
+
+
+def test_a_unit_of_someone_elses_is_not_overwritten(run, dest, capsys):
+    dest.mkdir()
+    (dest / "mpsd.service").write_text("theirs")
+    assert run() == 2
+    assert "move it away" in capsys.readouterr().err
+    assert tree(dest) == {"mpsd.service": "theirs"}
+
+
+def test_a_dest_that_cannot_be_written_is_named(run, dest, capsys):
+    dest.touch()
+    assert run() == 1
+    assert str(dest) in capsys.readouterr().err
+
+
+def test_the_units_name_the_program_that_wrote_them(dest, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    assert main(["install", f"--dest={dest}"]) == 2
+    (tmp_path / "mpsd").touch(0o755)
+    assert main(["install", f"--dest={dest}"]) == 0
+    assert f'ExecStart="{tmp_path}/mpsd" run' in tree(dest)["mpsd.service"]
+
+
+def test_a_running_service_keeps_its_units_and_its_root(systemd, dest, capsys):
+    assert main(["install"]) == 0
+    assert capsys.readouterr().out.endswith("systemctl enable --now mpsd\n")
+    systemd["show"] = "ActiveState=active\n"
+    before = tree(dest)
+    assert main(["install", "--remove"]) == main(["install", "--root=/run/other"]) == 1
+    assert tree(dest) == before
+    assert main(["install", "--shm-size=1Gi"]) == 0
+    assert capsys.readouterr().out.endswith("systemctl restart mpsd\n")
+
+
+def test_a_systemd_that_would_end_jobs_at_a_restart_is_refused(systemd, dest):
+    systemd["--version"] = "systemd 239 (239-82.el8)\n"
+    assert main(["install"]) == 1
+    assert not dest.exists()
