@@ -1,10 +1,11 @@
 """The files under the root. All but `.mpsd/` are where NVIDIA's programs put them."""
 
+import errno
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from mpsd.errors import ConfigError
+from mpsd.errors import ConfigError, HostError
 
 DEFAULT_ROOT = Path("/run/nvidia/mps")
 CONTROL_BINARY = "nvidia-cuda-mps-control"
@@ -12,6 +13,19 @@ SERVER_BINARY = "nvidia-cuda-mps-server"
 
 # The daemon's longest socket name must fit sockaddr_un. Past this it exits without a word.
 MAX_PIPE_DIR_BYTES = 87
+
+_FIXES = {
+    errno.ENOSPC: "free some space on that file system",
+    errno.EROFS: "mount that file system read-write, or pass another --root",
+    errno.EACCES: "run mpsd as root, or pass a --root that this user owns",
+    errno.EPERM: "run mpsd as root, or pass a --root that this user owns",
+}
+
+
+def root_error(action: str, error: OSError) -> HostError:
+    """For a failure on a file under the root."""
+    fix = _FIXES.get(error.errno or 0, "check that path, or pass another --root")
+    return HostError(f"cannot {action}: {error.strerror}; {fix}")
 
 
 class ResourceLayout(NamedTuple):

@@ -46,8 +46,12 @@ class ChildCall(Generic[T]):
                 "memory and mpsd's limits on tasks and open files"
             ) from None
 
-    def done(self, within_s: float) -> bool:
-        return self._process.exited(within_s)
+    def peek(self, within_s: float) -> T | None:
+        """The result if the function returns one in this time. The call stays to be collected."""
+        try:
+            return self._outcome() if self._process.exited(within_s) else None
+        except HostError:
+            return None
 
     def result(self) -> T:
         """Block until the function returns. Raises its MpsdError, or HostError."""

@@ -1,0 +1,68 @@
+"""Finding NVIDIA's programs, and the environment that they run in."""
+
+import os
+from pathlib import Path
+
+from mpsd.control.layout import CONTROL_BINARY, ResourceLayout
+from mpsd.errors import HostError
+from mpsd.spec import DaemonSpec
+
+PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+MULTI_USER_FLAG = "-multiuser-server"
+
+_SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
+
+def search_path(binary: Path | None = None) -> list[str]:
+    """Where the daemon looks for its server: beside itself first, and Debian puts it in sbin."""
+    beside = [str(binary.parent), str(binary.parent.parent / "sbin")] if binary else []
+    inherited = [entry for entry in os.get_exec_path() if os.path.isabs(entry)]
+    return list(dict.fromkeys([*beside, *inherited, *_SYSTEM_PATH]))
+
+
+def which(name: str, directories: list[str]) -> Path | None:
+    candidates = (Path(directory, name) for directory in directories)
+    return next((path for path in candidates if _is_program(path)), None)
+
+
+def find_binary(given: Path | None = None) -> Path:
+    """The control binary: what --control-binary names, else the first on the search path."""
+    if given is not None and _is_program(given):
+        return given.absolute()
+    if given is not None and given.name != str(given):
+        raise HostError(
+            f"the control binary {given} is missing or not executable; correct --control-binary, "
+            f"or leave it out to search PATH for {CONTROL_BINARY}"
+        )
+    name = CONTROL_BINARY if given is None else given.name
+    if found := which(name, search_path()):
+        return found
+    raise HostError(
+        f"cannot find {name} on PATH; install the driver's MPS programs (the package "
+        "nvidia-cuda-mps on Debian, nvidia-compute-utils-<version> on Ubuntu, nvidia-driver-cuda "
+        "on RHEL), or pass --control-binary"
+    )
+
+
+def front_end_environment(binary: Path, paths: ResourceLayout) -> dict[str, str]:
+    """Built, not inherited: NOTIFY_SOCKET or a stray CUDA_MPS_* variable must not get through."""
+    environment = {
+        "PATH": os.pathsep.join(search_path(binary)),
+        PIPE_VARIABLE: str(paths.pipe_dir),
+        "CUDA_MPS_LOG_DIRECTORY": str(paths.log_dir),
+    }
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):
+        environment["LD_LIBRARY_PATH"] = libraries
+    return environment
+
+
+def daemon_environment(binary: Path, paths: ResourceLayout, spec: DaemonSpec) -> dict[str, str]:
+    return front_end_environment(binary, paths) | {
+        "CUDA_VISIBLE_DEVICES": ",".join(spec.uuids),
+        # In force from the first instant, for a client that connects before the limits are set.
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(spec.active_thread_percentage),
+    }
+
+
+def _is_program(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)

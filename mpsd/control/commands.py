@@ -1,0 +1,103 @@
+"""The control daemon's command language: batches to send, and what the replies mean.
+
+Replies carry no separators, many commands print nothing, and the exit status says nothing.
+So every batch ends in a sentinel, and a reply without it is thrown away.
+"""
+
+import re
+from typing import NamedTuple
+
+from mpsd.errors import HostError
+from mpsd.spec import DaemonSpec
+from mpsd.status import Client
+
+SENTINEL = "get_default_active_thread_percentage"
+
+_PERCENTAGE = re.compile(r"[0-9]+\.[0-9]+")
+_MEMORY = re.compile(r"[0-9]+[MG]")
+_PID = re.compile(r"[0-9]{1,9}")
+
+
+class ControlError(HostError):
+    """The daemon did not do what it was asked."""
+
+
+class BusyError(ControlError):
+    """The question could not be put, which says nothing against the daemon. Ask again."""
+
+
+class SilentError(ControlError):
+    """The daemon cannot be reached, or does not answer."""
+
+
+class Reading(NamedTuple):
+    mismatch: str = ""  # how the daemon's limits differ from those asked about
+    servers: tuple[int, ...] = ()
+    clients: tuple[Client, ...] = ()
+
+
+def is_complete(reply: list[str]) -> bool:
+    return bool(reply) and _PERCENTAGE.fullmatch(reply[-1]) is not None
+
+
+def set_defaults(spec: DaemonSpec) -> list[str]:
+    """GPUs go by position: 535 and 550 take a UUID for device 0, and clear its limit."""
+    return [
+        *(f"set_default_device_pinned_mem_limit {limit}" for limit in _memory_arguments(spec)),
+        f"set_default_active_thread_percentage {spec.active_thread_percentage}",
+    ]
+
+
+def set_on_server(spec: DaemonSpec, server: int) -> list[str]:
+    """Defaults reach only the next server, so a live one is told itself."""
+    return [
+        *(f"set_device_pinned_mem_limit {server} {limit}" for limit in _memory_arguments(spec)),
+        f"set_active_thread_percentage {server} {spec.active_thread_percentage}",
+    ]
+
+
+def read_back(spec: DaemonSpec) -> list[str]:
+    """A GPU without a limit prints nothing, so those are asked after a sentinel of their own."""
+    limited: list[str] = []
+    unlimited: list[str] = []
+    for position, gpu in enumerate(spec.gpus):
+        group = limited if gpu.memory_limit_mib else unlimited
+        group.append(f"get_default_device_pinned_mem_limit {position}")
+    return [*limited, *([SENTINEL, *unlimited] if unlimited else []), "get_server_list"]
+
+
+def interpret(spec: DaemonSpec, reply: list[str]) -> Reading:
+    """Compare the complete reply to a batch that ended in `read_back` with the spec."""
+    memory = [line for line in reply if _MEMORY.fullmatch(line)]
+    expected = [shown(gpu.memory_limit_mib) for gpu in spec.gpus if gpu.memory_limit_mib]
+    sentinels = [at for at, line in enumerate(reply) if _PERCENTAGE.fullmatch(line)]
+    unwanted = len(expected) < len(spec.gpus) and any(
+        map(_MEMORY.fullmatch, reply[sentinels[-2:][0] :])
+    )
+    faults = []
+    if float(reply[-1]) != spec.active_thread_percentage:
+        faults.append(f"{reply[-1]} % of threads, not {spec.active_thread_percentage}")
+    if memory != expected or unwanted:
+        wanted = (shown(gpu.memory_limit_mib) for gpu in spec.gpus)
+        faults.append(f"memory limits [{' '.join(memory)}], not [{' '.join(wanted)}]")
+    if faults:
+        shapes = (_PERCENTAGE, _MEMORY, _PID)
+        remarks = [line for line in reply if not any(shape.fullmatch(line) for shape in shapes)]
+        faults += [f"it said {remark[:200]!r}" for remark in remarks[:1]]
+    return Reading("; ".join(faults), pids_in(reply))
+
+
+def pids_in(reply: list[str]) -> tuple[int, ...]:
+    lists = (line.split() for line in reply)
+    return tuple(int(word) for words in lists if all(map(_PID.fullmatch, words)) for word in words)
+
+
+def shown(limit_mib: int | None) -> str:
+    """A memory limit as the daemon prints it: from 1 GiB up, rounded down to whole GiB."""
+    if not limit_mib:
+        return "none"
+    return f"{limit_mib}M" if limit_mib < 1024 else f"{limit_mib // 1024}G"
+
+
+def _memory_arguments(spec: DaemonSpec) -> list[str]:
+    return [f"{at} {gpu.memory_limit_mib or 0}M" for at, gpu in enumerate(spec.gpus)]  # 0 clears

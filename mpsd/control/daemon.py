@@ -1,0 +1,105 @@
+"""One running control daemon."""
+
+import os
+import signal
+import stat
+import time
+
+from mpsd.control import commands
+from mpsd.control.commands import Reading, SilentError
+from mpsd.control.front_end import FrontEnd
+from mpsd.control.identity import Identity
+from mpsd.control.layout import ResourceLayout
+from mpsd.host import files, procfs
+from mpsd.host.process import Process
+from mpsd.spec import DaemonSpec
+from mpsd.status import Client
+
+SOCKETS = ("control", "control_privileged")
+
+
+class ControlDaemon:
+    def __init__(
+        self, process: Process, identity: Identity, paths: ResourceLayout, front_end: FrontEnd
+    ) -> None:
+        self.identity = identity
+        found = procfs.stat(identity.pid)
+        self.started_at = time.time() - (found.age_s if found else 0.0)
+        self._process = process
+        self._paths = paths
+        self._front_end = front_end
+        self._sockets: list[int] | None = None
+
+    def exited(self) -> bool:
+        return self._process.exited()
+
+    async def wait(self) -> None:
+        await self._process.wait()
+
+    def describe_exit(self) -> str:
+        return self._process.describe_exit()
+
+    def resume(self) -> bool:
+        found = procfs.stat(self.identity.pid)
+        if found is None or found.state != "T":
+            return False
+        self._process.send_signal(signal.SIGCONT)
+        return True
+
+    def kill(self) -> None:
+        self._process.send_signal(signal.SIGKILL)
+
+    def close(self) -> None:
+        self._process.close()
+
+    async def read(self, spec: DaemonSpec) -> Reading:
+        reading = commands.interpret(spec, await self._ask(commands.read_back(spec)))
+        return await self._with_clients(reading)
+
+    async def apply(self, spec: DaemonSpec) -> Reading:
+        reply = await self._ask([*commands.set_defaults(spec), *commands.read_back(spec)])
+        reading = commands.interpret(spec, reply)
+        for server in reading.servers:
+            await self._ask(commands.set_on_server(spec, server))
+        return await self._with_clients(reading)
+
+    async def terminate(self, client: Client) -> None:
+        await self._ask([f"terminate_client {client.server} {client.pid}"])
+
+    async def quit(self, grace_s: float) -> None:
+        self._check_sockets()
+        await self._front_end.tell([f"quit -t {max(1, int(grace_s))}"], extra_s=grace_s)
+
+    async def _with_clients(self, reading: Reading) -> Reading:
+        clients: list[Client] = []
+        for server in reading.servers:
+            reply = await self._ask([f"get_client_list {server}"])
+            clients += (Client(pid, server) for pid in commands.pids_in(reply))
+        return reading._replace(clients=tuple(clients))
+
+    async def _ask(self, batch: list[str]) -> list[str]:
+        sockets = self._check_sockets()
+        reply = await self._front_end.ask(batch)
+        self._sockets = sockets
+        return reply
+
+    def _check_sockets(self) -> list[int]:
+        """Make sure that it is this daemon that the front end, and so a client, would reach.
+
+        An answer alone does not show it: root's front end uses `control_privileged`, so it is
+        answered with `control` gone, and a pod can put a link or a socket of its own at either.
+        """
+        pipe_dir = self._paths.pipe_dir
+        try:
+            found = [os.lstat(pipe_dir / name) for name in SOCKETS]
+        except OSError:
+            raise SilentError(f"the control daemon's sockets are missing from {pipe_dir}") from None
+        inodes = [entry.st_ino for entry in found if stat.S_ISSOCK(entry.st_mode)]
+        if self._sockets is not None:
+            ours = inodes == self._sockets
+        else:
+            holder = files.lock_holder_at(self._paths.control_lock)
+            ours = len(inodes) == len(SOCKETS) and holder in (None, self.identity.pid)
+        if not ours:
+            raise SilentError(f"the control daemon's sockets in {pipe_dir} have been replaced")
+        return inodes

@@ -1,0 +1,50 @@
+"""A resource's directories. Pods bind-mount the pipe directory, so it is never made anew."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from mpsd.control.layout import Layout, root_error
+from mpsd.host import files, selinux
+
+_DAEMON_FILES = (
+    "control",
+    "control_privileged",
+    "control_lock",
+    "log",
+    "nvidia-cuda-mps-control.pid",
+)
+
+
+def prepare(layout: Layout, resource: str, label: str | None) -> None:
+    """Create and label the directories. A server runs as its client's user, and must get in."""
+    paths = layout.of(resource)
+    for directory in (layout.root, paths.base.parent, paths.base, paths.pipe_dir, paths.log_dir):
+        try:
+            files.make_dirs(directory)
+            mode = stat.S_IMODE(directory.stat().st_mode)
+            if mode & 0o111 != 0o111:
+                directory.chmod(mode | 0o111)
+        except OSError as error:
+            raise root_error(f"prepare {directory}", error) from None
+    if label is not None:
+        selinux.ensure_label(paths.pipe_dir, label, recursive=True)
+        if layout.shm.is_dir():
+            selinux.ensure_label(layout.shm, label, recursive=False)
+
+
+def clear_daemon_files(pipe_dir: Path) -> None:
+    """The daemon follows links at its own file names, as root, so nothing may be left there."""
+    directory = os.open(pipe_dir, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        for name in _DAEMON_FILES:
+            with suppress(FileNotFoundError):
+                try:
+                    os.unlink(name, dir_fd=directory)
+                except IsADirectoryError:  # a pod's, and not ours to walk
+                    aside = f"{name}.aside-{time.time_ns()}"
+                    os.rename(name, aside, src_dir_fd=directory, dst_dir_fd=directory)
+    finally:
+        os.close(directory)
