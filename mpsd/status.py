@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from mpsd.spec import DaemonSpec
 
+IDLE_REASON = "MPS is off"
+
 
 class State(StrEnum):
     """Where one daemon is in its life; see `mpsd.supervisor.lifecycle`."""

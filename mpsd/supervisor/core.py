@@ -1,0 +1,350 @@
+"""The supervisor: a keeper for each resource, kept in step with the plan."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from mpsd.config.model import Config
+from mpsd.errors import ConfigError, HostError
+from mpsd.gpu.model import Gpu, Node
+from mpsd.plan import Plan
+from mpsd.spec import DaemonSpec
+from mpsd.status import IDLE_REASON, Phase, ReloadResult, State, Status
+from mpsd.supervisor.hardware import Hardware
+from mpsd.supervisor.keeper import Keeper
+from mpsd.supervisor.ports import Announcer, AsyncDriver, Settings, Site, Source, Store
+from mpsd.supervisor.publisher import RETRY_S, Publisher, headline
+from mpsd.supervisor.reloader import Reloader
+from mpsd.supervisor.state import SavedState
+from mpsd.supervisor.tenure import Tenure
+from mpsd.supervisor.timing import Backoff, Bell
+
+# A survey costs a process and a driver start. In probe intervals:
+_SURVEY_WHEN_WELL, _SURVEY_WHEN_FAULTY = 60, 4
+_ADOPTION_S = 1.0  # how long the last supervisor's markers stand while its daemons are checked
+_PAUSE_PER_DAEMON_S = 0.0002  # between publications, whose cost grows with the daemons
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        settings: Settings,
+        source: Source,
+        driver: AsyncDriver,
+        store: Store,
+        site_for: Callable[[str], Site],
+        resources_on_disk: Iterable[str],
+    ) -> None:
+        self.settings = settings
+        self.config: Config | None = None
+        self.probes_held_until = 0.0
+        self._source, self._store, self._site_for = source, store, site_for
+        self._saved = saved = store.load()
+        self.hardware = Hardware(driver, saved, exclusive=settings.exclusive, save=self._save)
+        self._reloader = Reloader(source, self, watch=settings.watch)
+        self._publisher = Publisher()
+        self._plan: Plan | None = None
+        self._planned_digest = self._digest_in_force = ""
+        self._ending: Phase | None = None
+        self._end_reason = ""
+        self._refusal: ConfigError | None = None
+        self._ended = anyio.Event()
+        self._hardware_bell = Bell()
+        self._tasks: TaskGroup | None = None
+        self._running: set[str] = set()
+        self._keepers: dict[str, Keeper] = {}
+        records = {record.spec.resource: record for record in saved.daemons}
+        for resource in sorted({*records, *resources_on_disk}):
+            site = site_for(resource)
+            if tenure := Tenure.take_over(resource, site, self.hardware, records.get(resource)):
+                self._keepers[resource] = Keeper(resource, site, self, tenure)
+        self._quiet_until = anyio.current_time() + _ADOPTION_S
+
+    async def run(self, announcers: Mapping[str, Announcer]) -> Phase:
+        """Supervise until idle, stopped or detached, and return which.
+
+        Raises ConfigError if the first config is refused and there is nothing to look after,
+        and HostError if a stop had to leave something behind.
+        """
+        self._publisher.announcers = announcers
+        async with anyio.create_task_group() as publishing:
+            publishing.start_soon(self._publish_for_ever)
+            if self._ending is None:
+                async with anyio.create_task_group() as self._tasks:
+                    self._tasks.start_soon(self._reloader.run)
+                    self._tasks.start_soon(self._tend_hardware)
+                    await self._ended.wait()
+                    self._tasks.cancel_scope.cancel()
+            leftover = await self._stop_everything() if self._ending is Phase.STOPPING else ""
+            publishing.cancel_scope.cancel()
+        self._publish()
+        for keeper in self._keepers.values():
+            if keeper.tenure:
+                keeper.tenure.close()
+        if self._refusal or leftover:
+            raise self._refusal or HostError(leftover)
+        assert self._ending
+        return self._ending
+
+    def reload(self) -> None:
+        self._reloader.request()
+
+    def stop(self) -> None:
+        self._end(Phase.STOPPING, "stopping")
+
+    def detach(self) -> None:
+        self._end(Phase.DETACHED, "mpsd has detached; its daemons serve on until it starts again")
+
+    # For announcers: mpsd.announce.protocol.Context.
+
+    @property
+    def node(self) -> Node | None:
+        return self.hardware.node
+
+    def hold_probes(self, seconds: float) -> None:
+        self.probes_held_until = anyio.current_time() + seconds
+
+    def note(self, topic: str, text: str | None) -> None:
+        self._publisher.note(topic, text)
+
+    # For keepers: mpsd.supervisor.keeper.Owner.
+
+    def changed(self, *, urgent: bool = False) -> None:
+        if urgent:
+            self._publish()
+        else:
+            self._publisher.bell.ring()
+
+    def release(self, resource: str) -> None:
+        self.hardware.release(resource)
+        self._hardware_bell.ring()
+        for keeper in self._keepers.values():
+            if keeper.state is State.WAITING:
+                keeper.look_again()
+
+    # For the reloader: mpsd.supervisor.reloader.Target.
+
+    async def gpus_for(self, config: Config) -> tuple[Gpu, ...]:
+        await self._learn_adopted_gpus()
+        if not config.wants_mps:
+            return ()
+        if self._plan is None and self.hardware.gpus and self._all_adopted():
+            return self.hardware.gpus  # daemons that are serving need not wait for the driver
+        try:
+            node = await self.hardware.survey()
+        except HostError:
+            if self._keepers and self.hardware.gpus:
+                return self.hardware.gpus
+            raise
+        if not self.hardware.gpus:
+            cause = node.faults[0] if node.faults else "check `nvidia-smi -L` and `dmesg`"
+            raise HostError(f"MPS is configured, but the driver offers no GPU; {cause}")
+        return self.hardware.gpus
+
+    def would_drain(self, plan: Plan) -> bool:
+        wanted = {spec.resource: spec for spec in plan.daemons}
+        return any(
+            (self._plan is None or keeper.wanted) and not keeper.can_become(wanted.get(resource))
+            for resource, keeper in self._keepers.items()
+        )
+
+    def take(self, config: Config, plan: Plan, digest: str) -> bool:
+        differs = self._plan is None or plan.daemons != self._plan.daemons
+        for warning in plan.warnings:
+            if self._plan is None or warning not in self._plan.warnings:
+                log.warning("%s", warning)
+        self.config = config
+        self._follow(plan, digest)
+        return differs
+
+    def keep_last_plan(self, error: ConfigError | HostError) -> bool:
+        refused = isinstance(error, ConfigError)
+        if self._plan is None and self._saved.plan and self._gpus_are_known():
+            self._follow(Plan(daemons=self._saved.plan, warnings=()), self._saved.config_digest)
+        elif self._plan is None and isinstance(error, ConfigError):
+            if not self._keepers and self._reloader.last is None:
+                self._refusal = error
+                self._end(Phase.STOPPING, str(error))
+        elif self._plan and not self._plan.daemons and not refused:
+            self._plan = None  # MPS is wanted now, so the readiness of "off" would be a lie
+        return self._plan is not None
+
+    def _follow(self, plan: Plan, digest: str) -> None:
+        assert self._tasks
+        self._plan, self._planned_digest, self._saved = plan, digest, SavedState()
+        wanted: dict[str, DaemonSpec] = {spec.resource: spec for spec in plan.daemons}
+        for resource in wanted.keys() - self._keepers.keys():
+            self._keepers[resource] = Keeper(resource, self._site_for(resource), self, None)
+        self._keepers = dict(sorted(self._keepers.items()))
+        for resource, keeper in self._keepers.items():
+            keeper.want(wanted.get(resource))
+            if resource not in self._running:
+                self._running.add(resource)
+                self._tasks.start_soon(self._keep, keeper)
+        self._hardware_bell.ring()
+        self.changed()
+
+    async def _keep(self, keeper: Keeper) -> None:
+        await keeper.run()
+        self._running.remove(keeper.resource)
+        del self._keepers[keeper.resource]
+        self.changed()
+
+    def _tenures(self) -> list[Tenure]:
+        return [keeper.tenure for keeper in self._keepers.values() if keeper.tenure]
+
+    def _gpus_are_known(self) -> bool:
+        return all(tenure.knows_its_gpus for tenure in self._tenures())
+
+    def _all_adopted(self) -> bool:
+        live = [tenure for tenure in self._tenures() if tenure.adopted and tenure.live]
+        return 0 < len(live) == len(self._keepers)
+
+    async def _learn_adopted_gpus(self) -> None:
+        if not self._gpus_are_known():
+            await self.hardware.survey()
+            for tenure in self._tenures():
+                if not tenure.knows_its_gpus:
+                    tenure.learn_its_gpus()
+
+    async def _tend_hardware(self) -> None:
+        """Notice GPUs that go, come or lose their mode, and finish restoring modes."""
+        hardware, backoff = self.hardware, Backoff()
+        interval_s = self.settings.probe_interval_s
+        fault = ""
+        while True:
+            await self._hardware_bell.wait(
+                backoff.next() if fault else _SURVEY_WHEN_FAULTY * interval_s
+            )
+            if self._plan is None:
+                continue
+            faulty = hardware.lost or (hardware.node and hardware.node.faults)
+            max_age_s = interval_s * (1 if faulty else _SURVEY_WHEN_WELL)
+            try:
+                if self._plan.daemons or self.settings.always_survey:
+                    await hardware.survey(max_age_s=max_age_s)
+                    self._plan_for_new_gpus()
+                if not any(keeper.state is State.STARTING for keeper in self._keepers.values()):
+                    await hardware.settle()
+                fault = ""
+                backoff.reset()
+            except HostError as error:
+                fault = str(error)
+            self.note("driver", fault)
+            self.changed()
+
+    def _plan_for_new_gpus(self) -> None:
+        """A GPU that was unreachable at start is taken in. One that fails is never planned away."""
+        if self.config and self._plan and self._plan.daemons:
+            with suppress(ConfigError):
+                plan = self._source.plan(self.config, self.hardware.gpus)
+                if plan.daemons != self._plan.daemons and not self.would_drain(plan):
+                    self._follow(plan, self._planned_digest)
+
+    def _end(self, phase: Phase, reason: str) -> None:
+        if self._ending is None:
+            self._ending, self._end_reason = phase, reason
+            self._ended.set()
+
+    async def _stop_everything(self) -> str:
+        """Returns what had to be left behind."""
+        timeout_s = self.settings.stop_timeout_s
+        deadline = anyio.current_time() + timeout_s
+        self._plan, self._saved = None, SavedState()
+        self._publish()
+        for keeper in self._keepers.values():
+            keeper.begin_stop()
+        with anyio.move_on_after(timeout_s / 4), suppress(HostError):
+            await self._learn_adopted_gpus()
+        async with anyio.create_task_group() as stops:
+            for keeper in self._keepers.values():
+                stops.start_soon(keeper.stop, deadline - timeout_s / 4 - anyio.current_time())
+        self._keepers = {name: keeper for name, keeper in self._keepers.items() if keeper.tenure}
+        leftovers = [keeper.status().reason for keeper in self._keepers.values()]
+        try:
+            # Late is better than a GPU left exclusive.
+            with anyio.fail_after(max(deadline - anyio.current_time(), 2.0)):
+                await self.hardware.settle()
+        except (HostError, TimeoutError) as error:
+            cause = str(error) or "the driver did not answer within --stop-timeout"
+            leftovers.append(f"cannot restore the compute modes: {cause}")
+        leftover = f"{leftovers[0]}; then run `mpsd stop` to finish" if leftovers else ""
+        self._ending = Phase.STOPPED
+        self._end_reason = leftover or str(self._refusal or "mpsd has stopped")
+        return leftover
+
+    async def _publish_for_ever(self) -> None:
+        """The loop that feeds systemd's watchdog, through its announcer."""
+        while True:
+            self._publish()
+            if self._is_idle() and self.settings.exit_when_idle and not self._reloader.has_work():
+                self._end(Phase.IDLE, IDLE_REASON)
+            await anyio.sleep(_PAUSE_PER_DAEMON_S * max(len(self._keepers) - 1, 0))
+            soon = self._publisher.failing or anyio.current_time() < self._quiet_until
+            await self._publisher.bell.wait(min(self.settings.tick_s, RETRY_S if soon else 1e9))
+
+    def _publish(self) -> None:
+        if self._is_idle():
+            self.hardware.forget()
+        if self._plan and all(k.settled for k in self._keepers.values() if k.wanted):
+            self._digest_in_force = self._planned_digest
+        self._publisher.attempt("saved state", self._save)
+        status = self._status()
+        if anyio.current_time() < self._quiet_until:
+            unverified = {daemon.state for daemon in status.daemons} - {State.READY}
+            checking = unverified == {State.STARTING} and self._all_adopted()
+            if checking and self._ending is None:
+                return
+            self._quiet_until = 0.0
+        self._publisher.publish(status)
+
+    def _is_idle(self) -> bool:
+        off = self._plan is not None and not self._plan.daemons and not self._keepers
+        surveyed = self.hardware.node is not None or not self.settings.always_survey
+        return off and self.hardware.settled and surveyed
+
+    def _status(self) -> Status:
+        daemons = tuple(keeper.status() for keeper in self._keepers.values())
+        last = self._reloader.last
+        ready = self._plan is not None and all(k.ready for k in self._keepers.values() if k.wanted)
+        if self._ending:
+            phase, reason = self._ending, self._end_reason
+        elif self._plan is None:
+            failed = last and last.result in (ReloadResult.FAILED, ReloadResult.REFUSED)
+            phase, reason = Phase.STARTING, last.message if last and failed else "starting"
+        elif self._is_idle():
+            phase, reason = Phase.IDLE, IDLE_REASON
+        else:
+            phase, reason = Phase.RUNNING, headline(daemons) if daemons else IDLE_REASON
+        return Status(
+            ready=ready,
+            daemons=daemons,
+            phase=phase,
+            reason=reason,
+            pid=os.getpid(),
+            config_file=self._source.name,
+            config_digest=self._digest_in_force,
+            last_reload=last,
+            reloads=self._reloader.counts,
+            warnings=self._plan.warnings if self._plan else (),
+            notes=self._publisher.notes,
+        )
+
+    def _save(self) -> None:
+        self._store.save(
+            SavedState(
+                plan=self._plan.daemons if self._plan else self._saved.plan,
+                config_digest=self._planned_digest or self._saved.config_digest,
+                daemons=tuple(tenure.record for tenure in self._tenures()),
+                original_modes=dict(self.hardware.original_modes),
+                driver_version=self.hardware.driver_version,
+                gpus=self.hardware.gpus,
+                modes_unknown=self.hardware.modes_unknown,
+            )
+        )

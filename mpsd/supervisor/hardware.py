@@ -1,0 +1,139 @@
+"""The GPUs as the supervisor knows them: which exist, who has them, and their compute modes."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+
+import anyio
+
+from mpsd.errors import HostError
+from mpsd.gpu.model import ComputeMode, Gpu, Node
+from mpsd.supervisor.ports import AsyncDriver
+from mpsd.supervisor.state import SavedState
+from mpsd.supervisor.timing import Batched
+
+RECENT_S = 1.0  # a start may use the survey that its plan was made from
+
+log = logging.getLogger(__name__)
+
+
+class Hardware:
+    """Modes are reconciled, not toggled: a GPU whose original mode is on record should be
+    exclusive while a resource owns it, and as it was otherwise. `settle` makes that so."""
+
+    def __init__(
+        self, driver: AsyncDriver, saved: SavedState, *, exclusive: bool, save: Callable[[], None]
+    ) -> None:
+        self.node: Node | None = None
+        self.gpus = saved.gpus  # lost ones included
+        self.lost: frozenset[str] = frozenset()
+        self.driver_version = saved.driver_version
+        self.original_modes = dict(saved.original_modes)
+        self.modes_unknown = saved.modes_unknown
+        self.surveyed_at = -math.inf
+        self._driver = driver
+        self.exclusive = exclusive
+        self._save = save
+        self._owners: dict[str, str] = {}
+        self._modes: dict[str, ComputeMode] = {}  # as last seen or set; absent when in doubt
+        lock = anyio.Lock()  # shared, so that a survey never reports a mode that is being changed
+        self._survey = Batched(self._take_survey, lock)
+        self._settle = Batched(self._set_modes, lock)
+
+    async def survey(self, *, max_age_s: float = 0.0) -> Node:
+        if self.node is not None and anyio.current_time() - self.surveyed_at < max_age_s:
+            return self.node
+        return await self._survey()
+
+    def owner(self, uuid: str) -> str | None:
+        return self._owners.get(uuid)
+
+    def inherit(self, resource: str, uuids: Iterable[str], *, recorded: bool) -> None:
+        """Take over the GPUs of a daemon that an earlier supervisor started."""
+        for uuid in uuids:
+            self._owners[uuid] = resource
+            if uuid in self.original_modes:
+                self._modes.setdefault(uuid, ComputeMode.EXCLUSIVE_PROCESS)  # set before a spawn
+            elif self.exclusive and not recorded:
+                self.original_modes[uuid] = self._presumed_original(uuid, doubted=True)
+
+    async def claim(self, resource: str, uuids: Iterable[str]) -> None:
+        """Own these GPUs and make them exclusive. No driver call if that is so already."""
+        uuids = list(uuids)
+        if any(self._owners.get(uuid, resource) != resource for uuid in uuids):
+            raise HostError("another resource has just taken its GPUs; it will wait for them")
+        for uuid in uuids:
+            self._owners[uuid] = resource
+        if not self.exclusive:
+            return
+        if any(uuid not in self.original_modes for uuid in uuids):
+            await self.survey(max_age_s=RECENT_S)
+            for uuid in uuids:
+                original = self._presumed_original(uuid, doubted=self.modes_unknown)
+                self.original_modes.setdefault(uuid, original)
+        if not self._due().keys().isdisjoint(uuids):
+            failures = await self._settle()
+            if causes := [failures[uuid] for uuid in uuids if uuid in failures]:
+                raise HostError(causes[0])
+
+    def release(self, resource: str) -> None:
+        """Give up its GPUs. The next `settle` restores their modes."""
+        if resource in self._owners.values():
+            self._owners = {uuid: name for uuid, name in self._owners.items() if name != resource}
+            self.surveyed_at = -math.inf  # the last survey may list its servers
+
+    @property
+    def settled(self) -> bool:
+        return not self._due()
+
+    async def settle(self) -> None:
+        if not self.settled and (failures := await self._settle()):
+            raise HostError(next(iter(failures.values())))
+
+    def forget(self) -> None:
+        """With nothing running, a GPU that is gone may have been removed on purpose."""
+        self.gpus, self.lost, self.modes_unknown = (), frozenset(), False
+
+    def _presumed_original(self, uuid: str, *, doubted: bool) -> ComputeMode:
+        mode = self._modes.get(uuid, ComputeMode.DEFAULT)
+        left_by_us = doubted and mode is ComputeMode.EXCLUSIVE_PROCESS
+        return ComputeMode.DEFAULT if left_by_us else mode
+
+    def _due(self) -> dict[str, ComputeMode]:
+        due = {}
+        for uuid, original in self.original_modes.items():
+            if uuid not in self._owners:
+                due[uuid] = original
+            elif self._modes.get(uuid) != ComputeMode.EXCLUSIVE_PROCESS and uuid not in self.lost:
+                due[uuid] = ComputeMode.EXCLUSIVE_PROCESS
+        return due
+
+    async def _set_modes(self) -> dict[str, str]:
+        due = self._due()
+        if any(uuid in self._owners for uuid in due):
+            self._save()  # before the change, so that a crash cannot lose the original
+        changes = {uuid: mode for uuid, mode in due.items() if self._modes.pop(uuid, None) != mode}
+        failures = await self._driver.set_compute_modes(changes) if changes else {}
+        for uuid in due.keys() - failures.keys():
+            self._modes[uuid] = due[uuid]
+            if uuid not in self._owners and due[uuid] == self.original_modes[uuid]:
+                del self.original_modes[uuid]
+        return failures
+
+    async def _take_survey(self) -> Node:
+        node = await self._driver.survey()
+        present = {gpu.uuid: _lasting_part(gpu) for gpu in node.gpus}
+        lost = frozenset(gpu.uuid for gpu in self.gpus if gpu.uuid not in present)
+        for uuid in sorted(lost - self.lost):
+            log.error("%s is no longer reachable; look for Xid errors in `dmesg`", uuid)
+        if lost:  # NVML may have renumbered the rest, and a config can name GPUs by index
+            present |= {gpu.uuid: gpu for gpu in self.gpus}
+        self.gpus = tuple(sorted(present.values()))
+        self._modes = {gpu.uuid: gpu.compute_mode for gpu in node.gpus}
+        self.node, self.lost, self.driver_version = node, lost, node.driver_version
+        self.surveyed_at = anyio.current_time()
+        return node
+
+
+def _lasting_part(gpu: Gpu) -> Gpu:
+    return gpu._replace(compute_mode=ComputeMode.DEFAULT, processes=(), mps_clients=())

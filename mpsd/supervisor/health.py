@@ -1,0 +1,161 @@
+"""The probe: can this daemon take a new client, and if not, may it be replaced?"""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+
+from mpsd.control.commands import BusyError, ControlError, SilentError
+from mpsd.control.front_end import NO_DAEMON
+from mpsd.errors import HostError
+from mpsd.spec import DaemonSpec
+from mpsd.supervisor.hardware import Hardware
+from mpsd.supervisor.lifecycle import Event, Outcome
+from mpsd.supervisor.ports import Daemon, Site
+from mpsd.supervisor.tenure import LimitsError, Tenure
+
+_MISSES = 2
+_BUSY_TRIES = 4
+_RETRY_S = 0.05
+_FAILURES_TO_DEGRADE, _FAILURE_WINDOW_S = 3, 60.0
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    """One resource's, across its daemons."""
+
+    def __init__(self, site: Site, hardware: Hardware, withdraw: Callable[[str], None]) -> None:
+        """`withdraw` ends readiness at once, ahead of a slow look at what to do next."""
+        self.server_exits = 0
+        self._site = site
+        self._hardware = hardware
+        self._withdraw = withdraw
+        self._failed_at: deque[float] = deque(maxlen=_FAILURES_TO_DEGRADE)
+        self._server_error = ""
+
+    async def examine(self, tenure: Tenure, daemon: Daemon, wanted: DaemonSpec) -> Outcome:
+        """VERIFIED, OBSTRUCTED, or LOST for a daemon that may be replaced."""
+        doubt = ""
+        try:
+            await self._verify(tenure, daemon, wanted)
+        except SilentError as silence:
+            self._site.read_log()
+            return await self._judge_silence(tenure, daemon, silence)
+        except LimitsError as error:
+            return Outcome(Event.OBSTRUCTED, str(error))
+        except BusyError as error:
+            if not tenure.record.verified:
+                return Outcome(Event.OBSTRUCTED, f"cannot set the limits: {error}")
+            doubt = f"not probed: {error}"
+        await self._check_servers(tenure, daemon)
+        if not (doubt or tenure.clients) and (why := self._outdated(tenure, wanted)):
+            return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")
+        if self._hardware.lost.issuperset(tenure.record.spec.uuids):
+            return Outcome(Event.OBSTRUCTED, self._lost_gpus(wanted))
+        if tenure.record.client_fault:
+            return Outcome(Event.OBSTRUCTED, tenure.record.client_fault)
+        return Outcome(Event.VERIFIED, doubt)
+
+    def cause_of_death(self, tenure: Tenure, daemon: Daemon) -> str:
+        last_line = self._site.read_log(relay=tenure.record.verified).last_line
+        if tenure.record.spec.multi_user and last_line == NO_DAEMON:  # it ran as a front end
+            return (
+                "this control binary has no multi-user mode (drivers 535 and 550 lack it); "
+                "upgrade the driver, or remove sharing.mps.multiUser"
+            )
+        cause = f"the control daemon {daemon.describe_exit()}"
+        if tenure.record.verified:
+            return cause
+        said = f", saying {last_line!r}" if last_line else ""
+        return f"{cause} as it started{said}; see its log/control.log, and run `mpsd doctor`"
+
+    def degraded_reason(self, wanted: DaemonSpec | None) -> str:
+        reasons = [self._lost_gpus(wanted)] if wanted else []
+        since = anyio.current_time() - _FAILURE_WINDOW_S
+        if len(self._failed_at) == _FAILURES_TO_DEGRADE and self._failed_at[0] > since:
+            reasons.append(f"its log says that servers keep failing{self._quote()}")
+        return "; ".join(filter(None, reasons))
+
+    async def _verify(self, tenure: Tenure, daemon: Daemon, wanted: DaemonSpec) -> None:
+        misses = refusals = 0
+        while True:
+            try:
+                return await tenure.verify(daemon, wanted)
+            except (SilentError, BusyError) as error:
+                misses += isinstance(error, SilentError)
+                refusals += isinstance(error, BusyError)
+                if misses == _MISSES or refusals == _BUSY_TRIES:
+                    raise
+            await anyio.sleep(_RETRY_S)
+
+    async def _judge_silence(self, tenure: Tenure, daemon: Daemon, silence: SilentError) -> Outcome:
+        if self._site.servers(daemon.identity):
+            self._withdraw(str(silence))
+        occupants = await tenure.occupants(ask_daemon=False)
+        if not occupants:
+            return Outcome(Event.LOST, f"{silence}; it has no clients, so it is replaced")
+        if daemon.resume():
+            return Outcome(Event.OBSTRUCTED, "the control daemon was stopped; it has had SIGCONT")
+        return Outcome(
+            Event.OBSTRUCTED,
+            f"{silence}; it is replaced once this work has finished: {occupants} "
+            "(a connection to its socket that stays silent hangs it: look with `ss -xp`)",
+        )
+
+    async def _check_servers(self, tenure: Tenure, daemon: Daemon) -> None:
+        """The daemon answers even when no server can start. The log hints; cuInit decides."""
+        fault = tenure.record.client_fault
+        news = self._site.read_log(relay=not fault)
+        self._count(news.server_failures, news.server_error)
+        if tenure.clients:
+            fault = ""
+        elif fault or (news.server_exits and not tenure.servers):
+            fault = await self._try_client(tenure, daemon)
+        if fault and not tenure.record.client_fault:
+            self._withdraw(fault)
+            with suppress(HostError):
+                await self._hardware.survey()  # a lost GPU is one cause
+        tenure.record = tenure.record._replace(client_fault=fault)
+
+    async def _try_client(self, tenure: Tenure, daemon: Daemon) -> str:
+        try:
+            result = await self._site.try_client()
+            failure = str(result) if result.code else ""
+        except HostError as error:
+            failure = str(error)
+        self._count(0, self._site.read_log(relay=False).server_error)  # these exits are our doing
+        if not failure:
+            return ""
+        with suppress(ControlError):
+            if (await daemon.read(tenure.record.spec)).clients:
+                return ""  # we queued behind another user's client, which is being served
+        return f"no MPS server can start: {failure}{self._quote()}; run `mpsd doctor`"
+
+    def _count(self, failures: int, error: str) -> None:
+        self.server_exits += failures
+        self._failed_at.extend([anyio.current_time()] * min(failures, _FAILURES_TO_DEGRADE))
+        self._server_error = error or self._server_error
+
+    def _quote(self) -> str:
+        return f" ({self._server_error!r})" if self._server_error else ""
+
+    def _outdated(self, tenure: Tenure, wanted: DaemonSpec) -> str:
+        record, hardware = tenure.record, self._hardware
+        have, reachable = set(record.spec.uuids), set(wanted.uuids) - hardware.lost
+        if hardware.node and record.driver_version not in ("", hardware.driver_version):
+            return f"the driver is {hardware.driver_version}, and its was {record.driver_version}"
+        if reachable - have:
+            return "a GPU has come back"
+        if record.client_fault and reachable and have - reachable:
+            return "no server can start with a GPU lost"
+        return ""
+
+    def _lost_gpus(self, wanted: DaemonSpec) -> str:
+        lost = [str(gpu.index) for gpu in wanted.gpus if gpu.uuid in self._hardware.lost]
+        faults = self._hardware.node.faults if self._hardware.node else ()
+        if lost:
+            return f"GPU {', '.join(lost)} is lost; look for Xid errors in `dmesg`, and reset it"
+        return faults[0] if faults and not self._hardware.lost else ""

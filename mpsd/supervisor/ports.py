@@ -1,0 +1,115 @@
+"""What the supervisor needs of the world. The tests in virtual time bring their own."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from mpsd.config.model import Config
+from mpsd.control.commands import Reading
+from mpsd.control.cuda import CudaResult
+from mpsd.control.identity import Identity, Sighting
+from mpsd.control.log import LogNews
+from mpsd.gpu.model import ComputeMode, Gpu, Node
+from mpsd.plan import Plan
+from mpsd.spec import DaemonSpec
+from mpsd.status import Client, Status
+from mpsd.supervisor.state import SavedState
+
+
+class Settings(NamedTuple):
+    probe_interval_s: float = 5.0
+    tick_s: float = 5.0  # how often announcers are called when nothing changes
+    start_timeout_s: float = 30.0
+    drain_timeout_s: float | None = None
+    stop_timeout_s: float = 20.0
+    exclusive: bool = True  # set EXCLUSIVE_PROCESS
+    exit_when_idle: bool = True
+    watch: bool = True  # reload when the config file changes
+    always_survey: bool = False  # an announcer needs the GPUs even when MPS is off
+
+
+class Daemon(Protocol):
+    """A running control daemon. The calls that ask it raise ControlError, and have deadlines."""
+
+    identity: Identity
+    started_at: float
+
+    def exited(self) -> bool: ...
+    async def wait(self) -> None: ...
+    def describe_exit(self) -> str: ...
+    def kill(self) -> None: ...
+    def close(self) -> None: ...
+
+    def resume(self) -> bool:
+        """Continue it if it is stopped. True if it was."""
+
+    async def read(self, spec: DaemonSpec) -> Reading: ...
+
+    async def apply(self, spec: DaemonSpec) -> Reading:
+        """Set the limits, on its live servers too, and read them back."""
+
+    async def terminate(self, client: Client) -> None: ...
+    async def quit(self, grace_s: float) -> None: ...
+
+
+class Site(Protocol):
+    """One resource's place on the host. Failures are HostError."""
+
+    def prepare(self) -> None:
+        """Check for the binary, and create and label the directories."""
+
+    def spawn(self, spec: DaemonSpec) -> Daemon: ...
+
+    def attach(self, recorded: Identity) -> Daemon | None:
+        """That very process, if it is still running."""
+
+    def own_lock_holder(self) -> Sighting | None: ...
+
+    async def stranger(self) -> str:
+        """Who holds the pipe directory and answers there as a daemon; empty if nobody."""
+
+    def servers(self, daemon: Identity) -> list[Identity]: ...
+    async def end_server(self, server: Identity, grace_s: float) -> None: ...
+    def describe(self, pid: int) -> str: ...
+    def read_log(self, *, relay: bool = True) -> LogNews: ...
+    async def try_client(self) -> CudaResult: ...
+
+
+class AsyncDriver(Protocol):
+    """`mpsd.gpu.driver.Driver`, with deadlines."""
+
+    async def survey(self) -> Node: ...
+    async def set_compute_modes(self, modes: Mapping[str, ComputeMode]) -> dict[str, str]: ...
+
+
+class Draft(Protocol):
+    """The config file at one moment. Two are equal if nobody touched it in between."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def parse(self) -> Config:
+        """Raises ConfigError, also for a file that could not be read."""
+
+
+class Source(Protocol):
+    name: str
+
+    def read(self) -> Draft: ...
+
+    async def touched(self) -> None:
+        """Return when the file may have changed."""
+
+    def plan(self, config: Config, gpus: Sequence[Gpu]) -> Plan: ...
+
+
+class Store(Protocol):
+    def load(self) -> SavedState: ...
+
+    def save(self, state: SavedState) -> None:
+        """Cheap when nothing has changed. Raises HostError."""
+
+
+class Announcer(Protocol):
+    """See `mpsd.announce.protocol`."""
+
+    def announce(self, status: Status) -> None: ...

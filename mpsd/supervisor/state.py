@@ -1,0 +1,89 @@
+"""What the next mpsd must know, should this one die.
+
+The format only gains keys, each with a default, and unknown keys are ignored. So every release
+opens every other's file, and `version` only tells a person which one wrote it.
+"""
+
+import json
+import logging
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from mpsd import codec
+from mpsd.control.identity import Identity
+from mpsd.control.layout import Layout, root_error
+from mpsd.gpu.model import ComputeMode, Gpu
+from mpsd.host import files, procfs
+from mpsd.spec import DaemonSpec
+
+VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+class DaemonRecord(NamedTuple):
+    identity: Identity
+    spec: DaemonSpec  # its GPUs are in the daemon's own order
+    verified: bool = False  # the limits in `spec` have read back
+    driver_version: str = ""
+    short_of_gpus: bool = False  # it was started while a GPU was unreachable
+    restarts: int = 0
+    old_clients: tuple[int, ...] = ()
+    client_fault: str = ""  # why cuInit last failed, until it passes
+
+
+class SavedState(NamedTuple):
+    plan: tuple[DaemonSpec, ...] = ()  # the last good one
+    config_digest: str = ""
+    daemons: tuple[DaemonRecord, ...] = ()
+    original_modes: dict[str, ComputeMode] = {}  # by UUID  # noqa: RUF012 (never mutated)
+    driver_version: str = ""
+    gpus: tuple[Gpu, ...] = ()  # every one seen, so that a lost one is not planned away
+    modes_unknown: bool = False  # an earlier file was lost, and the original modes with it
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.plan or self.daemons or self.original_modes)
+
+
+class StateFile:
+    def __init__(self, layout: Layout) -> None:
+        self._path = layout.state_file
+        self._written: SavedState | None = None
+
+    def load(self) -> SavedState:
+        try:
+            document = json.loads(self._path.read_bytes())
+            if document["boot_id"] != procfs.boot_id():
+                return SavedState()  # its pids are others' now, and a boot resets the modes
+            return codec.decode(SavedState, document)
+        except FileNotFoundError:
+            return SavedState()
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            aside = self._path.with_suffix(".json.unreadable")
+            log.warning(
+                "cannot read the saved state (%s), so it is set aside as %s; running daemons are "
+                "still adopted, and their GPUs will go back to compute mode DEFAULT",
+                error,
+                aside,
+            )
+            with suppress(OSError):
+                os.replace(self._path, aside)
+            return SavedState(modes_unknown=True)
+
+    def save(self, state: SavedState) -> None:
+        if state == self._written and self._path.exists() != state.is_empty:
+            return
+        try:
+            if state.is_empty:
+                self._path.unlink(missing_ok=True)
+            else:
+                header = {"version": VERSION, "boot_id": procfs.boot_id()}
+                files.make_dirs(self._path.parent)
+                files.write_atomically(
+                    self._path, json.dumps(header | codec.encode(state)).encode()
+                )
+        except OSError as error:
+            raise root_error(f"save {self._path}", error) from None
+        self._written = state

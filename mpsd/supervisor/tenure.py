@@ -1,0 +1,213 @@
+"""One control daemon, from its spawn or adoption until it and its servers are gone."""
+
+import logging
+from contextlib import suppress
+from typing import Self
+
+import anyio
+
+from mpsd.control.commands import BusyError, ControlError, Reading
+from mpsd.errors import HostError
+from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.status import Client
+from mpsd.supervisor.hardware import Hardware
+from mpsd.supervisor.ports import Daemon, Site
+from mpsd.supervisor.state import DaemonRecord
+from mpsd.text import count
+
+# The daemon reports memory only to the GiB, so a small raise shows in no probe.
+_PROBES_PER_REFRESH = 12
+_NAMED_CLIENTS = 5
+
+log = logging.getLogger(__name__)
+
+
+class LimitsError(ControlError):
+    """The daemon answers, but will not take its limits."""
+
+
+class Tenure:
+    def __init__(
+        self,
+        site: Site,
+        hardware: Hardware,
+        record: DaemonRecord,
+        daemon: Daemon | None,
+        *,
+        adopted: bool,
+    ) -> None:
+        self.record = record
+        self.daemon = daemon
+        self.adopted = adopted
+        self.servers: tuple[int, ...] = ()
+        self.clients: tuple[Client, ...] = ()
+        self._site = site
+        self._hardware = hardware
+        self._answering = False
+        self._probes = 0
+
+    @classmethod
+    def take_over(
+        cls, resource: str, site: Site, hardware: Hardware, record: DaemonRecord | None
+    ) -> Self | None:
+        """What an earlier supervisor left: a daemon, or the record that finds its orphans."""
+        daemon = site.attach(record.identity) if record else None
+        recorded = record is not None
+        if daemon is None and (seen := site.own_lock_holder()):
+            daemon = site.attach(seen.identity)
+            gpus = tuple(GpuShare(at, uuid, None) for at, uuid in enumerate(seen.uuids))
+            record = DaemonRecord(seen.identity, DaemonSpec(resource, 0, 0, gpus, seen.multi_user))
+        if record is None:
+            return None
+        tenure = cls(site, hardware, record, daemon, adopted=daemon is not None)
+        if tenure.knows_its_gpus:
+            hardware.inherit(resource, record.spec.uuids, recorded=recorded)
+        return tenure
+
+    @property
+    def knows_its_gpus(self) -> bool:
+        """Not so for another program's daemon, which was given indices or every GPU."""
+        uuids = self.record.spec.uuids
+        return bool(uuids) and not any(uuid.isdigit() for uuid in uuids)
+
+    def learn_its_gpus(self) -> None:
+        """After a survey."""
+        spec = self.record.spec
+        by_name = {name: gpu for gpu in self._hardware.gpus for name in (str(gpu.index), gpu.uuid)}
+        named = [by_name[name] for name in spec.uuids if name in by_name]
+        gpus = named or [gpu for gpu in self._hardware.gpus if not gpu.mig_enabled]
+        spec = spec._replace(gpus=tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in gpus))
+        # CUDA numbers unlike GPUs fastest first, so limits by position may reach the wrong one.
+        # A version that no driver has gets such a daemon replaced once it has no clients.
+        version = "unknown" if len({gpu.name for gpu in gpus}) > 1 else ""
+        self.record = self.record._replace(spec=spec, driver_version=version)
+        self._hardware.inherit(spec.resource, spec.uuids, recorded=False)
+
+    @property
+    def live(self) -> Daemon | None:
+        return self.daemon if self.daemon and not self.daemon.exited() else None
+
+    def fits(self, wanted: DaemonSpec) -> bool:
+        """Whether this daemon can be what is wanted, given other limits at the most."""
+        have, want = set(self.record.spec.uuids), set(wanted.uuids)
+        same_gpus = have <= want if self.record.short_of_gpus else have == want
+        return same_gpus and wanted.multi_user == self.record.spec.multi_user
+
+    def narrowed(self, wanted: DaemonSpec) -> DaemonSpec:
+        """A spec that fits, for this daemon's GPUs in this daemon's order."""
+        shares = {gpu.uuid: gpu for gpu in wanted.gpus}
+        return wanted._replace(gpus=tuple(shares[uuid] for uuid in self.record.spec.uuids))
+
+    def serves(self, wanted: DaemonSpec) -> bool:
+        return (
+            self.record.verified and self.fits(wanted) and self.record.spec == self.narrowed(wanted)
+        )
+
+    async def verify(self, daemon: Daemon, wanted: DaemonSpec) -> None:
+        """Make sure that it answers with the wanted limits, setting them if need be."""
+        spec, known = self.narrowed(wanted), self.record
+        self._answering = False
+        self._probes += 1
+        changing = _limits(spec) != _limits(known.spec) if known.verified else True
+        if known.verified or self.adopted:
+            reading = await daemon.read(known.spec if known.verified else spec)
+            if not known.verified:
+                changing = bool(reading.mismatch)
+            elif reading.mismatch and not changing:
+                log.warning("%s: its limits were changed (%s)", spec.resource, reading.mismatch)
+                self.record = known._replace(verified=False)
+                changing = True
+        if changing or not known.verified or self._probes % _PROBES_PER_REFRESH == 0:
+            reading = await daemon.apply(spec)
+        if reading.mismatch:
+            self.record = self.record._replace(verified=False)
+            raise LimitsError(
+                f"the control daemon does not take its limits: it reports {reading.mismatch}; "
+                "it must run as mpsd's user, from the driver's own control binary"
+            )
+        pids = [client.pid for client in reading.clients]
+        old = tuple(pid for pid in pids if changing or pid in known.old_clients)
+        self.record = self.record._replace(spec=spec, verified=True, old_clients=old)
+        self._saw(reading)
+
+    async def occupants(self, *, ask_daemon: bool) -> str:
+        """Whose work would end with this daemon and its servers. Empty only if surely nobody's."""
+        if ask_daemon and (daemon := self.live):
+            self._answering = False
+            with suppress(ControlError):
+                self._saw(await daemon.read(self.record.spec))
+                return self._name_clients()
+        self.servers = tuple(server.pid for server in self._site.servers(self.record.identity))
+        if not self.servers:
+            self.clients = ()
+            return ""
+        uuids = self.record.spec.uuids
+        try:
+            node = await self._hardware.survey()
+            lists = [gpu.mps_clients for gpu in node.gpus if gpu.uuid in uuids]
+        except HostError:
+            lists = []
+        pids = sorted({client.pid for clients in lists for client in clients or ()})
+        if not pids and (None in lists or not 0 < len(uuids) == len(lists)):
+            return f"MPS server {self.servers[0]}, whose clients the driver cannot list"
+        self.clients = self._marked(tuple(Client(pid, self.servers[0]) for pid in pids))
+        return self._name_clients()
+
+    async def terminate_clients(self) -> None:
+        """Have the server end their GPU work: a signal could corrupt it for the others."""
+        for client in self.clients:
+            if client.pid and (daemon := self.live):
+                log.warning("%s: terminating client %d", self.record.spec.resource, client.pid)
+                with suppress(ControlError):
+                    await daemon.terminate(client)
+
+    async def end_daemon(self, grace_s: float) -> None:
+        """Ask it to quit if it is answering, and kill it in any case. Safe to repeat."""
+        if (daemon := self.live) and self._answering:
+            with anyio.move_on_after(grace_s * 0.75), suppress(ControlError):
+                while not daemon.exited():  # a `quit` is dropped while the front end is busy
+                    with suppress(BusyError):
+                        await daemon.quit(grace_s / 2)
+                    with anyio.move_on_after(0.1):
+                        await daemon.wait()
+        if daemon := self.live:
+            daemon.kill()
+            with anyio.move_on_after(max(grace_s * 0.25, 0.5)):
+                await daemon.wait()
+        if self.daemon and not self.live:
+            self.close()
+
+    async def end_servers(self, grace_s: float) -> list[int]:
+        """Returns those that outlived SIGKILL."""
+        if servers := self._site.servers(self.record.identity):
+            async with anyio.create_task_group() as group:
+                for server in servers:
+                    log.info("%s: ending MPS server %d", self.record.spec.resource, server.pid)
+                    group.start_soon(self._site.end_server, server, grace_s)
+            servers = self._site.servers(self.record.identity)
+        self.servers, self.clients = tuple(server.pid for server in servers), ()
+        return list(self.servers)
+
+    def close(self) -> None:
+        if self.daemon:
+            self.daemon.close()
+            self.daemon = None
+
+    def _saw(self, reading: Reading) -> None:
+        self._answering = True
+        self.servers, self.clients = reading.servers, self._marked(reading.clients)
+
+    def _marked(self, clients: tuple[Client, ...]) -> tuple[Client, ...]:
+        old = self.record.old_clients
+        return tuple(client._replace(old_limits=client.pid in old) for client in clients)
+
+    def _name_clients(self) -> str:
+        if not self.clients:
+            return ""
+        names = [self._site.describe(client.pid) for client in self.clients[:_NAMED_CLIENTS]]
+        more = ", ..." if len(self.clients) > len(names) else ""
+        return f"{count(len(self.clients), 'client')}: {', '.join(names)}{more}"
+
+
+def _limits(spec: DaemonSpec) -> tuple[int | None, ...]:
+    return (spec.active_thread_percentage, *(gpu.memory_limit_mib for gpu in spec.gpus))
