@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test test-vm lint
+.PHONY: demo test test-vm lint
+
+demo: $(VENV)/.base
+	@$(BIN)/mpsd demo
 
 test: $(VENV)/.dev
 	integration/fetch-nvidia

@@ -10,7 +10,7 @@ import json
 import os
 
 from mpsd import codec
-from mpsd.control.layout import Layout
+from mpsd.control.layout import Layout, root_error
 from mpsd.host import files
 from mpsd.status import Phase, State, Status
 
@@ -29,6 +29,8 @@ class StatusFile:
             files.make_dirs(self._path.parent)
             self._fd = files.write_and_hold(self._path, json.dumps(codec.encode(status)).encode())
             self._written = status
+        except OSError as error:
+            raise root_error(f"write {self._path}", error) from None
         finally:
             if previous is not None:
                 os.close(previous)

@@ -1,0 +1,43 @@
+"""Which announcers a supervisor gets, in the order in which they hear of a change.
+
+One with a `run` method gets a task for it while the supervisor lives. One with a `finish` method
+is awaited after the last announcement. Import each where it is used: most nodes need none.
+"""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from mpsd.announce.markers import Markers
+from mpsd.announce.status_file import StatusFile
+from mpsd.announce.systemd import Systemd
+from mpsd.control.layout import Layout
+
+if TYPE_CHECKING:
+    from mpsd.announce.protocol import Context
+    from mpsd.supervisor.ports import Announcer
+
+# The flags that ask for an optional announcer. Without one, "off" needs no event loop.
+_OPTIONAL_FLAGS: tuple[str, ...] = ()
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    """For `run` and for `stop`, which stands in for a supervisor that is gone."""
+
+
+def any_optional(args: Namespace) -> bool:
+    return any(getattr(args, flag) for flag in _OPTIONAL_FLAGS)
+
+
+def need_gpus(args: Namespace) -> bool:
+    """Whether one of them wants a survey of the GPUs even when MPS is off."""
+    return False
+
+
+def standard(layout: Layout) -> "dict[str, Announcer]":
+    return {"status file": StatusFile(layout), "markers": Markers(layout), "systemd": Systemd()}
+
+
+def optional(args: Namespace, layout: Layout, context: "Context") -> "dict[str, Announcer]":
+    """Called before anything on the node has changed, so it may raise MpsdError."""
+    announcers: dict[str, Announcer] = {}
+    return announcers

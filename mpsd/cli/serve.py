@@ -1,0 +1,128 @@
+"""The supervisor on the real host: its parts wired together, its signals and its event loop."""
+
+import logging
+import signal
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+
+import anyio
+from anyio.abc import TaskStatus
+
+from mpsd.announce.systemd import watchdog_interval_s
+from mpsd.cli import announcers
+from mpsd.control.instance import AlreadyRunningError, InstanceLock
+from mpsd.control.layout import Layout
+from mpsd.control.site import HostSite, SiteOptions
+from mpsd.errors import MpsdError
+from mpsd.gpu.calls import ChildDriver
+from mpsd.host.process import reap_strays
+from mpsd.status import Phase, Status
+from mpsd.supervisor.core import Supervisor
+from mpsd.supervisor.ports import Settings, Source
+from mpsd.supervisor.state import StateFile
+
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    args: Namespace, layout: Layout, source: Source, driver: ChildDriver, *, stop: bool = False
+) -> Phase:
+    """Supervise until the end. With `stop`, only tear down what an earlier supervisor left."""
+    with InstanceLock(layout) as lock:
+        outcome = anyio.run(_serve, args, layout, source, driver, lock, stop)
+    if isinstance(outcome, MpsdError):
+        raise outcome
+    return outcome
+
+
+async def _serve(
+    args: Namespace,
+    layout: Layout,
+    source: Source,
+    driver: ChildDriver,
+    lock: InstanceLock,
+    stop: bool,
+) -> Phase | MpsdError:
+    site_options = SiteOptions(
+        args.control_binary,
+        None if args.selinux_label == "off" else args.selinux_label,
+        args.probe_timeout,
+        args.driver_timeout,
+    )
+    supervisor = Supervisor(
+        _settings(args),
+        source,
+        driver,
+        StateFile(layout),
+        partial(HostSite, layout, site_options),
+        layout.resources_on_disk(),
+    )
+    optional = announcers.optional(args, layout, supervisor)
+    everyone = {"instance": _Chores(lock, supervisor), **announcers.standard(layout), **optional}
+    actions = {
+        signal.SIGHUP: supervisor.reload,
+        signal.SIGINT: supervisor.stop,
+        signal.SIGTERM: supervisor.detach if args.on_term == "detach" else supervisor.stop,
+    }
+    if stop:
+        supervisor.stop()
+    outcome: Phase | MpsdError
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(_obey_signals, actions)
+        for announcer in optional.values():
+            if hasattr(announcer, "run"):
+                tasks.start_soon(announcer.run)
+        try:
+            outcome = await supervisor.run(everyone)
+        except MpsdError as error:  # raised here, it would leave in an exception group
+            outcome = error
+        for announcer in optional.values():
+            if hasattr(announcer, "finish"):
+                await announcer.finish()
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # a late one must not change the exit
+        tasks.cancel_scope.cancel()
+    return outcome
+
+
+def _settings(args: Namespace) -> Settings:
+    watchdog_s = watchdog_interval_s()
+    return Settings(
+        probe_interval_s=args.probe_interval,
+        tick_s=min(args.probe_interval, watchdog_s / 4) if watchdog_s else args.probe_interval,
+        drain_timeout_s=args.drain_timeout,
+        stop_timeout_s=args.stop_timeout,
+        exclusive=args.compute_mode == "exclusive",
+        exit_when_idle=args.when_idle == "exit",
+        watch=not args.no_watch,
+        always_survey=announcers.need_gpus(args),
+    )
+
+
+async def _obey_signals(
+    actions: dict[signal.Signals, Callable[[], None]], *, task_status: TaskStatus[None]
+) -> None:
+    with anyio.open_signal_receiver(*_SIGNALS) as received:
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # children inherit the mask
+        task_status.started()
+        async for signum in received:
+            log.info("received %s", signum.name)
+            actions[signum]()
+
+
+class _Chores:
+    """Rides on the announcers' tick."""
+
+    def __init__(self, lock: InstanceLock, supervisor: Supervisor) -> None:
+        self._lock = lock
+        self._supervisor = supervisor
+
+    def announce(self, status: Status) -> None:
+        reap_strays()
+        try:
+            self._lock.renew()
+        except AlreadyRunningError as error:
+            log.error("the instance lock was deleted, and %s", error)
+            self._supervisor.detach()

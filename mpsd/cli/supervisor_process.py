@@ -1,0 +1,27 @@
+"""Finding the live supervisor of a root, to signal it."""
+
+import os
+
+from mpsd.control.layout import Layout
+from mpsd.errors import HostError
+from mpsd.host import files, procfs
+from mpsd.host.process import Process
+
+
+def find_supervisor(layout: Layout) -> Process | None:
+    """The holder of the instance lock."""
+    lock = layout.instance_lock
+    if os.path.exists(lock) and not os.access(lock, os.R_OK):
+        raise HostError(f"the supervisor of {layout.root} is another user's; run this as root")
+    pid = files.lock_holder_at(lock)
+    if pid == 0:
+        raise HostError(
+            f"the supervisor of {layout.root} is in another PID namespace; "
+            "run this in its container"
+        )
+    found = procfs.stat(pid) if pid else None
+    process = Process.attach(pid, found.start_ticks) if pid and found else None
+    if process and files.lock_holder_at(lock) != pid:  # the pid changed owner meanwhile
+        process.close()
+        return None
+    return process

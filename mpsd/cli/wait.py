@@ -1,0 +1,60 @@
+"""Block until MPS is ready, then exit 0. Exit 1, with the reason, at the timeout.
+
+A `.ready` that a dead supervisor left does not count. Given --config-file, readiness counts only
+once the supervisor has applied that file as it is now.
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from mpsd.cli import options
+from mpsd.cli.parser import duration
+from mpsd.cli.waiting import await_status, why_not_ready
+from mpsd.errors import ConfigError, HostError
+from mpsd.host import config_file
+from mpsd.status import ReloadResult, Status
+
+EXAMPLES = """
+mpsd wait --timeout 2m
+mpsd wait --config-file /etc/nvidia-k8s-device-plugin/settings.yaml
+mpsd wait --resource nvidia.com/gpu.shared --timeout 0
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_root(parser)
+    options.add_config(parser)
+    parser.add_argument("--resource", metavar="NAME", help="wait for this resource alone")
+    parser.add_argument(
+        "--timeout", type=duration, metavar="TIME", help="0 looks once (default: no limit)"
+    )
+
+
+def execute(args: Namespace) -> int:
+    if args.config_file == config_file.STANDARD_INPUT:
+        raise ConfigError("wait follows the config as it changes, so it cannot be standard input")
+
+    def obstacle(status: Status) -> str:
+        if args.config_file and (stale := _why_not_applied(status, args.config_file)):
+            return stale if status.ready else why_not_ready(status, args.resource) or stale
+        return why_not_ready(status, args.resource)
+
+    status = await_status(options.find_layout(args), lambda now: not obstacle(now), args.timeout)
+    if reason := obstacle(status):
+        raise HostError(f"not ready: {reason}")
+    return 0
+
+
+def _why_not_applied(status: Status, path: Path) -> str:
+    may_be_absent = path == config_file.DEFAULT_CONFIG_FILE
+    try:
+        data = config_file.read_bytes(path, absent_is_off=may_be_absent, regular_only=True)
+    except ConfigError as error:
+        return str(error)
+    digest, last = config_file.digest(data), status.last_reload
+    if digest == status.config_digest:
+        return ""
+    if last and last.digest == digest and last.result is ReloadResult.REFUSED:
+        return f"mpsd refused the config: {last.message}"
+    hint = "see `mpsd status`" if status.pid is not None else "start mpsd again"
+    return f"mpsd has not applied {path} as it is now; {hint}"
