@@ -65,7 +65,7 @@ def make_labels(
             name = f"nvidia.com/mig-{_profile_word(profile)}"
             resources[name] = _slices(gpus, profile, _time_sliced(config, name))
     elif strategy == "single" and partitioned:
-        if fault := _single_fault(gpus):
+        if fault := single_fault(gpus):
             warnings.append(
                 "the MIG strategy single needs every GPU cut into the same slices, but "
                 f"{fault}; the node is labelled MIG-INVALID until that is so, or the strategy mixed"
@@ -159,7 +159,8 @@ def _slices(gpus: Sequence[Gpu], profile: str, share: _Share) -> _Facts:
     }
 
 
-def _single_fault(gpus: Sequence[Gpu]) -> str | None:
+def single_fault(gpus: Sequence[Gpu]) -> str | None:
+    """Why these GPUs do not suit the MIG strategy single."""
     for gpu in gpus:
         if not gpu.mig_devices:
             return f"GPU {gpu.index} {'has no slices' if gpu.mig_enabled else 'is not in MIG mode'}"

@@ -78,6 +78,10 @@ def listed_profiles(nvml: Nvml, info_of: Callable[[int], Any]) -> Iterator[tuple
                 raise
 
 
+def instance_profiles(nvml: Nvml, gpu: Handle) -> Iterator[tuple[int, Any]]:
+    return listed_profiles(nvml, partial(nvml.nvmlDeviceGetGpuInstanceProfileInfo, gpu, version=1))
+
+
 def _set_compute_mode(nvml: Nvml, uuid: str, mode: ComputeMode) -> str | None:
     """The cause and fix, if it failed."""
     try:
@@ -117,10 +121,7 @@ def _mig_devices(nvml: Nvml, gpu: Handle, gpu_memory_mib: int | None) -> Iterato
 
 
 def _suffixes_by_profile_id(nvml: Nvml, gpu: Handle) -> dict[int, str]:
-    profiles = listed_profiles(
-        nvml, partial(nvml.nvmlDeviceGetGpuInstanceProfileInfo, gpu, version=1)
-    )
-    return {info.id: PROFILE_SUFFIXES.get(number, "") for number, info in profiles}
+    return {info.id: PROFILE_SUFFIXES.get(n, "") for n, info in instance_profiles(nvml, gpu)}
 
 
 def _mig_device(

@@ -15,6 +15,7 @@ NOT_SUPPORTED = 3
 NO_PERMISSION = 4
 NOT_FOUND = 6
 FUNCTION_NOT_FOUND = 13
+RESET_REQUIRED = 16
 IN_USE = 19
 
 _LOOK_IN_DMESG = "look for NVRM and Xid lines in `dmesg`"
@@ -30,7 +31,7 @@ _CAUSES = {
     "capability)",
     FUNCTION_NOT_FOUND: "the driver is too old for that call; upgrade it",
     15: f"the GPU has fallen off the bus; {_LOOK_IN_DMESG}, then reset it or reboot",
-    16: "the GPU needs a reset; run `nvidia-smi --gpu-reset` on it, or reboot",
+    RESET_REQUIRED: "the GPU needs a reset; run `nvidia-smi --gpu-reset` on it, or reboot",
     17: "the operating system blocks access to the GPU; allow /dev/nvidia* in the device cgroup",
     18: "the library and the kernel driver are of different versions, as after an upgrade; "
     "reboot, or reload the nvidia modules",

@@ -1,0 +1,272 @@
+"""`mpsd mig` through the real pynvml, on the C stand-in. `systemctl` only records its calls."""
+
+import json
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from integration.doubles.nvml import Error
+from integration.mig_rig import configure
+from integration.rig import MPSD
+from integration.waiting import eventually, wait_gone
+from mpsd.host import procfs
+
+
+def apply(node, *flags, code=0):
+    result = node.mpsd("mig", "apply", *flags)
+    assert result.returncode == code, result.stdout + result.stderr
+    return result
+
+
+def status(node):
+    return json.loads(node.mpsd("mig", "status", "--json").stdout)["gpus"]
+
+
+def job(node, gpu, instance=None):
+    process = node.spawn("cat", stdin=subprocess.PIPE)
+    node.nvml.add_process(gpu, process.pid, instance=instance)
+    return process
+
+
+def assert_converged(node):
+    node.nvml.clear_calls()
+    assert "Nothing to change" in apply(node).stdout
+    assert node.nvml.changing_calls() == []
+    assert node.mpsd("mig", "status").returncode == 0
+
+
+def test_eight_a100s_give_56_instances_after_one_reset(node):
+    configure(node, "8xa100.40gb", {"a100.40gb": "1g.5gb"})
+    assert "waits for a reset" in apply(node).stdout
+    assert [gpu["state"] for gpu in status(node)] == ["needs-reset"] * 8
+    assert node.mpsd("mig", "status").returncode == 1
+    apply(node)
+    assert [call.function for call in node.nvml.changing_calls()] == ["nvmlDeviceSetMigMode"] * 8
+
+    node.nvml.reset()
+    apply(node)
+    assert [node.nvml.slices(gpu) for gpu in range(8)] == [["1g.5gb"] * 7] * 8
+    assert len({piece["uuid"] for gpu in status(node) for piece in gpu["slices"]}) == 56
+    assert_converged(node)
+
+
+def test_an_a100_an_h100_and_a_t4_each_get_their_own_result(node):
+    configure(node, "a100.40gb,h100.80gb,t4", {"a100.40gb": "2g.10gb", "h100.80gb": "4"})
+    assert "run it with mixed" in apply(node).stderr
+    assert [gpu["state"] for gpu in status(node)] == ["needs-reset", "applied", "unmanaged"]
+    assert {call.gpu for call in node.nvml.changing_calls()} == {0, 1}
+    node.nvml.reset()
+    apply(node)
+    assert [node.nvml.slices(gpu) for gpu in range(3)] == [["2g.10gb"] * 3, ["1g.20gb"] * 4, []]
+    assert_converged(node)
+
+
+def test_the_plan_for_a_driver_is_the_plan_for_the_simulator(node):
+    gpus = "a30:2x1g.6gb,h200:3g.71gb:2g.35gb,b200,t4"
+    configure(node, gpus, {"a30.24gb": "2", "h200-141gb": "3"})
+    real = node.mpsd("mig", "plan", "--json")
+    assert real.stdout == node.mpsd("mig", "plan", "--json", "--simulate", gpus).stdout
+    planned = [gpu["instances"] for gpu in json.loads(real.stdout)["gpus"]]
+    assert planned == [["2g.12gb"] * 2, ["2g.35gb"] * 3, ["7g.180gb"], []]
+    assert node.nvml.changing_calls() == []
+
+
+# One removal of each kind, a kept instance, a mode that takes effect, and one that waits.
+KILLED = "h100:3g.40gb:2g.20gb,h200,a100.40gb"
+CHANGES = (2 + 2) + (1 + 2) + 1
+
+
+@pytest.mark.parametrize("changes", range(1, CHANGES + 1))
+def test_apply_converges_after_a_kill_at_any_step(node, changes):
+    configure(node, KILLED, {"h100.80gb": "2"})
+    node.nvml.pause_after(changes)
+    killed = node.spawn(*MPSD, "mig", "apply")
+    (paused,) = eventually(lambda: node.nvml.calls("paused"))
+    assert "is changing MIG partitions" in apply(node, code=1).stderr
+    killed.stop(signal.SIGKILL)
+    wait_gone(paused.pid)
+    node.nvml.pause_after(None)
+
+    apply(node)
+    assert [node.nvml.slices(gpu) for gpu in range(2)] == [["3g.40gb"] * 2, ["7g.141gb"]]
+    assert [gpu["state"] for gpu in status(node)] == ["applied", "applied", "needs-reset"]
+    # Nothing is done twice, but for asking again whether the last mode needs a reset.
+    assert len(node.nvml.changing_calls()) == CHANGES + (changes == CHANGES)
+
+
+def test_a_gpu_in_use_is_left_alone_and_the_others_go_on(node):
+    configure(node, "2xh100:2x3g.40gb", {"h100.80gb": "7"})
+    user = job(node, 0, instance=2)
+    assert f"in use by pid {user.pid} (cat)" in apply(node, code=1).stderr
+    assert [node.nvml.slices(gpu) for gpu in range(2)] == [["3g.40gb"] * 2, ["1g.10gb"] * 7]
+    assert {call.gpu for call in node.nvml.changing_calls()} == {1}
+    user.finish()
+    apply(node)
+    job(node, 0, instance=1)
+    assert_converged(node)
+
+
+def test_a_job_that_starts_while_apply_runs_is_left_alone(node):
+    configure(node, "2xh100:2x3g.40gb", {"h100.80gb": "7"})
+    node.nvml.pause_after(1)
+    applying = node.spawn(*MPSD, "mig", "apply")
+    eventually(lambda: node.nvml.calls("paused"))
+    user = job(node, 1, instance=2)
+    node.nvml.pause_after(None)
+    assert applying.finish() == 1
+    assert f"pid {user.pid}" in applying.log
+    assert {call.gpu for call in node.nvml.changing_calls()} == {0}
+
+
+@pytest.mark.parametrize("names_its_gpus", [True, False])
+def test_an_idle_mps_daemon_holds_its_gpus(node, names_its_gpus):
+    configure(node, "2xh100", {})
+    visible = {"CUDA_VISIBLE_DEVICES": node.nvml.uuids[0]} if names_its_gpus else {}
+    daemon = node.start_daemon(env=visible)
+    assert f"MPS daemon of nvidia.com/gpu (pid {daemon.pid})" in apply(node, code=1).stderr
+    assert [node.nvml.slices(gpu) for gpu in range(2)] == [[], ["7g.80gb"] * names_its_gpus]
+
+
+def test_a_gpu_that_is_lost_refuses_or_hangs_does_not_stop_the_others(node):
+    configure(node, "4xh100:mig", {})
+    node.nvml.lose(0)
+    node.nvml.fail("nvmlDeviceCreateGpuInstance", Error.NO_PERMISSION, gpu=1)
+    node.nvml.hang("nvmlDeviceCreateGpuInstance", gpu=2)
+    lost, refused, hung = apply(node, "--driver-timeout=8", code=1).stderr.splitlines()
+    assert "GPU 0" in lost and "off the bus" in lost
+    assert "GPU 1" in refused and "run as root" in refused
+    assert "GPU 2" in hung and "did not answer" in hung
+    assert node.nvml.slices(3) == ["7g.80gb"]
+
+
+@pytest.mark.parametrize(
+    ("profiles", "choices"),
+    [
+        ({"hello": "1"}, "a100.40gb"),
+        ({"a100.40gb": "5"}, "1, 2, 3, 4, 7"),
+        ({"a100.40gb": "1g.20gb"}, "1g.5gb, 1g.10gb, 2g.10gb, 3g.20gb, 4g.20gb, 7g.40gb"),
+        ({"a30.24gb": "7"}, "1, 2, 4"),
+    ],
+)
+def test_bad_settings_exit_2_before_any_gpu_is_touched(node, profiles, choices):
+    configure(node, "h100,a100.40gb,a30", profiles)
+    assert choices in apply(node, code=2).stderr
+    assert node.nvml.changing_calls() == []
+    shown = node.mpsd("mig", "status")
+    assert (shown.returncode, "NVIDIA A30" in shown.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(("value", "code", "slices"), [("2", 0, 2), ("1g.5gb", 2, 0)])
+def test_a_driver_that_lists_profiles_only_in_mig_mode(node, value, code, slices):
+    configure(node, "h100", {"h100.80gb": value})
+    node.nvml.hide_profiles_until_mig_is_on()
+    apply(node, code=code)
+    assert node.nvml.slices(0) == ["3g.40gb"] * slices
+
+
+def test_dynamic_turns_the_mode_on_and_leaves_the_slices(node):
+    configure(node, "h100,h100:1g.10gb", {"h100.80gb": "dynamic"})
+    apply(node)
+    assert [(gpu["enabled"], gpu["instances"]) for gpu in status(node)] == [
+        (True, []),
+        (True, ["1g.10gb"]),
+    ]
+    for command in ("labels", "plan"):
+        result = node.mpsd(command)
+        assert (result.returncode, "no slices yet" in result.stderr) == (0, True)
+
+
+def test_only_disable_turns_mig_off(node):
+    configure(node, "h100:2x3g.40gb,a100:1g.5gb,t4", {})
+    assert "contradicts" in apply(node, "--disable", code=2).stderr
+    node.configure("")
+    apply(node)
+    assert node.nvml.calls() == []
+    assert "waits for a reset" in apply(node, "--disable").stdout
+    assert [node.nvml.mig_mode(gpu) for gpu in range(2)] == [(False, False), (True, False)]
+    assert node.nvml.slices(0) == node.nvml.slices(1) == []
+
+
+class TestReboot:
+    @pytest.fixture(autouse=True)
+    def an_a100_and_an_h100(self, node):
+        configure(node, "a100.40gb,h100", {})
+        self.record = Path(node.env["MPSD_STATE_DIR"], "mig.json")
+
+    def ask(self, node, code=0):
+        """What it said, and how often systemctl has been asked to reboot in all."""
+        result = node.mpsd("mig", "reboot-if-required")
+        assert result.returncode == code, result.stderr
+        calls = node.base / "bin/systemctl.calls"
+        return result.stdout + result.stderr, calls.read_text().count("reboot\n")
+
+    def boot(self):
+        self.record.write_text(self.record.read_text().replace(procfs.boot_id(), "earlier"))
+
+    def test_once_and_only_when_required(self, node):
+        assert self.ask(node) == ("No reboot is required.\n", 0)
+        apply(node)
+        assert self.ask(node) == ("rebooting: the MIG mode of GPU 0 waits for a reset\n", 1)
+        self.boot()
+        node.nvml.reset()
+        apply(node)
+        assert self.ask(node)[1] == 1
+
+        node.configure("")  # a later change may have a reboot of its own
+        apply(node, "--disable")
+        assert self.ask(node)[1] == 2
+
+    def test_never_again_if_it_did_not_help(self, node):
+        apply(node)
+        self.ask(node)
+        for _ in range(2):
+            self.boot()
+            apply(node)
+            said, reboots = self.ask(node, code=1)
+            assert ("not rebooting again" in said, reboots) == (True, 1)
+        self.record.unlink()  # as the message says
+        apply(node)
+        assert self.ask(node)[1] == 2
+
+    def test_not_on_a_record_that_cannot_be_read(self, node):
+        self.record.write_text("{")
+        apply(node)
+        assert self.ask(node, code=1)[1] == 0
+
+    def test_not_if_the_record_would_be_lost(self, node):
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as volatile:
+            node.env["MPSD_STATE_DIR"] = volatile
+            apply(node)
+            said, reboots = self.ask(node, code=1)
+        assert ("is on tmpfs" in said, reboots) == (True, 0)
+
+    def test_not_after_a_reset_by_hand(self, node):
+        apply(node)
+        node.nvml.reset()
+        assert self.ask(node)[1] == 0
+
+    def test_not_under_a_job_on_another_gpu(self, node):
+        apply(node)
+        user = job(node, 1, instance=1)
+        said, reboots = self.ask(node, code=1)
+        assert (f"pid {user.pid}" in said, reboots) == (True, 0)
+        node.nvml.fail("nvmlDeviceGetComputeRunningProcesses", Error.NO_PERMISSION)
+        assert self.ask(node, code=1)[1] == 0
+
+    def test_not_for_a_gpu_that_is_merely_open(self, node):
+        node.nvml.set_mig_activation(0, Error.IN_USE)
+        assert "has the GPU open" in apply(node, code=1).stderr
+        assert self.ask(node)[1] == 0
+        node.nvml.set_mig_activation(0, 0)
+        apply(node)
+        assert node.nvml.slices(0) == ["7g.40gb"]
+
+    def test_a_refusal_by_systemd_is_reported_and_spends_nothing(self, node):
+        apply(node)
+        node.env["SYSTEMCTL_EXIT"] = "1"
+        assert "`systemctl reboot` failed" in self.ask(node, code=1)[0]
+        del node.env["SYSTEMCTL_EXIT"]
+        assert self.ask(node)[1] == 2

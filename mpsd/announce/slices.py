@@ -1,0 +1,73 @@
+"""Keep the labels and the device plugin in step with the node's MIG slices."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd.announce import plugin_process
+from mpsd.announce.plugin_process import Plugin
+from mpsd.config.model import Config
+from mpsd.control.layout import Layout
+from mpsd.errors import ConfigError
+from mpsd.gpu.model import Gpu, Node
+from mpsd.host import files
+from mpsd.host.output import write_output
+from mpsd.labels import make_labels, single_fault
+from mpsd.plan import make_plan
+
+
+class LabelsFile(NamedTuple):
+    path: Path
+    mig_strategy: str | None
+    added_only: bool
+
+    def update(self, config: Config, node: Node) -> bool:
+        """True if the file changed."""
+        plan = make_plan(config, node.gpus, mig_strategy=self.mig_strategy)
+        labels = make_labels(config, node.gpus, plan, mig_strategy=self.mig_strategy)
+        return write_output(self.path, labels.text(added_only=self.added_only))
+
+
+def tell_plugin(plugin: Plugin, layout: Layout, node: Node, *, force: bool = False) -> list[int]:
+    """Signal the plugin unless it has been told of just these slices. Returns the pids.
+
+    What it was told is in a file, so that a command that is killed before its signal is made up
+    for by the next, and `apply` and `watch` do not both send one. Raises ConfigError if the plugin
+    would exit on looking again.
+    """
+    memo, slices = layout.own_dir / "mig-announced", _fingerprint(node.gpus)
+    with suppress(OSError):
+        if not force and memo.read_bytes() == slices:
+            return []
+    pids = []
+    if plugin_process.search(plugin).result():
+        if objection := _objection(plugin, node):
+            raise ConfigError(
+                f"the device plugin is not signalled, because it would exit: {objection}"
+            )
+        pids = plugin_process.signal_plugin(plugin)
+    with suppress(OSError):  # without the file, it gets one signal too many
+        files.make_dirs(memo.parent)
+        files.write_atomically(memo, slices)
+    return pids
+
+
+def _fingerprint(gpus: Sequence[Gpu]) -> bytes:
+    rows = (
+        [gpu.uuid, *sorted(f"{each.uuid}={each.profile}" for each in gpu.mig_devices)]
+        for gpu in gpus
+        if gpu.mig_enabled
+    )
+    return "".join(" ".join(row) + "\n" for row in rows).encode()
+
+
+def _objection(plugin: Plugin, node: Node) -> str | None:
+    config = plugin_process.accepted_config(plugin)
+    if node.faults:
+        return node.faults[0]
+    partitioned = any(gpu.mig_enabled for gpu in node.gpus)
+    if partitioned and (plugin.mig_strategy or config.mig_strategy) == "single":
+        fault = single_fault(node.gpus)
+        return fault and f"under the MIG strategy single all slices must be alike, but {fault}"
+    return None

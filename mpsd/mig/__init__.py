@@ -1,0 +1,1 @@
+"""MIG partitions: what each GPU should have, and making it so."""

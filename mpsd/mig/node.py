@@ -1,0 +1,42 @@
+"""Look at the node and plan for it, changing nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mpsd.control.layout import Layout
+from mpsd.gpu.calls import call_driver
+from mpsd.gpu.partitions import MigGpu, MigNode
+from mpsd.host import files, procfs
+from mpsd.mig import nvml
+from mpsd.mig.plan import Planner
+from mpsd.mig.record import StateDir
+
+
+class Host(NamedTuple):
+    layout: Layout
+    state: StateDir
+    driver_timeout_s: float
+
+    def survey(self) -> MigNode:
+        return call_driver(nvml.survey, self.driver_timeout_s).result()
+
+    def inform(self, planner: Planner, gpus: Sequence[MigGpu]) -> Planner:
+        """Add what the driver cannot say."""
+        lists = (each for seen in gpus for each in (seen.gpu.processes, seen.gpu.mps_clients))
+        return planner._replace(
+            resets_required=self.state.load().resets_required(gpus, procfs.boot_id()),
+            daemons=self._mps_daemons([seen.gpu.uuid for seen in gpus]),
+            names={each.pid: procfs.describe(each.pid) for found in lists for each in found or ()},
+        )
+
+    def _mps_daemons(self, uuids: Sequence[str]) -> dict[str, str]:
+        """A daemon without clients has no server, so the driver does not list it."""
+        daemons: dict[str, str] = {}
+        for resource in self.layout.resources_on_disk():
+            pid = files.lock_holder_at(self.layout.of(resource).control_lock)
+            if pid is not None:
+                visible = procfs.environment(pid).get("CUDA_VISIBLE_DEVICES", "").split(",")
+                name = f"the MPS daemon of {resource}" + (f" (pid {pid})" if pid else "")
+                # One that does not name its GPUs by UUID, as NVIDIA's, may serve any of them.
+                daemons |= dict.fromkeys([each for each in uuids if each in visible] or uuids, name)
+        return daemons

@@ -1,0 +1,148 @@
+"""Read and change partitions through NVML. Make each call with `mpsd.gpu.calls.call_driver`."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from mpsd.errors import HostError
+from mpsd.gpu.nvml import instance_profiles, listed_profiles, read_gpu
+from mpsd.gpu.nvml_session import (
+    IN_USE,
+    NOT_SUPPORTED,
+    RESET_REQUIRED,
+    Handle,
+    Nvml,
+    each_gpu,
+    explain,
+    session,
+)
+from mpsd.gpu.partitions import (
+    PROFILE_SUFFIXES,
+    ComputeInstance,
+    GpuInstance,
+    MigGpu,
+    MigNode,
+    MigProfile,
+    profile_name,
+)
+from mpsd.mig.plan import Action, GpuPlan, Step
+
+# What a change of mode reports where the driver cannot reset the GPU itself, as in a VM.
+_NEEDS_RESET = (RESET_REQUIRED, NOT_SUPPORTED)
+_SHARED_ENGINES = 0
+
+
+class Progress(NamedTuple):
+    done: tuple[Step, ...] = ()
+    problem: str | None = None  # with its fix
+    reset_required: bool = False
+    unfinished: bool = False  # the mode changed, so the GPU must be looked up and planned again
+
+
+def survey() -> MigNode:
+    with session() as nvml:
+        return MigNode(*each_gpu(nvml, partial(_read, nvml)))
+
+
+def change(uuid: str, index: int, planner: Callable[[MigGpu], GpuPlan]) -> Progress:
+    """Plan for the GPU as it is at this moment, and take the steps, up to a change of mode."""
+    with session() as nvml:
+        handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        plan = planner(_read(nvml, index, handle))
+        if not plan.actionable:
+            return Progress(problem=plan.obstacle)
+        for number, step in enumerate(plan.steps):
+            try:
+                if step.action in (Action.ENABLE, Action.DISABLE):
+                    active = _set_mode(nvml, handle, step.action is Action.ENABLE)
+                    done = plan.steps[: number + 1]
+                    return Progress(done, reset_required=not active, unfinished=active)
+                _take(nvml, handle, step)
+            except (nvml.NVMLError, HostError) as error:
+                cause = str(error) if isinstance(error, HostError) else explain(error)
+                what = step.text.partition(":")[0]
+                return Progress(plan.steps[:number], f"cannot {what}: {cause}")
+        return Progress(plan.steps)
+
+
+def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
+    gpu = read_gpu(nvml, index, handle)
+    if not gpu.mig_capable:
+        return MigGpu(gpu)
+    profiles = tuple(
+        MigProfile(
+            profile_name(info.sliceCount, info.memorySizeMB, gpu.memory_mib)
+            + PROFILE_SUFFIXES.get(number, ""),
+            info.id,
+            info.sliceCount,
+            info.memorySizeMB,
+            info.instanceCount,
+        )
+        for number, info in instance_profiles(nvml, handle)
+    )
+    instances = [
+        instance
+        for profile in (profiles if gpu.mig_enabled else ())
+        for instance in _instances(nvml, handle, profile)
+    ]
+    instances.sort(key=lambda instance: instance.start)
+    return MigGpu(gpu, bool(nvml.nvmlDeviceGetMigMode(handle)[1]), profiles, tuple(instances))
+
+
+def _instances(nvml: Nvml, gpu: Handle, profile: MigProfile) -> Iterator[GpuInstance]:
+    list_of = partial(nvml.nvmlDeviceGetGpuInstances, gpu, profile.id)
+    for handle in _handles(list_of, nvml.c_nvmlGpuInstance_t, profile.max_count):
+        info = nvml.nvmlGpuInstanceGetInfo(handle)
+        compute = tuple(sorted(_compute_instances(nvml, handle)))
+        yield GpuInstance(info.id, profile, info.placement.start, compute)
+
+
+def _compute_instances(nvml: Nvml, instance: Handle) -> Iterator[ComputeInstance]:
+    for profile in _compute_profiles(nvml, instance):
+        list_of = partial(nvml.nvmlGpuInstanceGetComputeInstances, instance, profile.id)
+        for handle in _handles(list_of, nvml.c_nvmlComputeInstance_t, profile.instanceCount):
+            yield ComputeInstance(nvml.nvmlComputeInstanceGetInfo(handle).id, profile.sliceCount)
+
+
+def _compute_profiles(nvml: Nvml, instance: Handle) -> list[Any]:
+    info_of = partial(nvml.nvmlGpuInstanceGetComputeInstanceProfileInfo, instance, version=1)
+    return [info for _, info in listed_profiles(nvml, lambda n: info_of(n, _SHARED_ENGINES))]
+
+
+def _handles(list_of: Callable[[Any, Any], object], kind: Any, most: int) -> list[Handle]:
+    handles, count = (kind * most)(), ctypes.c_uint(most)
+    list_of(handles, ctypes.byref(count))
+    return list(handles[: count.value])
+
+
+def _set_mode(nvml: Nvml, gpu: Handle, enabled: bool) -> bool:
+    """True if the mode is in effect, and False if it waits for a reset."""
+    activation = nvml.nvmlDeviceSetMigMode(gpu, int(enabled))
+    if activation == IN_USE:  # a reboot is not required, so none is asked for
+        raise HostError(
+            "something has the GPU open, such as the device plugin or DCGM; stop it "
+            "(`fuser -v /dev/nvidia*` lists it) and apply again"
+        )
+    if activation in _NEEDS_RESET:
+        return False
+    if activation:
+        raise nvml.NVMLError(activation)
+    return True
+
+
+def _take(nvml: Nvml, gpu: Handle, step: Step) -> None:
+    if step.action is Action.CREATE_INSTANCE:
+        instance = nvml.nvmlDeviceCreateGpuInstance(gpu, step.profile_id)
+    else:
+        instance = nvml.nvmlDeviceGetGpuInstanceById(gpu, step.instance_id)
+
+    if step.action is Action.DESTROY_COMPUTE:
+        compute = nvml.nvmlGpuInstanceGetComputeInstanceById(instance, step.compute_id)
+        nvml.nvmlComputeInstanceDestroy(compute)
+    elif step.action is Action.DESTROY_INSTANCE:
+        nvml.nvmlGpuInstanceDestroy(instance)
+    else:
+        profiles = _compute_profiles(nvml, instance)
+        whole = max(profiles, key=lambda each: (each.sliceCount, each.multiprocessorCount))
+        nvml.nvmlGpuInstanceCreateComputeInstance(instance, whole.id)

@@ -1,0 +1,149 @@
+"""The steps from what a GPU has to what it should have. Pure. A GPU that is right has none."""
+
+from collections.abc import Collection, Iterator, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from mpsd.config.model import MigSettings
+from mpsd.gpu.partitions import GpuInstance, MigGpu
+from mpsd.mig.goal import Goal, goal_for
+
+
+class Action(Enum):
+    ENABLE = auto()
+    DISABLE = auto()
+    DESTROY_COMPUTE = auto()
+    DESTROY_INSTANCE = auto()
+    CREATE_COMPUTE = auto()  # one that fills its GPU instance
+    CREATE_INSTANCE = auto()  # with such a compute instance
+    # These two are only shown: no call carries them out.
+    AWAIT_RESET = auto()
+    AWAIT_PROFILES = auto()
+
+
+class Step(NamedTuple):
+    action: Action
+    text: str
+    instance_id: int = 0
+    compute_id: int = 0
+    profile_id: int = 0
+
+
+class GpuPlan(NamedTuple):
+    seen: MigGpu
+    goal: Goal
+    steps: tuple[Step, ...]
+    obstacle: str | None = None  # why the steps may not be taken now, and what to do about it
+
+    @property
+    def instances(self) -> list[str]:
+        """The profile of each GPU instance once the steps are taken."""
+        if self.goal.profile:
+            return [self.goal.profile.name] * self.goal.number
+        kept = () if self.goal.enabled is False else self.seen.instances
+        return [instance.profile.name for instance in kept]
+
+    @property
+    def awaits_reset(self) -> bool:
+        return bool(self.steps) and self.steps[0].action is Action.AWAIT_RESET
+
+    @property
+    def actionable(self) -> bool:
+        return bool(self.steps) and not (self.obstacle or self.awaits_reset)
+
+
+class Planner(NamedTuple):
+    """The settings, and what the driver cannot say about the node."""
+
+    settings: MigSettings | None
+    disable: bool = False
+    resets_required: Collection[str] = ()  # UUIDs whose pending mode is known to need a reset
+    daemons: Mapping[str, str] = {}  # by UUID, the MPS daemon that serves it
+    names: Mapping[int, str] = {}  # by pid, as it should be shown
+
+    def plan(self, seen: MigGpu) -> GpuPlan:
+        """Raises ConfigError if the GPU cannot be cut up as asked."""
+        goal = goal_for(seen, self.settings, disable=self.disable)
+        steps = tuple(_steps(seen, goal, seen.gpu.uuid in self.resets_required))
+        return GpuPlan(seen, goal, steps, self._obstacle(seen, steps) if steps else None)
+
+    def users(self, seen: MigGpu) -> list[str]:
+        gpu = seen.gpu
+        pids = sorted({each.pid for each in (gpu.processes or ()) + (gpu.mps_clients or ())})
+        users = [self.names.get(pid, f"pid {pid}") for pid in pids]
+        return [self.daemons[gpu.uuid], *users] if gpu.uuid in self.daemons else users
+
+    def _obstacle(self, seen: MigGpu, steps: tuple[Step, ...]) -> str | None:
+        if users := self.users(seen):
+            fix = "run `mpsd stop`" if seen.gpu.uuid in self.daemons else "drain the GPU"
+            return f"it is in use by {', '.join(users)}; {fix}, then apply again"
+        # The driver would protect a busy slice, but not the idle ones removed before it.
+        if seen.gpu.processes is None and any(s.action is Action.DESTROY_COMPUTE for s in steps):
+            return "the driver does not say who uses it; run as root, on the host"
+        if seen.gpu.mig_enabled and steps[-1].action is Action.AWAIT_PROFILES:
+            return "the driver lists no MIG profile for it; compare with `nvidia-smi mig -lgip`"
+        return None
+
+
+def _steps(seen: MigGpu, goal: Goal, reset_required: bool) -> Iterator[Step]:
+    if goal.enabled is False:
+        for instance in seen.instances:
+            yield from _destroy(instance, "MIG is to be off")
+    if goal.enabled is not None:
+        yield from _set_mode(seen, goal.enabled, reset_required)
+    if goal.profiles_unknown:
+        yield Step(Action.AWAIT_PROFILES, "create its instances, once the driver lists profiles")
+    if goal.profile is None:
+        return
+
+    kept = [each for each in seen.instances if each.profile == goal.profile][: goal.number]
+    wanted = f"{goal.number} x {goal.profile.name}"
+    for instance in seen.instances:
+        if instance not in kept:
+            yield from _destroy(instance, f"it is not one of {wanted}")
+    for instance in kept:
+        if [each.slices for each in instance.compute] != [instance.profile.slices]:
+            yield from _empty(instance, "it does not fill its GPU instance")
+            text = f"create the compute instance of {_name(instance)}"
+            yield Step(Action.CREATE_COMPUTE, text, instance.id)
+    for number in range(len(kept) + 1, goal.number + 1):
+        text = f"create {goal.profile.name} ({number} of {goal.number})"
+        yield Step(Action.CREATE_INSTANCE, text, profile_id=goal.profile.id)
+
+
+def _set_mode(seen: MigGpu, enabled: bool, reset_required: bool) -> Iterator[Step]:
+    action, word = (Action.ENABLE, "on") if enabled else (Action.DISABLE, "off")
+    if seen.gpu.mig_enabled == enabled:
+        if seen.pending_enabled != enabled:
+            yield Step(action, f"keep MIG mode {word}: the next reset would change it")
+    elif seen.pending_enabled == enabled and reset_required:
+        yield Step(Action.AWAIT_RESET, f"reset the GPU or reboot: MIG mode is pending {word}")
+    else:
+        yield Step(action, f"turn MIG mode {word}")
+
+
+def _destroy(instance: GpuInstance, reason: str) -> Iterator[Step]:
+    yield from _empty(instance, "its GPU instance is to go")
+    yield Step(Action.DESTROY_INSTANCE, f"remove {_name(instance)}: {reason}", instance.id)
+
+
+def _empty(instance: GpuInstance, reason: str) -> Iterator[Step]:
+    for compute in instance.compute:
+        text = f"remove compute instance {compute.id} of {_name(instance)}: {reason}"
+        yield Step(Action.DESTROY_COMPUTE, text, instance.id, compute.id)
+
+
+def _name(instance: GpuInstance) -> str:
+    return f"GPU instance {instance.id} ({instance.profile.name})"
+
+
+def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
+    """What the device plugin will object to, under the MIG strategy single."""
+    layouts = {name for plan in plans for name in plan.instances}
+    if layouts and not all(plan.seen.gpu.mig_capable for plan in plans):
+        layouts.add("a GPU without MIG")
+    if len(layouts) > 1:
+        yield (
+            f"the node will have {' and '.join(sorted(layouts))}, which the device plugin refuses "
+            "under the MIG strategy single; run it with mixed"
+        )

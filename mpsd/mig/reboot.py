@@ -1,0 +1,80 @@
+"""Reboot for a pending MIG mode, once."""
+
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mpsd.errors import HostError
+from mpsd.gpu.partitions import MigGpu
+from mpsd.host import procfs
+from mpsd.mig.node import Host
+from mpsd.mig.plan import Planner
+from mpsd.mig.record import Modes, StateDir
+
+_SYSTEMCTL_TIMEOUT_S = 60
+
+
+def reboot_if_required(host: Host, announce: Callable[[str], None]) -> bool:
+    """True if systemd was asked to reboot. Raises HostError if it is required and must not be."""
+    boot_id = procfs.boot_id()
+    if host.state.load().pending.boot_id != boot_id:
+        return False
+    with host.state.locked():
+        record, node = host.state.load(), host.survey()
+        required = record.resets_required(node.gpus, boot_id)  # someone may have reset them since
+        if not required:
+            return False
+        indices = [str(seen.gpu.index) for seen in node.gpus if seen.gpu.uuid in required]
+        need = f"the MIG mode of GPU {', '.join(indices)} waits for a reset"
+        if not record.may_reboot(boot_id):
+            raise HostError(
+                f"not rebooting again: {need}, and the last reboot for MIG is not known to have "
+                f"worked; look at `dmesg` and `nvidia-smi -q`, then reboot by hand, or remove "
+                f"{host.state.record_file} and apply again to allow one more"
+            )
+        if objection := _who_would_suffer(host, node.gpus):
+            raise HostError(f"not rebooting: {need}, but {objection}")
+        _check_survives_reboot(host.state)
+        host.state.save(record._replace(rebooted_for=Modes(boot_id, required)))
+        announce(f"rebooting: {need}")
+        _systemctl_reboot()
+        return True
+
+
+def _who_would_suffer(host: Host, gpus: Sequence[MigGpu]) -> str | None:
+    planner = host.inform(Planner(None), gpus)
+    if users := dict.fromkeys(user for seen in gpus for user in planner.users(seen)):
+        return f"the GPUs are in use by {', '.join(users)}; drain the node and try again"
+    if any(seen.gpu.processes is None for seen in gpus):
+        return "the driver does not say who uses the GPUs; drain the node and reboot by hand"
+    return None
+
+
+def _check_survives_reboot(state: StateDir) -> None:
+    import psutil
+
+    path = state.path.resolve()
+    kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
+    kind = next((kinds[each] for each in (path, *path.parents) if each in kinds), None)
+    if kind in ("tmpfs", "ramfs"):
+        raise HostError(
+            f"not rebooting: {state.path} is on {kind}, so the next boot would not know of this "
+            "one and might reboot again; point --state-dir at a disk, or reboot by hand"
+        )
+
+
+def _systemctl_reboot() -> None:
+    try:
+        subprocess.run(
+            ["systemctl", "reboot"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_SYSTEMCTL_TIMEOUT_S,
+            check=True,
+        )
+    except subprocess.CalledProcessError as error:
+        cause = error.stderr.strip() or f"exit status {error.returncode}"
+        raise HostError(f"`systemctl reboot` failed: {cause}; reboot by hand") from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise HostError(f"cannot run `systemctl reboot`: {error}; reboot by hand") from None
