@@ -1,16 +1,17 @@
 """Show the control daemons and limits that `mpsd run` would set up. Changes nothing.
 
-The driver is asked only if the config uses MPS, and never with --simulate.
+The driver is asked only for MPS or the MIG strategy mixed, and never with --simulate.
 """
 
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from mpsd.cli import offline, options
 from mpsd.config.model import Config
 from mpsd.control.layout import Layout
-from mpsd.errors import ConfigError
+from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.plan import make_plan
 from mpsd.spec import DaemonSpec, GpuShare
@@ -39,6 +40,9 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     config = options.load_config(args)
     node = offline.survey(args) if config.wants_mps or args.simulate else Node("", ())
+    if not node.driver_version and (args.mig_strategy or config.mig_strategy) == "mixed":
+        with suppress(HostError):  # only to warn of GPUs without slices
+            node = offline.survey(args)
     plan = make_plan(config, node.gpus, mig_strategy=args.mig_strategy, standalone=args.standalone)
     layout = options.layout_for(args, config)
     for daemon in plan.daemons:
