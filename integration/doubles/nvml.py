@@ -214,6 +214,19 @@ class FakeNvml:
         """Block the caller once so many MIG changes are made, and log "paused". None resumes."""
         self._write(None, "pause_after", changes)
 
+    def proc_driver_dir(self):
+        """What the kernel driver has in /proc/driver: a device minor for each possible instance."""
+        names = (
+            f"gpu{gpu}/gi{instance}{compute}/access"
+            for gpu in self._indices()
+            for instance in range(16)
+            for compute in ("", *(f"/ci{each}" for each in range(8)))
+        )
+        minors = self.directory / "proc-driver/nvidia-caps/mig-minors"
+        minors.parent.mkdir(parents=True, exist_ok=True)
+        minors.write_text("".join(f"{name} {minor}\n" for minor, name in enumerate(names, 3)))
+        return minors.parents[1]
+
     def reset(self):
         """What a reboot does: pending modes take effect, instances and compute modes are lost."""
         for gpu in self._indices():

@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from integration.doubles import container, plugin_api
+from integration.doubles.nvml import FakeNvml
 
 KINDS = ["stand-in", pytest.param("stock", marks=pytest.mark.stock)]
 REPOSITORY = Path(__file__).parents[2]
@@ -39,6 +40,8 @@ class DevicePlugin:
         self.process = None
         self._kind, self._root = kind, Path(root)
         self._mounts = {"/mps": root, plugin_api.DIRECTORY: kubelet.directory}
+        if kind == "stock" and "FAKE_NVML_DIR" in env:  # it looks MIG slices up there
+            self._mounts["/proc/driver"] = FakeNvml(env["FAKE_NVML_DIR"]).proc_driver_dir()
         self._env = {"CONFIG_FILE": str(config_file), "MPS_ROOT": str(root), **env}
         self._log = self._scratch / "log"
         self._log.touch()

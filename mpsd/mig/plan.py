@@ -139,11 +139,11 @@ def _name(instance: GpuInstance) -> str:
 
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     """What the device plugin will object to, under the MIG strategy single."""
-    layouts = {name for plan in plans for name in plan.instances}
+    layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.instances}
     if layouts and not all(plan.seen.gpu.mig_capable for plan in plans):
         layouts.add("a GPU without MIG")
     if len(layouts) > 1:
         yield (
-            f"the node will have {' and '.join(sorted(layouts))}, which the device plugin refuses "
-            "under the MIG strategy single; run it with mixed"
+            f"the node will have {' and '.join(sorted(layouts))}, and under the MIG strategy "
+            "single the device plugin takes only slices that are all alike; run it with mixed"
         )

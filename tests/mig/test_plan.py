@@ -84,7 +84,7 @@ def test_single_is_warned_about_only_when_slices_would_differ():
         return list(single_warnings([planner({}).plan(seen(gpu)) for gpu in gpus]))
 
     assert warnings("a100", "a100") == warnings("t4") == []
-    assert "7g.40gb and 7g.80gb" in warnings("a100", "h100")[0]
+    assert "7g.80gb on NVIDIA H100" in warnings("a100.80gb", "h100")[0]
     assert "without MIG" in warnings("a100", "t4")[0]
 
 
