@@ -24,6 +24,15 @@ class Sighting(NamedTuple):
     uuids: tuple[str, ...]  # empty if it sees every GPU, as one started by NVIDIA's program does
     multi_user: bool
 
+    @property
+    def names_its_gpus(self) -> bool:
+        return are_uuids(self.uuids)
+
+
+def are_uuids(devices: tuple[str, ...]) -> bool:
+    """Not so for another program's daemon, which was given indices or every GPU."""
+    return bool(devices) and not any(device.isdigit() for device in devices)
+
 
 def identify(pid: int, pipe_dir: str) -> Identity | None:
     found = procfs.stat(pid)

@@ -19,6 +19,7 @@ from mpsd.supervisor.keeper import Keeper
 from mpsd.supervisor.ports import Announcer, AsyncDriver, Settings, Site, Source, Store
 from mpsd.supervisor.publisher import RETRY_S, Publisher, headline
 from mpsd.supervisor.reloader import Reloader
+from mpsd.supervisor.slot import Slot
 from mpsd.supervisor.state import SavedState
 from mpsd.supervisor.tenure import Tenure
 from mpsd.supervisor.timing import Backoff, Bell
@@ -61,9 +62,10 @@ class Supervisor:
         self._keepers: dict[str, Keeper] = {}
         records = {record.spec.resource: record for record in saved.daemons}
         for resource in sorted({*records, *resources_on_disk}):
-            site = site_for(resource)
-            if tenure := Tenure.take_over(resource, site, self.hardware, records.get(resource)):
-                self._keepers[resource] = Keeper(resource, site, self, tenure)
+            slot = self._slot(resource)
+            slot.take_over(records.get(resource))
+            if slot.tenure:
+                self._keepers[resource] = Keeper(slot, self)
         self._quiet_until = anyio.current_time() + _ADOPTION_S
 
     async def run(self, announcers: Mapping[str, Announcer]) -> Phase:
@@ -85,8 +87,8 @@ class Supervisor:
             publishing.cancel_scope.cancel()
         self._publish()
         for keeper in self._keepers.values():
-            if keeper.tenure:
-                keeper.tenure.close()
+            if keeper.slot.tenure:
+                keeper.slot.tenure.close()
         if self._refusal or leftover:
             raise self._refusal or HostError(leftover)
         assert self._ending
@@ -121,7 +123,10 @@ class Supervisor:
         else:
             self._publisher.bell.ring()
 
-    def release(self, resource: str) -> None:
+    def _slot(self, resource: str) -> Slot:
+        return Slot(resource, self._site_for(resource), self.hardware, self._release)
+
+    def _release(self, resource: str) -> None:
         self.hardware.release(resource)
         self._hardware_bell.ring()
         for keeper in self._keepers.values():
@@ -150,7 +155,8 @@ class Supervisor:
     def would_drain(self, plan: Plan) -> bool:
         wanted = {spec.resource: spec for spec in plan.daemons}
         return any(
-            (self._plan is None or keeper.wanted) and not keeper.can_become(wanted.get(resource))
+            (self._plan is None or keeper.wanted)
+            and not keeper.slot.can_become(wanted.get(resource))
             for resource, keeper in self._keepers.items()
         )
 
@@ -180,7 +186,7 @@ class Supervisor:
         self._plan, self._planned_digest, self._saved = plan, digest, SavedState()
         wanted: dict[str, DaemonSpec] = {spec.resource: spec for spec in plan.daemons}
         for resource in wanted.keys() - self._keepers.keys():
-            self._keepers[resource] = Keeper(resource, self._site_for(resource), self, None)
+            self._keepers[resource] = Keeper(self._slot(resource), self)
         self._keepers = dict(sorted(self._keepers.items()))
         for resource, keeper in self._keepers.items():
             keeper.want(wanted.get(resource))
@@ -192,12 +198,12 @@ class Supervisor:
 
     async def _keep(self, keeper: Keeper) -> None:
         await keeper.run()
-        self._running.remove(keeper.resource)
-        del self._keepers[keeper.resource]
+        self._running.remove(keeper.slot.resource)
+        del self._keepers[keeper.slot.resource]
         self.changed()
 
     def _tenures(self) -> list[Tenure]:
-        return [keeper.tenure for keeper in self._keepers.values() if keeper.tenure]
+        return [keeper.slot.tenure for keeper in self._keepers.values() if keeper.slot.tenure]
 
     def _gpus_are_known(self) -> bool:
         return all(tenure.knows_its_gpus for tenure in self._tenures())
@@ -265,7 +271,9 @@ class Supervisor:
         async with anyio.create_task_group() as stops:
             for keeper in self._keepers.values():
                 stops.start_soon(keeper.stop, deadline - timeout_s / 4 - anyio.current_time())
-        self._keepers = {name: keeper for name, keeper in self._keepers.items() if keeper.tenure}
+        self._keepers = {
+            name: keeper for name, keeper in self._keepers.items() if keeper.slot.tenure
+        }
         leftovers = [keeper.status().reason for keeper in self._keepers.values()]
         try:
             # Late is better than a GPU left exclusive.
@@ -312,7 +320,7 @@ class Supervisor:
     def _status(self) -> Status:
         daemons = tuple(keeper.status() for keeper in self._keepers.values())
         last = self._reloader.last
-        ready = self._plan is not None and all(k.ready for k in self._keepers.values() if k.wanted)
+        ready = self._plan is not None and all(d.state is State.READY for d in daemons if d.planned)
         if self._ending:
             phase, reason = self._ending, self._end_reason
         elif self._plan is None:

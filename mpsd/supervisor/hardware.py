@@ -8,6 +8,7 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, Gpu, Node
+from mpsd.spec import DaemonSpec
 from mpsd.supervisor.ports import AsyncDriver
 from mpsd.supervisor.state import SavedState
 from mpsd.supervisor.timing import Batched
@@ -44,6 +45,12 @@ class Hardware:
         if self.node is not None and anyio.current_time() - self.surveyed_at < max_age_s:
             return self.node
         return await self._survey()
+
+    def describe_losses(self, spec: DaemonSpec) -> str:
+        """Which of its GPUs are gone, or that the node has one that was never reached."""
+        if lost := [str(gpu.index) for gpu in spec.gpus if gpu.uuid in self.lost]:
+            return f"GPU {', '.join(lost)} is lost; look for Xid errors in `dmesg`, and reset it"
+        return self.node.faults[0] if self.node and self.node.faults and not self.lost else ""
 
     def owner(self, uuid: str) -> str | None:
         return self._owners.get(uuid)

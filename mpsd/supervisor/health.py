@@ -54,7 +54,7 @@ class Health:
         if not (doubt or tenure.clients) and (why := self._outdated(tenure, wanted)):
             return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")
         if self._hardware.lost.issuperset(tenure.record.spec.uuids):
-            return Outcome(Event.OBSTRUCTED, self._lost_gpus(wanted))
+            return Outcome(Event.OBSTRUCTED, self._hardware.describe_losses(wanted))
         if tenure.record.client_fault:
             return Outcome(Event.OBSTRUCTED, tenure.record.client_fault)
         return Outcome(Event.VERIFIED, doubt)
@@ -73,7 +73,7 @@ class Health:
         return f"{cause} as it started{said}; see its log/control.log, and run `mpsd doctor`"
 
     def degraded_reason(self, wanted: DaemonSpec | None) -> str:
-        reasons = [self._lost_gpus(wanted)] if wanted else []
+        reasons = [self._hardware.describe_losses(wanted)] if wanted else []
         since = anyio.current_time() - _FAILURE_WINDOW_S
         if len(self._failed_at) == _FAILURES_TO_DEGRADE and self._failed_at[0] > since:
             reasons.append(f"its log says that servers keep failing{self._quote()}")
@@ -152,10 +152,3 @@ class Health:
         if record.client_fault and reachable and have - reachable:
             return "no server can start with a GPU lost"
         return ""
-
-    def _lost_gpus(self, wanted: DaemonSpec) -> str:
-        lost = [str(gpu.index) for gpu in wanted.gpus if gpu.uuid in self._hardware.lost]
-        faults = self._hardware.node.faults if self._hardware.node else ()
-        if lost:
-            return f"GPU {', '.join(lost)} is lost; look for Xid errors in `dmesg`, and reset it"
-        return faults[0] if faults and not self._hardware.lost else ""

@@ -1,5 +1,6 @@
 """A daemon's life, as one table. A pair that is not listed cannot happen."""
 
+import time
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -54,6 +55,31 @@ class Outcome(NamedTuple):
 
     event: Event
     reason: str = ""
+
+
+class Life:
+    """Where one daemon is in the table, and since when. `now` is monotonic."""
+
+    def __init__(self, now: float) -> None:
+        self.state = State.STARTING
+        self.reason = ""
+        self.entered_at = now
+        self.since = time.time()
+        self.recovery_s: float | None = None
+        self._down_at: float | None = None
+
+    def move(self, outcome: Outcome, now: float) -> None:
+        before = self.state
+        self.state, self.reason = TRANSITIONS[before, outcome.event], outcome.reason
+        if self.state is before:
+            return
+        self.entered_at, self.since = now, time.time()
+        if self.state is State.DRAINING:
+            self._down_at = None  # on purpose, so no outage
+        elif before is State.READY:
+            self._down_at = now
+        elif self.state is State.READY and self._down_at is not None:
+            self.recovery_s, self._down_at = now - self._down_at, None
 
 
 def diagram() -> str:

@@ -10,7 +10,7 @@ from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
-from mpsd.status import Reload, ReloadResult
+from mpsd.status import IDLE_REASON, Reload, ReloadResult
 from mpsd.supervisor.ports import Draft, Source
 from mpsd.supervisor.timing import Backoff, Bell, first_of
 
@@ -96,10 +96,10 @@ class Reloader:
             if self._file_changed():
                 self.request()
                 await anyio.sleep_forever()
-        if not self._target.take(config, plan, draft.digest):
-            return ReloadResult.UNCHANGED, "the plan is the same"
+        differs = self._target.take(config, plan, draft.digest)
         shares = [f"{daemon.resource} at {daemon.replicas} replicas" for daemon in plan.daemons]
-        return ReloadResult.APPLIED, ", ".join(shares) or "MPS is off"
+        summary = ", ".join(shares) or IDLE_REASON
+        return ReloadResult.APPLIED if differs else ReloadResult.UNCHANGED, summary
 
     def _report(self, reload: Reload) -> None:
         if reload != self.last:  # not for each retry of the same fault

@@ -7,6 +7,7 @@ from typing import Self
 import anyio
 
 from mpsd.control.commands import BusyError, ControlError, Reading
+from mpsd.control.identity import are_uuids
 from mpsd.errors import HostError
 from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import Client
@@ -66,9 +67,7 @@ class Tenure:
 
     @property
     def knows_its_gpus(self) -> bool:
-        """Not so for another program's daemon, which was given indices or every GPU."""
-        uuids = self.record.spec.uuids
-        return bool(uuids) and not any(uuid.isdigit() for uuid in uuids)
+        return are_uuids(self.record.spec.uuids)
 
     def learn_its_gpus(self) -> None:
         """After a survey."""

@@ -1,0 +1,142 @@
+"""A resource's place on the node: one daemon after another, and what can stand in their way."""
+
+from collections.abc import Callable
+
+import anyio
+
+from mpsd.errors import HostError
+from mpsd.gpu.model import ComputeMode
+from mpsd.spec import DaemonSpec
+from mpsd.supervisor.hardware import RECENT_S, Hardware
+from mpsd.supervisor.ports import Daemon, Site
+from mpsd.supervisor.state import DaemonRecord
+from mpsd.supervisor.tenure import Tenure
+
+END_GRACE_S = 4.0  # for a daemon, or a server, between being asked to end and SIGKILL
+
+
+class Slot:
+    def __init__(
+        self, resource: str, site: Site, hardware: Hardware, release: Callable[[str], None]
+    ) -> None:
+        self.resource = resource
+        self.site = site
+        self.tenure: Tenure | None = None
+        self.restarts = 0
+        self._hardware = hardware
+        self._release = release
+        self._has_spawned = False
+
+    def take_over(self, record: DaemonRecord | None) -> None:
+        """Pick up whatever an earlier supervisor left here."""
+        self.tenure = Tenure.take_over(self.resource, self.site, self._hardware, record)
+        self.restarts = record.restarts if record else 0
+
+    def take_over_latecomer(self) -> None:
+        """A daemon of our own that took its lock only after we had looked."""
+        if self.tenure and (self.tenure.daemon or self.tenure.servers):
+            return
+        seen = self.site.own_lock_holder()
+        owners = {self._hardware.owner(uuid) for uuid in seen.uuids} if seen else set()
+        if seen and seen.names_its_gpus and owners <= {None, self.resource}:
+            found = Tenure.take_over(self.resource, self.site, self._hardware, None)
+            self.tenure = found or self.tenure
+
+    def can_become(self, spec: DaemonSpec | None) -> bool:
+        """Whether it can follow a plan without giving up a daemon."""
+        return spec is not None and (self.tenure is None or self.tenure.fits(spec))
+
+    @property
+    def is_vacant(self) -> bool:
+        tenure = self.tenure
+        return tenure is None or not (tenure.live or self.site.servers(tenure.record.identity))
+
+    async def obstacle(self, wanted: DaemonSpec) -> str:
+        """Why a daemon cannot start yet. Empty if it can."""
+        # A repair still owns its GPUs, and must not depend on the driver.
+        repair = self.tenure is not None and (self._has_spawned or self.tenure.adopted)
+        return (
+            await self._orphans()
+            or await self._stranger()
+            or self._neighbour(wanted)
+            or ("" if repair else await self._jobs(wanted))
+        )
+
+    async def spawn(self, wanted: DaemonSpec) -> tuple[Tenure, Daemon]:
+        hardware, last = self._hardware, self.tenure
+        # CUDA stops reading its list of devices at the first that it cannot find.
+        spec = wanted._replace(gpus=tuple(g for g in wanted.gpus if g.uuid not in hardware.lost))
+        if not spec.gpus:
+            raise HostError(hardware.describe_losses(wanted))
+        await hardware.claim(self.resource, spec.uuids)
+        daemon = self.site.spawn(spec)
+        if last or self._has_spawned:
+            self.restarts += 1
+        self._has_spawned = True
+        record = DaemonRecord(
+            daemon.identity,
+            spec,
+            driver_version=hardware.driver_version,
+            short_of_gpus=spec != wanted or bool(hardware.node and hardware.node.faults),
+            restarts=self.restarts,
+            client_fault=last.record.client_fault if last else "",
+        )
+        if last:
+            last.close()
+        self.tenure = Tenure(self.site, hardware, record, daemon, adopted=False)
+        return self.tenure, daemon
+
+    async def clear(self, timeout_s: float) -> str:
+        """End its clients, daemon and servers, and give up its GPUs. Returns what prevents that."""
+        if tenure := self.tenure:
+            with anyio.move_on_after(timeout_s / 4):
+                await tenure.terminate_clients()
+            await tenure.end_daemon(min(timeout_s / 2, END_GRACE_S))
+            stuck = await tenure.end_servers(min(timeout_s / 4, END_GRACE_S))
+            if daemon := tenure.live:
+                stuck.append(daemon.identity.pid)
+            if stuck:
+                return _unkillable(stuck[0])
+        self.vacate()
+        return ""
+
+    def vacate(self) -> None:
+        if self.tenure:
+            self.tenure.close()
+        self.tenure = None
+        self._release(self.resource)
+
+    async def _orphans(self) -> str:
+        """A dead daemon's server still holds its GPUs. One that serves nobody is ended."""
+        if self.tenure is None:
+            return ""
+        if occupants := await self.tenure.occupants(ask_daemon=False):
+            return f"the last daemon's server is left to finish its work: {occupants}"
+        stuck = await self.tenure.end_servers(END_GRACE_S) if self.tenure.servers else []
+        return _unkillable(stuck[0]) if stuck else ""
+
+    async def _stranger(self) -> str:
+        who = await self.site.stranger()
+        return who and f"{who} runs a control daemon on this pipe directory; stop it"
+
+    def _neighbour(self, wanted: DaemonSpec) -> str:
+        for gpu in wanted.gpus:
+            if (owner := self._hardware.owner(gpu.uuid)) not in (None, self.resource):
+                return f"GPU {gpu.index} is still with {owner}, which is draining"
+        return ""
+
+    async def _jobs(self, wanted: DaemonSpec) -> str:
+        """An exclusive GPU takes one context, so no server could start beside an ordinary job."""
+        node = await self._hardware.survey(max_age_s=RECENT_S)
+        for gpu in node.gpus:
+            exclusive = (
+                self._hardware.exclusive or gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+            )
+            if gpu.processes and exclusive and gpu.uuid in wanted.uuids:
+                names = ", ".join(self.site.describe(job.pid) for job in gpu.processes[:5])
+                return f"GPU {gpu.index} is in use by {names}; MPS starts when that has finished"
+        return ""
+
+
+def _unkillable(pid: int) -> str:
+    return f"pid {pid} has outlived SIGKILL, so it is stuck in the driver; reset the GPU or reboot"
