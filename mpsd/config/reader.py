@@ -64,7 +64,7 @@ def _read(text: Text, notes: Notes, name: str | None, *, outermost: bool) -> Con
 def _unindent(text: Text, notes: Notes) -> Text:
     """YAML takes a document with a margin as it is, unless the margin is tabs or moves a `---`."""
     margin = re.match(r"\n*+(\t[ \t]*| +(?=---))", text.content)
-    if margin is None or text.content[margin.end() :].startswith(("{", "\n")):
+    if margin is None or text.content[margin.end() :].startswith("\n"):
         return text
     notes.tolerate(
         f"{notes.source}:{text.first_line}: the device plugin will refuse a file that is indented "

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from mpsd.config.model import Config, Entry, Sharing
-from mpsd.config.plugin import MPS_WITH_MIXED
+from mpsd.config.plugin import LAYOUT, MPS_WITH_MIXED
 from mpsd.config.yaml_tree import resolve
 from mpsd.errors import ConfigError
 
@@ -32,6 +32,8 @@ def render(config: Config, *, mps_root: str = "/run/nvidia/mps") -> str:
         if config.mig_strategy == "mixed":
             raise ConfigError(f"{config.mps.entries[0].where}: {MPS_WITH_MIXED}")
         flags["mpsRoot"] = config.mps_root or mps_root
+    # In the reader's order, so that a rendered file renders to itself.
+    flags = {key: flags[key] for key in LAYOUT["flags"] if key in flags}
     patterns = [pattern._asdict() for pattern in config.patterns]
     kind = "mps" if config.mps else "timeSlicing"
     document = _given(

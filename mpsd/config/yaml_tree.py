@@ -74,7 +74,8 @@ class _Builder:
                     yield self._node(self._next(), 1)
         except yaml.MarkedYAMLError as error:
             marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
-            self._refuse(f"not valid YAML: {error.problem}", *marks)
+            too_deep = "nesting depth" in str(error.problem)  # a newer libyaml's own limit
+            self._refuse(TOO_DEEP if too_deep else f"not valid YAML: {error.problem}", *marks)
         except (yaml.YAMLError, ValueError, OverflowError) as error:
             self._refuse(f"not valid YAML: {str(error).splitlines()[0]}", 0)
 
@@ -123,7 +124,15 @@ class _Builder:
 
     def _scalar(self, event: Any) -> Scalar:
         types = _TAGGED_TYPES.get(event.tag)
-        if types is None and not event.implicit[0]:
+        if event.style == '"' and "/" in event.value:
+            written = self._text.content[event.start_mark.index : event.end_mark.index]
+            if "\\/" in written.replace("\\\\", ""):
+                line = self._text.line(event.start_mark.line)
+                self._notes.tolerate(
+                    f"{self._notes.source}:{line}: the device plugin will refuse the escape \\/ "
+                    "although it is valid JSON; write a plain /"
+                )
+        if types is None and (event.tag or not event.implicit[0]):
             return str(event.value)
         value = resolve(event.value)
         if value == math.inf or (types and type(value) not in types):

@@ -1,0 +1,90 @@
+import io
+import json
+import os
+
+import pytest
+
+from mpsd.cli.main import main
+from tests.configs import GPU, entry, gpus_of, mps, settings, sliced
+
+
+@pytest.fixture
+def mpsd(capsys, monkeypatch):
+    """Run a command with this config on standard input."""
+
+    def run(config, *words):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(config.encode())))
+        code = main([*map(str, words), "--config-file", "-"])
+        return code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_table_shows_the_overcommit(mpsd):
+    config = mps(entry(activeThreadPercentage=50, pinnedDeviceMemoryLimit="10Gi"))
+    assert mpsd(config, "plan", "--simulate", "2xa100,t4", "--strict") == (
+        0,
+        "RESOURCE        GPUS  MODEL                  REPLICAS  THREADS  MEMORY     OVERCOMMIT\n"
+        "nvidia.com/gpu  0,1   NVIDIA A100-SXM4-40GB  4         50%      10240 MiB  threads 2x\n"
+        "nvidia.com/gpu  2     Tesla T4               4         50%      10240 MiB  threads 2x, "
+        "memory 2.67x\n",
+        "",
+    )
+
+
+def test_json(mpsd):
+    _, out, _ = mpsd(mps() + "flags: {mpsRoot: /m}", "plan", "--simulate", "t4", "--json")
+    gpu = {"index": 0, "uuid": gpus_of("t4")[0].uuid, "memory_limit_mib": 3840}
+    daemon = {"resource": GPU, "replicas": 4, "active_thread_percentage": 25, "multi_user": False}
+    daemon |= {"pipe_dir": "/m/nvidia.com/gpu/pipe", "thread_overcommit": 1}
+    daemon |= {"gpus": [gpu | {"memory_overcommit": 1}]}
+    assert json.loads(out) == {"daemons": [daemon], "warnings": []}
+
+
+def test_strict_fails_on_a_warning(mpsd):
+    code, _, err = mpsd(mps() + "extra: 1", "plan", "--simulate", "t4")
+    assert code == 0
+    assert err.startswith("mpsd: warning: standard input:6: extra: ")
+    code, out, _ = mpsd(mps() + "extra: 1", "plan", "--simulate", "t4", "--strict", "--json")
+    assert (code, len(json.loads(out)["warnings"])) == (2, 1)
+
+
+def test_a_root_too_long_for_the_daemon_is_refused(mpsd):
+    code, out, err = mpsd(mps(), "plan", "--simulate", "t4", "--root", "/" + "r" * 70)
+    assert (code, out) == (2, "")
+    assert "87 bytes" in err
+
+
+def test_without_mps_the_driver_is_not_asked(mpsd, monkeypatch):
+    monkeypatch.delattr("mpsd.cli.offline.survey")
+    assert mpsd(sliced(), "plan")[:2] == (
+        0,
+        "No MPS daemon: the config uses time-slicing (nvidia.com/gpu at 4 replicas).\n",
+    )
+
+
+@pytest.mark.parametrize("command", [["render"], ["labels", "--simulate", "t4"]])
+def test_the_output_is_replaced_only_when_it_differs(mpsd, tmp_path, command):
+    path = tmp_path / "new" / "output"
+    mpsd(settings(), *command, "--output", path)
+    assert path.read_text() == mpsd(settings(), *command)[1]
+    with path.open() as first:
+        assert "unchanged" in mpsd("# edited\n" + settings(), *command, "--output", path)[2]
+        assert mpsd("version: v2", *command, "--output", path)[0] == 2
+        assert os.path.samestat(os.fstat(first.fileno()), path.stat())
+        mpsd(mps(), *command, "--output", path)
+        assert "mps" in path.read_text()
+        assert first.read() == mpsd(settings(), *command)[1]
+    assert os.listdir(path.parent) == ["output"]
+
+
+def test_a_link_is_followed_and_a_special_file_left_alone(mpsd, tmp_path):
+    link, pipe = tmp_path / "link", tmp_path / "pipe"
+    link.symlink_to("target")
+    os.mkfifo(pipe)
+    assert mpsd("", "render", "--output", link)[0] == 0
+    assert (tmp_path / "target").read_text() == "version: v1\n"
+    code, _, err = mpsd("", "render", "--output", pipe)
+    assert code == 1
+    assert "not a regular file" in err
+    assert pipe.is_fifo()

@@ -1,0 +1,175 @@
+"""Seeded, so that every run tries the same inputs."""
+
+import json
+from contextlib import suppress
+from importlib.resources import files
+
+import jsonschema
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from mpsd.config import bottlerocket, plugin
+from mpsd.config.render import plugin_view, render
+from mpsd.errors import ConfigError
+from mpsd.labels import make_labels
+from mpsd.plan import make_plan
+from tests.config.test_bad_input import FORMS
+from tests.config.test_containers import config_map, helm, operator
+from tests.configs import entry, gpus_of, mps, read
+
+SEEDED = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+SCHEMA = json.loads(files("mpsd.config").joinpath("schema.json").read_text())
+NODE = gpus_of("2xa100.40gb,t4")
+
+
+def keys(required=(), /, **optional):
+    return st.fixed_dictionaries(dict(required), optional=optional)
+
+
+def one_of(*values):
+    return st.sampled_from(values)
+
+
+def section(entry_keys=(), /, **own):
+    entries = keys(
+        {"name": one_of("gpu", "nvidia.com/gpu", "t4"), "replicas": st.integers(1, 50)},
+        rename=one_of("a", "b"),
+        devices=one_of("all", 1, [0], ["1", 2]),
+        **dict(entry_keys),
+    )
+    return keys(
+        {"resources": st.lists(entries, min_size=1, max_size=3)},
+        renameByDefault=one_of(True, False, "true"),
+        failRequestsGreaterThanOne=st.booleans(),
+        **own,
+    )
+
+
+LIMITS = {
+    "activeThreadPercentage": st.integers(1, 100),
+    "pinnedDeviceMemoryLimit": one_of("12Gi", "1.5Gi", "8000M", "12.5%", "none"),
+}
+PLUGIN_CONFIGS = keys(
+    {"sharing": keys({"mps": section(LIMITS, multiUser=st.booleans())}, timeSlicing=section())}
+    | {"version": st.just("v1")},
+    flags=keys(migStrategy=one_of("none", "single"), nvidiaDevRoot=st.text(max_size=8)),
+    resources=st.just({"gpus": [{"pattern": "*T4", "name": "t4"}]}),
+).map(lambda document: yaml.safe_dump(document, default_style='"'))
+BOTTLEROCKET_SETTINGS = keys(
+    {"device-sharing-strategy": one_of(*bottlerocket.SHARING_STRATEGIES)},
+    enabled=st.booleans(),
+    mps=keys(replicas=st.integers(2, 48), rename_by_default=st.booleans()),
+    time_slicing=keys(replicas=st.integers(2, 2**31 - 1)),
+).map(lambda table: json.dumps({"settings": {bottlerocket.PARENT: {"nvidia": table}}}))
+CONFIGS = st.builds(
+    lambda wrap, body: wrap(any=body + "\n") if wrap else body,
+    one_of(None, config_map, helm, operator),
+    PLUGIN_CONFIGS | BOTTLEROCKET_SETTINGS,
+)
+
+
+def outcome(config, standalone):
+    try:
+        plan = make_plan(config, NODE, standalone=standalone)
+    except ConfigError:
+        return "refused"
+    return plan.daemons, make_labels(config, NODE, plan).text()
+
+
+@settings(SEEDED, max_examples=150)
+@given(CONFIGS)
+def test_rendering_and_reading_again_gives_the_same_plan(text):
+    config = read(text)
+    again = read(render(config))
+    assert again.plugin_form
+    assert not again.warnings
+    assert render(again) == render(config)
+    assert outcome(again, standalone=False) == outcome(config, standalone=False)
+    assert outcome(again, standalone=True) == outcome(config, standalone=True)
+
+
+WORDS = sorted(
+    {key for layout in (plugin, bottlerocket) for k in layout.LAYOUT.values() for key in k}
+)
+WORDS += ["kind", "ConfigMap", "data", "config", "map", "default", "devicePlugin", "userData"]
+WORDS += ["settings", bottlerocket.PARENT, "nvidia", "bottlerocket", "metadata"]
+PIECES = [
+    *"[]{}:,-?&*!|>'\"#%=.\\\t\n \u00a0\u2028\x85",
+    "<<: ",
+    "---\n",
+    "!!int ",
+    "\\U",
+    "9" * 5000,
+]
+TREES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | one_of(*WORDS, *FORMS.values()),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(one_of(*WORDS), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@st.composite
+def mutants(draw):
+    text = draw(one_of(*FORMS.values(), helm(a=mps()), operator("a", a=mps())))
+    for _ in range(draw(st.integers(1, 4))):
+        start = draw(st.integers(0, len(text)))
+        piece = draw(one_of("", *PIECES, *WORDS))
+        text = text[:start] + piece + text[start + draw(st.integers(0, 6)) :]
+    return text
+
+
+@settings(SEEDED, max_examples=1000)
+@given(st.binary() | st.text() | mutants() | TREES.map(json.dumps), one_of(None, "a"))
+def test_no_input_raises_anything_but_a_config_error(text, name):
+    with suppress(ConfigError):
+        config = read(text, name)
+        outcome(config, standalone=True)
+        plugin_view(config)
+        render(config)
+
+
+def schema_sections(schema, path=""):
+    if "$ref" in schema:
+        schema = SCHEMA["definitions"][schema["$ref"].rpartition("/")[2]]
+    if "items" in schema:
+        yield from schema_sections(schema["items"], f"{path}[]")
+    if properties := schema.get("properties"):
+        yield path, set(properties)
+        for key, inner in properties.items():
+            yield from schema_sections(inner, f"{path}.{key}".lstrip("."))
+
+
+def test_the_schema_has_the_readers_keys():
+    jsonschema.Draft7Validator.check_schema(SCHEMA)
+    assert dict(schema_sections(SCHEMA)) == {path: set(k) for path, k in plugin.LAYOUT.items()}
+
+
+SAMPLES = [
+    *(True, 0, 1, 2, 48, 1.5, [], [0], [1], [-1], ["0:1"], ["envvar"], ["x"], {"x": 1}),
+    *("", "/a", "A", "a" * 52, "a" * 53, "v1", "all", "none", "single", "mixed", "nvml", "tegra"),
+    *("uuid", "index", "cdi-cri", "cdi-annotations", "packed", "1h30m", "infinite"),
+    *("1.5Gi", "8000M", "8000m", "0Gi", "0%", "100%", "101%"),
+]
+
+
+@pytest.mark.parametrize("path", [path for path in plugin.LAYOUT if not path.endswith("mig[]")])
+def test_the_schema_passes_just_what_the_reader_takes_in_silence(path):
+    validator = jsonschema.Draft7Validator(SCHEMA)
+    base = mps(entry(), kind="timeSlicing" if "timeSlicing" in path else "mps")
+    base += "flags: {plugin: {}, gfd: {}}\nimex: {}\nresources: {gpus: [{pattern: a, name: a}]}"
+    base = json.dumps(yaml.safe_load(base))
+    for key in plugin.LAYOUT[path]:
+        for sample in SAMPLES:
+            place = document = json.loads(base)
+            for step in filter(None, path.replace("[]", ".0").split(".")):
+                place = place[int(step) if step.isdigit() else step]
+            place[key] = sample
+            try:
+                silent = not read(json.dumps(document)).warnings
+            except ConfigError:
+                silent = False
+            assert validator.is_valid(document) == silent, (key, sample)

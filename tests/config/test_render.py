@@ -1,0 +1,67 @@
+import pytest
+import yaml
+
+from mpsd.config.render import plugin_view, render
+from tests.configs import entry, mps, read, refusal, sliced
+
+
+def test_flags_and_mpsds_own_keys_are_kept():
+    text = mps(
+        entry(rename="nvidia.com/a", devices="['1']", activeThreadPercentage=70),
+        entry(pinnedDeviceMemoryLimit="1.5Gi"),
+        section="renameByDefault: true\n    multiUser: true\n    failRequestsGreaterThanOne: false",
+    )
+    text += "flags: {mpsRoot: /m, gdsEnabled: true, gfd: {sleepInterval: 1m}}\n"
+    text += "resources: {gpus: [{pattern: '*T4', name: nvidia.com/t4}]}\nimex: {channelIDs: [0]}\n"
+    assert yaml.safe_load(render(read(text))) == yaml.safe_load(text)
+
+
+def test_what_the_plugin_would_refuse_is_put_right():
+    sloppy = mps("Name: gpu, replicas: '4'", entry(1)) + "  timeSlicing:\n"
+    assert len(read(sloppy).plugin_refusals) == 4
+    assert render(read(sloppy)) == render(read(mps()))
+
+
+def test_mps_gets_the_root_that_the_plugin_insists_on():
+    assert read(render(read(mps()))).mps_root == "/run/nvidia/mps"
+    assert read(render(read(mps()), mps_root="/a")).mps_root == "/a"
+    assert read(render(read(mps() + "flags: {mpsRoot: /b}"), mps_root="/a")).mps_root == "/b"
+
+
+def test_mps_with_mixed_cannot_be_put_right():
+    assert "exits on MPS" in refusal(render, read(mps() + "flags: {migStrategy: mixed}"))
+
+
+@pytest.mark.parametrize("text", ["y", "1e1", "0o7", "08", "", "~", "<<", "a: b", "\\n", "\\_"])
+def test_text_stays_text(text):
+    config = read(f'flags: {{nvidiaDevRoot: "{text}"}}')
+    assert read(render(config)).flags == config.flags
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        "# a comment\n" + mps(entry(name="gpu")),
+        mps(entry(activeThreadPercentage=9, pinnedDeviceMemoryLimit="1Gi", devices=1, rename="a")),
+        mps(entry(2), entry(4), section="multiUser: true"),
+        mps(section="failRequestsGreaterThanOne: true"),
+        mps() + "flags: {migStrategy: none, plugin: {}, gfd: {oneshot: true}}",
+    ],
+)
+def test_the_view_ignores_what_the_plugin_ignores(same):
+    assert plugin_view(read(same)) == plugin_view(read(mps()))
+
+
+def test_the_view_changes_with_what_the_plugin_acts_on():
+    texts = [
+        "",
+        mps(),
+        sliced(),
+        sliced(entry(5)),
+        mps(entry(5)),
+        mps(section="renameByDefault: true"),
+        mps(section="failRequestsGreaterThanOne: false"),
+        mps() + "flags: {plugin: {deviceIDStrategy: index}}",
+        mps() + "imex: {required: true}",
+    ]
+    assert len({plugin_view(read(text)) for text in texts}) == len(texts)
