@@ -84,6 +84,12 @@ def test_a_stop_is_signalled_once_the_daemons_are_gone():
     assert times((0, READY), (10, stopping), (15, stopped)) == [0, 15]
 
 
+def test_a_stop_with_no_daemon_to_withdraw_sends_nothing():
+    stopped = Status(False, phase=Phase.STOPPED)
+    assert times((0, Status(False)), (1, stopped)) == []
+    assert times((0, Status(False)), (1, stopped), told=SERVING) == [1]
+
+
 def test_detaching_sends_nothing_even_if_a_signal_was_coming():
     assert times((0, READY), (10, DOWN), (10.5, DOWN._replace(phase=Phase.DETACHED))) == [0]
 

@@ -26,6 +26,7 @@ class Policy:
         """`told` is what an earlier supervisor last told the plugin."""
         self.told = told
         self.view: View | None = None
+        self._had_daemons = bool(told and told.serving)
         self._changed_at = -inf
         self._down_since: float | None = None
         self._signalled_at = -inf
@@ -33,11 +34,9 @@ class Policy:
 
     def observe(self, status: Status, config: str, now: float) -> None:
         planned = [d for d in status.daemons if d.planned and status.phase is not Phase.STOPPED]
-        verifying = any(d.adopted and d.state is State.STARTING for d in planned)
-        if status.phase in (Phase.STARTING, Phase.STOPPING, Phase.DETACHED) or (
-            verifying and self.view is None
-        ):
-            self.view = None  # the daemons may well answer, so there is nothing to say
+        self._had_daemons |= bool(status.daemons)
+        if self._has_nothing_to_say(status):
+            self.view = None
             return
         ready = [d for d in planned if d.state is State.READY]
         if len(ready) == len(planned):
@@ -71,3 +70,11 @@ class Policy:
     def caught_up(self, seen: View, *, but_from: float | None = None) -> None:
         """Every plugin knows `seen`, but those that started at `but_from` or later."""
         self.told, self._doubt_from = seen, but_from
+
+    def _has_nothing_to_say(self, status: Status) -> bool:
+        if status.phase is Phase.STOPPED:
+            return not self._had_daemons  # such as after a refused first config
+        # In these the daemons may well answer, although mpsd does not vouch for them.
+        adopting = any(d.adopted and d.state is State.STARTING for d in status.daemons)
+        in_between = status.phase in (Phase.STARTING, Phase.STOPPING, Phase.DETACHED)
+        return in_between or (adopting and self.view is None)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mpsd.announce.markers import Markers
 from mpsd.announce.status_file import StatusFile
 from mpsd.announce.systemd import Systemd
+from mpsd.cli import options
 from mpsd.control.layout import Layout
 
 if TYPE_CHECKING:
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
     from mpsd.supervisor.ports import Announcer
 
 # The flags that ask for an optional announcer. Without one, "off" needs no event loop.
-_OPTIONAL_FLAGS: tuple[str, ...] = ()
+_OPTIONAL_FLAGS = ("plugin_unit", "plugin_process")
 
 
 def add_flags(parser: ArgumentParser) -> None:
     """For `run` and for `stop`, which stands in for a supervisor that is gone."""
+    options.add_plugin(parser)
 
 
 def any_optional(args: Namespace) -> bool:
@@ -40,4 +42,8 @@ def standard(layout: Layout) -> "dict[str, Announcer]":
 def optional(args: Namespace, layout: Layout, context: "Context") -> "dict[str, Announcer]":
     """Called before anything on the node has changed, so it may raise MpsdError."""
     announcers: dict[str, Announcer] = {}
+    if plugin := options.plugin_for(args):
+        from mpsd.announce.plugin import PluginAnnouncer
+
+        announcers["device plugin"] = PluginAnnouncer(plugin, layout, context)
     return announcers

@@ -82,6 +82,8 @@ async def _serve(
         for announcer in optional.values():
             if hasattr(announcer, "finish"):
                 await announcer.finish()
+                if outcome is Phase.IDLE:
+                    supervisor.changed(urgent=True)  # its last note stays in the idle status
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # a late one must not change the exit
         tasks.cancel_scope.cancel()
     return outcome
