@@ -48,9 +48,9 @@ def test_it_writes_the_units_once_and_says_what_is_next(run, dest, capsys):
     assert "nothing to change" in capsys.readouterr().out
 
 
-def test_the_default_config_is_not_named_so_that_it_may_be_absent(run, dest):
+def test_the_default_config_is_not_named_to_run_so_that_it_may_be_absent(run, dest):
     run("--config-file=/etc/nvidia-k8s-device-plugin/settings.yaml")
-    assert "--config-file" not in "".join(tree(dest).values())
+    assert "--config-file" not in tree(dest)["mpsd.service"]
 
 
 def test_the_root_comes_from_the_config(run, dest, tmp_path):
