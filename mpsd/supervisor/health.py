@@ -1,6 +1,5 @@
 """The probe: can this daemon take a new client, and if not, may it be replaced?"""
 
-import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,14 +13,12 @@ from mpsd.spec import DaemonSpec
 from mpsd.supervisor.hardware import Hardware
 from mpsd.supervisor.lifecycle import Event, Outcome
 from mpsd.supervisor.ports import Daemon, Site
-from mpsd.supervisor.tenure import LimitsError, Tenure
+from mpsd.supervisor.tenure import LimitsError, TamperedError, Tenure
 
 _MISSES = 2
 _BUSY_TRIES = 4
 _RETRY_S = 0.05
 _FAILURES_TO_DEGRADE, _FAILURE_WINDOW_S = 3, 60.0
-
-log = logging.getLogger(__name__)
 
 
 class Health:
@@ -84,6 +81,9 @@ class Health:
         while True:
             try:
                 return await tenure.verify(daemon, wanted)
+            except TamperedError as error:
+                self._withdraw(str(error))
+                continue
             except (SilentError, BusyError) as error:
                 misses += isinstance(error, SilentError)
                 refusals += isinstance(error, BusyError)
@@ -114,11 +114,12 @@ class Health:
             fault = ""
         elif fault or (news.server_exits and not tenure.servers):
             fault = await self._try_client(tenure, daemon)
-        if fault and not tenure.record.client_fault:
+        is_new = fault and not tenure.record.client_fault
+        tenure.record = tenure.record._replace(client_fault=fault)
+        if is_new:
             self._withdraw(fault)
             with suppress(HostError):
                 await self._hardware.survey()  # a lost GPU is one cause
-        tenure.record = tenure.record._replace(client_fault=fault)
 
     async def _try_client(self, tenure: Tenure, daemon: Daemon) -> str:
         try:

@@ -27,6 +27,10 @@ class LimitsError(ControlError):
     """The daemon answers, but will not take its limits."""
 
 
+class TamperedError(ControlError):
+    """Limits that had read back no longer do. The next `verify` sets them again."""
+
+
 class Tenure:
     def __init__(
         self,
@@ -107,17 +111,19 @@ class Tenure:
         spec, known = self.narrowed(wanted), self.record
         self._answering = False
         self._probes += 1
-        changing = _limits(spec) != _limits(known.spec) if known.verified else True
-        if known.verified or self.adopted:
-            reading = await daemon.read(known.spec if known.verified else spec)
-            if not known.verified:
-                changing = bool(reading.mismatch)
-            elif reading.mismatch and not changing:
-                log.warning("%s: its limits were changed (%s)", spec.resource, reading.mismatch)
-                self.record = known._replace(verified=False)
-                changing = True
-        if changing or not known.verified or self._probes % _PROBES_PER_REFRESH == 0:
+        if not known.verified:
+            # Whoever is a client already has other limits, unless they were right all along.
+            changing = not self.adopted or bool((await daemon.read(spec)).mismatch)
             reading = await daemon.apply(spec)
+        elif changing := _limits(spec) != _limits(known.spec):
+            reading = await daemon.apply(spec)
+        else:
+            reading = await daemon.read(spec)
+            if reading.mismatch:
+                self.record = known._replace(verified=False)
+                raise TamperedError(f"someone changed its limits: it reports {reading.mismatch}")
+            if self._probes % _PROBES_PER_REFRESH == 0:
+                reading = await daemon.apply(spec)
         if reading.mismatch:
             self.record = self.record._replace(verified=False)
             raise LimitsError(

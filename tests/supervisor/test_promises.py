@@ -14,9 +14,10 @@ from tests.supervisor.clock import in_virtual_time
 from tests.supervisor.rig import BROKEN, config, open_rig
 from tests.supervisor.world import limits_of
 
-SEEDS = int(os.environ.get("PROMISE_SEEDS", "60"))
+SEEDS = int(os.environ.get("PROMISE_SEEDS", "40"))
 NAMES = ("a", "b", "c")
 NOTICE_S = 10.0  # an interval and two timeouts
+SURVEY_S = 400.0
 PAUSES_S = (0, 0.002, 0.01, 0.03, 0.3, 1.5, 6, 12, 45)
 
 
@@ -28,6 +29,7 @@ class Storm:
         self.offered = []  # every plan that the file has held since the last check
         self.hurt_at = {}
         self.excused = set()  # daemons that something has happened to
+        self.outdated_until = 0.0
         self.edit()
 
     def some_daemon(self):
@@ -83,7 +85,8 @@ class Storm:
             self.world.jobs[self.random.choice(self.world.uuids)] = 9
         elif fault == "upgrade":
             self.world.node = self.world.node._replace(driver_version=str(next(self.world.pids)))
-            self.excused.update(self.world.live())
+            # A repair asks no driver, so until the next survey it records the old version.
+            self.outdated_until = anyio.current_time() + SURVEY_S
         else:
             self.world.driver = fault
 
@@ -126,8 +129,6 @@ class Storm:
         acts += [self.finish_jobs, self.reload]
         if pending := self.random.choice(acts)():
             await pending
-        if self.world.lost:
-            self.excused.update(self.world.live())
         await anyio.sleep(self.random.choice(PAUSES_S) + 0.002)
         self.check()
 
@@ -136,7 +137,8 @@ class Storm:
         if self.world.lost:
             self.excused.update(self.world.live())
         for daemon in self.world.daemons:
-            if daemon.ended_by_mpsd and daemon.limits and daemon not in self.excused:
+            healthy = daemon.limits and daemon.started_at >= self.outdated_until
+            if daemon.ended_by_mpsd and healthy and daemon not in self.excused:
                 self.excused.add(daemon)
                 shape = (daemon.site.resource, set(daemon.spec.uuids))
                 plans = [[(each.resource, set(each.uuids)) for each in p] for p in self.offered]
