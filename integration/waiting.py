@@ -5,6 +5,7 @@ import time
 from mpsd.host import procfs
 
 DEADLINE_S = 60
+alive = procfs.is_alive
 
 
 def eventually(check, what="", within_s=DEADLINE_S):
@@ -20,11 +21,6 @@ def eventually(check, what="", within_s=DEADLINE_S):
                 raise
         assert not late, f"waited {within_s} s for {what or check}"
         time.sleep(pause := min(pause * 1.5, 0.05))
-
-
-def alive(pid):
-    found = procfs.stat(pid)
-    return found is not None and found.state not in "ZX"
 
 
 def wait_gone(*pids):

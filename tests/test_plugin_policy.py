@@ -11,6 +11,7 @@ from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import DaemonStatus, Phase, State, Status
 
 GPU = "nvidia.com/gpu"
+DEAD, HUNG = 100, 200
 SERVING = View("a", {GPU: ("GPU-0",)})
 
 
@@ -19,7 +20,7 @@ def node(state, *, phase=Phase.RUNNING, uuid="GPU-0", **fields):
     return Status(state is State.READY, (DaemonStatus(GPU, state, limits=limits, **fields),), phase)
 
 
-READY, DOWN = node(State.READY), node(State.BACKING_OFF)
+READY, DOWN = node(State.READY), node(State.BACKING_OFF, pid=DEAD)
 ADOPTED = node(State.READY, adopted=True)
 IDLE = Status(True, phase=Phase.IDLE)
 
@@ -29,7 +30,7 @@ def signals(*events, told=None, plugin_started_at=-100.0):
     policy, sent = Policy(told), []
     ends = [event[0] for event in events[1:]] + [inf]
     for (now, status, *config), end in zip(events, ends, strict=True):
-        policy.observe(status, config[0] if config else "a", now)
+        policy.observe(status, config[0] if config else "a", now, is_alive=lambda pid: pid == HUNG)
         if (at := max(policy.due_at, now)) < end:
             if plugin_started_at <= at and policy.is_behind(plugin_started_at, policy.view):
                 policy.signalled(at)
@@ -66,6 +67,10 @@ def test_a_quick_repair_is_signalled_to_a_plugin_that_looked_during_it(started_a
 
 def test_a_quick_repair_just_after_a_signal_is_signalled():
     assert times((0, READY), (0.1, DOWN), (0.2, READY)) == [0, 0.2]
+
+
+def test_the_replacement_of_a_hung_daemon_is_signalled_however_quick():
+    assert times((0, READY), (10, node(State.STARTING, pid=HUNG)), (10.1, READY)) == [0, 10.1]
 
 
 def test_a_change_of_config_or_gpus_is_signalled_at_once():

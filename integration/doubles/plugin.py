@@ -57,7 +57,8 @@ class DevicePlugin:
 
     def __exit__(self, *_):
         self.stop()
-        print(self.log[-4000:], end="")  # pytest shows it after a failure
+        events = [line for line in self.log.splitlines() if line[:1] not in " {}"]
+        print(*events[-40:], sep="\n")  # pytest shows this after a failure
         shutil.rmtree(self._scratch)
 
     def start(self):

@@ -17,7 +17,7 @@ from mpsd.config.render import plugin_view
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, files
-from mpsd.host.procfs import uptime
+from mpsd.host.procfs import is_alive, uptime
 from mpsd.status import Status
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class PluginAnnouncer:
             self._config_digest = status.config_digest
             self._config = _fingerprint(self._context.config)
         before = self._policy.view, self._policy.due_at
-        self._policy.observe(status, self._config, uptime())
+        self._policy.observe(status, self._config, uptime(), is_alive)
         if (self._policy.view, self._policy.due_at) != before:
             self._changed.set()
 

@@ -5,6 +5,7 @@ signal makes it withdraw for a moment and forget which GPUs were unhealthy, so i
 if what it saw may differ from what it would see now.
 """
 
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
@@ -32,7 +33,9 @@ class Policy:
         self._signalled_at = -inf
         self._doubt_from: float | None = None  # who started since then may not know `told`
 
-    def observe(self, status: Status, config: str, now: float) -> None:
+    def observe(
+        self, status: Status, config: str, now: float, is_alive: Callable[[int], bool]
+    ) -> None:
         planned = [d for d in status.daemons if d.planned and status.phase is not Phase.STOPPED]
         self._had_daemons |= bool(status.daemons)
         if self._has_nothing_to_say(status):
@@ -43,6 +46,10 @@ class Policy:
             self._down_since = None
         elif self._down_since is None:
             self._down_since = now
+            # A death is known at once. A hang took probes to find, and so began a while ago.
+            failing = (d for d in planned if d.state not in (State.READY, State.DRAINING))
+            if any(d.pid and is_alive(d.pid) for d in failing):
+                self._doubt_from = -inf
         view = View(config, {d.resource: d.limits.uuids if d.limits else () for d in ready})
         if self.view is None and not all(d.adopted for d in planned):
             self._doubt_from = -inf  # nobody knows since when the daemon has been missing

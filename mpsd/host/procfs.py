@@ -38,6 +38,11 @@ def stat(pid: int) -> ProcessStat | None:
     return ProcessStat(name, fields[0], int(fields[1]), int(fields[3]), int(fields[19]))
 
 
+def is_alive(pid: int) -> bool:
+    found = stat(pid)
+    return found is not None and found.state not in "ZX"
+
+
 def command_line(pid: int) -> list[str]:
     return _read(f"/proc/{pid}/cmdline").split("\0")[:-1]
 
