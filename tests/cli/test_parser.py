@@ -1,0 +1,59 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from mpsd.cli.main import command_parser, main
+from mpsd.errors import ConfigError
+
+
+@pytest.fixture
+def parse(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("MPSD_", "CONFIG_FILE", "MIG_STRATEGY")):
+            monkeypatch.delenv(name)
+
+    def parse(*flags, **environment):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        return command_parser("run").parse_args(flags)
+
+    return parse
+
+
+def test_a_flag_beats_our_variable_which_beats_nvidias(parse):
+    assert parse(CONFIG_FILE="theirs").config_file == Path("theirs")
+    assert parse(MPSD_CONFIG_FILE="ours").config_file == Path("ours")
+    assert parse("--config-file=flag").config_file == Path("flag")
+
+
+@pytest.mark.parametrize(("text", "value"), [("true", True), ("1", True), ("No", False)])
+def test_a_switch_comes_from_the_environment_too(parse, text, value):
+    assert parse(MPSD_STANDALONE=text).standalone is value
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("5", 5), ("500ms", 0.5), ("2m", 120), (".5h", 1800)]
+)
+def test_durations(parse, text, seconds):
+    assert parse("--drain-timeout", text).drain_timeout == seconds
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("MPSD_PROBE_INTERVAL", "0"),
+        ("MPSD_PROBE_INTERVAL", "nan"),
+        ("MPSD_DRAIN_TIMEOUT", "-1"),
+        ("MPSD_NO_WATCH", "maybe"),
+        ("MIG_STRATEGY", "both"),
+    ],
+)
+def test_a_bad_variable_is_refused_by_name(parse, name, text):
+    with pytest.raises(ConfigError, match=name):
+        parse(**{name: text})
+
+
+def test_a_misspelt_command_gets_the_nearest(capsys):
+    assert main(["statsu"]) == 2
+    assert "did you mean 'status'?" in capsys.readouterr().err
