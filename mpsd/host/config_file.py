@@ -19,7 +19,8 @@ def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = 
     if path == STANDARD_INPUT and not regular_only:
         return sys.stdin.buffer.read(_READ_LIMIT)
     try:
-        if regular_only and not stat.S_ISREG(os.stat(path).st_mode):
+        # NVIDIA's config-manager links to /dev/null for a node that has no config.
+        if regular_only and not (stat.S_ISREG(os.stat(path).st_mode) or path.samefile(os.devnull)):
             raise ConfigError(f"{path}: not a regular file; point --config-file at one")
         with open(path, "rb") as file:
             return file.read(_READ_LIMIT)
