@@ -22,7 +22,7 @@ from mpsd.supervisor.core import Supervisor
 from mpsd.supervisor.ports import Settings, Source
 from mpsd.supervisor.state import StateFile
 
-_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,7 @@ async def _serve(
     actions = {
         signal.SIGHUP: supervisor.reload,
         signal.SIGINT: supervisor.stop,
+        signal.SIGQUIT: supervisor.stop,  # as for NVIDIA's daemon
         signal.SIGTERM: supervisor.detach if args.on_term == "detach" else supervisor.stop,
     }
     if stop:
