@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture with NVIDIA drivers
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
@@ -37,3 +38,18 @@ def memory_file() -> int:
     if hasattr(os, "memfd_create"):
         return os.memfd_create("mpsd")
     return libc("memfd_create", b"mpsd", 1)  # MFD_CLOEXEC
+
+
+def drop_interpreter_from_command_line() -> None:
+    """Show this script in /proc as a compiled program is shown: its own path comes first.
+
+    The kernel reads the command line from our stack. Python works from a copy, so it can be
+    rewritten in place.
+    """
+    import ctypes
+
+    with open("/proc/self/stat", "rb") as file:
+        start, end = map(int, file.read().rpartition(b")")[2].split()[45:47])
+    words = ctypes.string_at(start, end - start).split(b"\0")[:-1]
+    ours = b"\0".join(words[-len(sys.argv) :])
+    ctypes.memmove(start, ours.ljust(end - start, b"\0"), end - start)
