@@ -5,7 +5,7 @@ import tomllib
 from typing import Any
 
 from mpsd.config import hints
-from mpsd.config.tree import MAX_DEPTH, TOO_DEEP, Node, Notes, Text
+from mpsd.config.tree import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, Node, Notes, Text
 from mpsd.errors import ConfigError
 
 Keys = tuple[str, ...]
@@ -55,7 +55,7 @@ def _scan(text: Text, notes: Notes) -> dict[Keys, int]:
     lines: dict[Keys, int] = {}
     table: Keys = ()
     words: list[str] = []
-    offset = brackets = 0
+    offset = brackets = values = 0
     in_value = False
     for match in _TOKEN.finditer(text.content):
         token = match[0]
@@ -72,7 +72,9 @@ def _scan(text: Text, notes: Notes) -> dict[Keys, int]:
             words.clear()
         elif token[0] != "#":
             words.append(token.strip("\"'"))
-        if brackets > MAX_DEPTH or len(words) > MAX_DEPTH:
-            raise ConfigError(f"{notes.source}:{text.line(offset)}: {TOO_DEEP}")
+        values += token[0] not in "]}=,\n#"
+        if brackets > MAX_DEPTH or len(words) > MAX_DEPTH or values > MAX_VALUES:
+            problem = TOO_MANY if values > MAX_VALUES else TOO_DEEP
+            raise ConfigError(f"{notes.source}:{text.line(offset)}: {problem}")
         offset += token.count("\n")
     return lines

@@ -8,9 +8,11 @@ from mpsd.errors import ConfigError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
+MAX_VALUES = 50_000  # 1 MiB holds ten times as many, which would take seconds
 MAX_INTEGER = (1 << 63) - 1
 MAX_WARNINGS = 50
 TOO_DEEP = f"nested more than {MAX_DEPTH} deep, which no config is; check that it is the right file"
+TOO_MANY = f"more than {MAX_VALUES} values, which no config has; check that it is the right file"
 
 
 class Node(NamedTuple):

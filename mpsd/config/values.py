@@ -11,7 +11,7 @@ _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _UUID = "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"
 _DEVICE = rf"[0-9]{{1,19}}(:[0-9]{{1,19}})?|(GPU|MIG)-{_UUID}|MIG-GPU-{_UUID}/[0-9]+/[0-9]+"
 _SIZE = r"([0-9]{1,15})(?:\.([0-9]{1,9}))? ?(?:%|([kKMGT])(i?)B?)"
-_DURATION = r"infinite|[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|[uµμ]s|ms|s|m|h))+)"
+_DURATION = r"infinite|[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|[uµμ]s|ms|s|m|h)){1,20})"
 
 
 def quotes_refused(field: Field) -> None:

@@ -11,7 +11,17 @@ from typing import Any, NoReturn
 
 import yaml
 
-from mpsd.config.tree import MAX_BYTES, MAX_DEPTH, TOO_DEEP, Node, Notes, Text, describe
+from mpsd.config.tree import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    MAX_VALUES,
+    TOO_DEEP,
+    TOO_MANY,
+    Node,
+    Notes,
+    Text,
+    describe,
+)
 from mpsd.errors import ConfigError
 
 Scalar = None | bool | int | float | str
@@ -62,9 +72,9 @@ class _Builder:
     def __init__(self, text: Text, notes: Notes) -> None:
         self._text = text
         self._notes = notes
-        self._anchors: dict[str, tuple[Node, int, int]] = {}  # node, size, height
-        self._size = 0  # a lower bound on the bytes so far, were the aliases written out
-        self._deepest = 0
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with size, values, height
+        # So far, were the aliases written out. The size is a lower bound, in bytes.
+        self._size = self._values = self._deepest = 0
 
     def documents(self) -> Iterator[Node]:
         try:
@@ -88,28 +98,36 @@ class _Builder:
     def _node(self, event: Any, depth: int) -> Node:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
-        size, deepest, self._deepest = self._size, self._deepest, 0
+        size, values, deepest, self._deepest = self._size, self._values, self._deepest, 0
         line = self._text.line(event.start_mark.line)
         if isinstance(event, yaml.ScalarEvent):
-            self._grow(event, len(event.value) or 1, depth - 1)
+            self._grow(event, len(event.value), 1, depth - 1)
             is_block = event.style == "|" and self._text.verbatim
             node = Node(self._scalar(event), line, line + 1 if is_block else None)
         else:
-            self._grow(event, 1, depth)
+            self._grow(event, 1, 1, depth)
             is_list = isinstance(event, yaml.SequenceStartEvent)
             node = Node(self._list(depth) if is_list else self._mapping(depth), line)
         if event.anchor:
-            self._anchors[event.anchor] = node, self._size - size, self._deepest - depth
+            extent = self._size - size, self._values - values, self._deepest - depth
+            self._anchors[event.anchor] = (node, *extent)
         self._deepest = max(deepest, self._deepest)
         return node
 
-    def _grow(self, event: Any, size: int, depth: int) -> None:
+    def _grow(self, event: Any, size: int, values: int, depth: int) -> None:
         self._size += size
+        self._values += values
         self._deepest = max(self._deepest, depth)
-        if depth > MAX_DEPTH or self._size > MAX_BYTES:
-            problem = TOO_DEEP if depth > MAX_DEPTH else "aliases expand past 1 MiB; use fewer"
-            line = self._text.line(event.start_mark.line)
-            raise ConfigError(f"{self._notes.source}:{line}: {problem}")
+        if depth > MAX_DEPTH:
+            problem = TOO_DEEP
+        elif self._size <= MAX_BYTES and self._values <= MAX_VALUES:
+            return
+        elif isinstance(event, yaml.AliasEvent) or self._size > MAX_BYTES:
+            problem = f"aliases expand past 1 MiB or {MAX_VALUES} values; use fewer"
+        else:
+            problem = TOO_MANY
+        line = self._text.line(event.start_mark.line)
+        raise ConfigError(f"{self._notes.source}:{line}: {problem}")
 
     def _alias(self, event: Any, depth: int) -> Node:
         if event.anchor not in self._anchors:
@@ -118,8 +136,8 @@ class _Builder:
                 "define one, or put the text in quotes",
                 event.start_mark.line,
             )
-        node, size, height = self._anchors[event.anchor]
-        self._grow(event, size, depth + height)
+        node, size, values, height = self._anchors[event.anchor]
+        self._grow(event, size, values, depth + height)
         return node
 
     def _scalar(self, event: Any) -> Scalar:

@@ -90,6 +90,8 @@ PAST_THE_LIMITS = {
     "size": ("#" * (MAX_BYTES + 1), "larger than 1 MiB"),
     "brackets": ("a: " + "[" * 500_000, "more than 64 deep"),
     "just too deep": ("a: " + "[" * 64 + "]" * 64, "more than 64 deep"),
+    "values": ("a: [" + "1," * 500_000 + "]", "more than 50000 values"),
+    "toml values": ("".join(f"[t{n}{'.a' * 60}]\n" for n in range(8000)), "more than 50000 values"),
     "dashes": ("- " * 500_000, "more than 64 deep"),
     "depth by alias": (doubling("[*]"), "more than 64 deep"),
     "aliases": (doubling("[*, *]"), "expand past 1 MiB"),
