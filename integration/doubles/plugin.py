@@ -47,10 +47,10 @@ class DevicePlugin:
         self._log.touch()
 
     @classmethod
-    def on(cls, node, kind, kubelet):
-        """The plugin of an `integration.rig.Node`."""
+    def on(cls, node, kind, kubelet, config_file=None):
+        """The plugin of an `integration.rig.Node`. It reads mpsd's config unless told."""
         env = node.nvml.env | {"PATH": f"{node.control.path.parent}:{os.defpath}"}
-        return cls(kind, kubelet, node.root, node.config_file, env)
+        return cls(kind, kubelet, node.root, config_file or node.config_file, env)
 
     def __enter__(self):
         return self
