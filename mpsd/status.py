@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mpsd.spec import DaemonSpec
 
 IDLE_REASON = "MPS is off"
+PLUGIN_CONFIG_TOPIC = "plugin config"  # in `Status.notes` while --plugin-config is out of date
 
 
 class State(StrEnum):

@@ -21,6 +21,10 @@ class Context(Protocol):
         """The config that was last taken. None before that, and after adopting without one."""
 
     @property
+    def config_digest(self) -> str:
+        """Of `config`. The status has it only once the limits are in force."""
+
+    @property
     def node(self) -> "Node | None":
         """The latest survey of the GPUs. None before the first."""
 

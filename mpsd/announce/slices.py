@@ -1,32 +1,15 @@
-"""Keep the labels and the device plugin in step with the node's MIG slices."""
+"""Keep the device plugin in step with the node's MIG slices."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
 
 from mpsd.announce import plugin_process
 from mpsd.announce.plugin_process import Plugin
-from mpsd.config.model import Config
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.host import files
-from mpsd.host.output import write_output
-from mpsd.labels import make_labels, single_fault
-from mpsd.plan import make_plan
-
-
-class LabelsFile(NamedTuple):
-    path: Path
-    mig_strategy: str | None
-    added_only: bool
-
-    def update(self, config: Config, node: Node) -> bool:
-        """True if the file changed."""
-        plan = make_plan(config, node.gpus, mig_strategy=self.mig_strategy)
-        labels = make_labels(config, node.gpus, plan, mig_strategy=self.mig_strategy)
-        return write_output(self.path, labels.text(added_only=self.added_only))
+from mpsd.labels import single_fault
 
 
 def tell_plugin(plugin: Plugin, layout: Layout, node: Node, *, force: bool = False) -> list[int]:

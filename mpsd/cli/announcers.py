@@ -5,6 +5,7 @@ is awaited after the last announcement. Import each where it is used: most nodes
 """
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mpsd.announce.markers import Markers
@@ -12,18 +13,26 @@ from mpsd.announce.status_file import StatusFile
 from mpsd.announce.systemd import Systemd
 from mpsd.cli import options
 from mpsd.control.layout import Layout
+from mpsd.status import PLUGIN_CONFIG_TOPIC
 
 if TYPE_CHECKING:
     from mpsd.announce.protocol import Context
     from mpsd.supervisor.ports import Announcer
 
 # The flags that ask for an optional announcer. Without one, "off" needs no event loop.
-_OPTIONAL_FLAGS = ("plugin_unit", "plugin_process")
+_OPTIONAL_FLAGS = ("plugin_config", "labels_file", "plugin_unit", "plugin_process")
 
 
 def add_flags(parser: ArgumentParser) -> None:
     """For `run` and for `stop`, which stands in for a supervisor that is gone."""
     options.add_plugin(parser)
+    parser.add_argument(
+        "--plugin-config",
+        type=Path,
+        metavar="FILE",
+        help="keep the config in this file as the YAML that the device plugin reads",
+    )
+    options.add_labels_file(parser)
 
 
 def any_optional(args: Namespace) -> bool:
@@ -32,7 +41,17 @@ def any_optional(args: Namespace) -> bool:
 
 def need_gpus(args: Namespace) -> bool:
     """Whether one of them wants a survey of the GPUs even when MPS is off."""
-    return False
+    return args.labels_file is not None
+
+
+def first(args: Namespace, layout: Layout, context: "Context") -> "dict[str, Announcer]":
+    """Ahead of readiness, on which the device plugin starts and reads its file."""
+    if args.plugin_config is None:
+        return {}
+    from mpsd.announce.plugin_config import PluginConfigFile
+
+    path = options.output_path(args, "plugin_config")
+    return {PLUGIN_CONFIG_TOPIC: PluginConfigFile(path, layout, context)}
 
 
 def standard(layout: Layout) -> "dict[str, Announcer]":
@@ -42,7 +61,13 @@ def standard(layout: Layout) -> "dict[str, Announcer]":
 def optional(args: Namespace, layout: Layout, context: "Context") -> "dict[str, Announcer]":
     """Called before anything on the node has changed, so it may raise MpsdError."""
     announcers: dict[str, Announcer] = {}
-    if plugin := options.plugin_for(args):
+    if args.labels_file:
+        from mpsd.announce.labels_file import LabelsAnnouncer, LabelsFile
+
+        path = options.output_path(args, "labels_file")
+        file = LabelsFile(path, args.mig_strategy, args.added_labels_only, args.standalone)
+        announcers["labels file"] = LabelsAnnouncer(file, context, args.probe_interval)
+    if plugin := options.plugin_for(args, args.plugin_config):
         from mpsd.announce.plugin import PluginAnnouncer
 
         announcers["device plugin"] = PluginAnnouncer(plugin, layout, context)

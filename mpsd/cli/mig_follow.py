@@ -4,7 +4,8 @@ import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpsd.announce.slices import LabelsFile, tell_plugin
+from mpsd.announce.labels_file import LabelsFile
+from mpsd.announce.slices import tell_plugin
 from mpsd.cli import offline, options
 from mpsd.cli.mig_view import say, tally, title
 from mpsd.config.model import Config
@@ -26,10 +27,7 @@ def add_flags(parser: ArgumentParser) -> None:
         help="the file that the plugin reads, to check that it will survive the signal (default: "
         "--config-file if that is in the plugin's form, else the default of --config-file)",
     )
-    parser.add_argument(
-        "--labels-file", type=Path, metavar="FILE", help="keep the node's labels in this file"
-    )
-    options.add_labels_choice(parser)
+    options.add_labels_file(parser)
 
 
 class Follower:

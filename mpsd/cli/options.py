@@ -1,5 +1,6 @@
 """The flags that several commands share, and what they resolve to."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -64,6 +65,16 @@ def add_plugin(parser: ArgumentParser) -> None:
     )
 
 
+def add_labels_file(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--labels-file",
+        type=Path,
+        metavar="FILE",
+        help="keep the node's labels in this file, for Node Feature Discovery",
+    )
+    add_labels_choice(parser)
+
+
 def add_labels_choice(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--added-labels-only",
@@ -85,6 +96,19 @@ def load_config(args: Namespace) -> "Config":
     data = config_file.read_bytes(path, absent_is_off=args.config_file is None)
     source = "standard input" if path == config_file.STANDARD_INPUT else str(path)
     return read_config(data, source, name=args.config_name)
+
+
+def output_path(args: Namespace, flag: str) -> Path:
+    """The file that this flag names for writing, unless that would destroy the config."""
+    from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+
+    path: Path = getattr(args, flag)
+    if os.path.realpath(path) == os.path.realpath(args.config_file or DEFAULT_CONFIG_FILE):
+        raise ConfigError(
+            f"--{flag.replace('_', '-')} would overwrite the config, {path}; name another file, "
+            "or point --config-file at the settings"
+        )
+    return path
 
 
 def layout_for(args: Namespace, config: "Config | None") -> Layout:

@@ -61,7 +61,12 @@ async def _serve(
         layout.resources_on_disk(),
     )
     optional = announcers.optional(args, layout, supervisor)
-    everyone = {"instance": _Chores(lock, supervisor), **announcers.standard(layout), **optional}
+    everyone = {
+        "instance": _Chores(lock, supervisor),
+        **announcers.first(args, layout, supervisor),
+        **announcers.standard(layout),
+        **optional,
+    }
     actions = {
         signal.SIGHUP: supervisor.reload,
         signal.SIGINT: supervisor.stop,

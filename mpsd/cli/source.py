@@ -85,4 +85,10 @@ class FileSource:
             )
         for daemon in plan.daemons:
             layout.check_fits(daemon.resource)
-        return plan
+        if config.plugin_form or args.plugin_config or args.standalone:
+            return plan
+        unread = (
+            f"{self.name}: the device plugin cannot read this form; pass --plugin-config FILE, "
+            "and point the plugin at that file"
+        )
+        return plan._replace(warnings=(*plan.warnings, unread))

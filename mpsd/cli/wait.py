@@ -1,7 +1,8 @@
 """Block until MPS is ready, then exit 0. Exit 1, with the reason, at the timeout.
 
 A `.ready` that a dead supervisor left does not count. Given --config-file, readiness counts only
-once the supervisor has applied that file as it is now.
+once the supervisor has applied that file as it is now. The file may also be the one that
+`mpsd run --plugin-config` keeps.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -12,7 +13,7 @@ from mpsd.cli.parser import duration
 from mpsd.cli.waiting import await_status, why_not_ready
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
-from mpsd.status import ReloadResult, Status
+from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, Status
 
 EXAMPLES = """
 mpsd wait --timeout 2m
@@ -52,8 +53,8 @@ def _why_not_applied(status: Status, path: Path) -> str:
     except ConfigError as error:
         return str(error)
     digest, last = config_file.digest(data), status.last_reload
-    if digest == status.config_digest:
-        return ""
+    if status.config_digest in (digest, config_file.source_digest(data)):
+        return status.notes.get(PLUGIN_CONFIG_TOPIC, "")
     if last and last.digest == digest and last.result is ReloadResult.REFUSED:
         return f"mpsd refused the config: {last.message}"
     hint = "see `mpsd status`" if status.pid is not None else "start mpsd again"

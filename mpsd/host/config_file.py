@@ -12,6 +12,7 @@ DEFAULT_CONFIG_FILE = Path("/etc/nvidia-k8s-device-plugin/settings.yaml")
 STANDARD_INPUT = Path("-")
 
 _READ_LIMIT = (1 << 20) + 1  # a byte past the readers' limit, so that they refuse the file
+_RENDERED_FROM = "# mpsd overwrites this file. It renders the config with SHA-256 "
 
 
 def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = False) -> bytes:
@@ -36,3 +37,14 @@ def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = 
 def digest(data: bytes) -> str:
     """What `sha256sum` prints, so that a script can compare a file with the status."""
     return hashlib.sha256(data).hexdigest()
+
+
+def rendered_header(source_digest: str) -> str:
+    """The first line of the file that `run --plugin-config` keeps."""
+    return f"{_RENDERED_FROM}{source_digest}\n"
+
+
+def source_digest(data: bytes) -> str | None:
+    """Of the config that this file was rendered from, if `run --plugin-config` wrote it."""
+    _, found, rest = data.partition(b"\n")[0].decode(errors="replace").partition(_RENDERED_FROM)
+    return rest if found else None

@@ -106,6 +106,10 @@ class Supervisor:
     # For announcers: mpsd.announce.protocol.Context.
 
     @property
+    def config_digest(self) -> str:
+        return self._planned_digest
+
+    @property
     def node(self) -> Node | None:
         return self.hardware.node
 

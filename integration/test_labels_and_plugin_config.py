@@ -1,0 +1,159 @@
+"""`mpsd run --plugin-config` and `--labels-file`."""
+
+import os
+import signal
+import time
+from datetime import datetime
+
+import pytest
+
+from integration.doubles.kubelet import Kubelet
+from integration.doubles.plugin import KINDS, DevicePlugin
+from integration.rig import GPU, sharing
+from integration.waiting import eventually
+from mpsd.host import linux
+from tests.configs import SHARED, settings
+
+IN_MOVED_TO, IN_CREATE = 0x80, 0x100
+
+
+def strategy(name, replicas=2):
+    return settings(f'device-sharing-strategy = "{name}"', f"{name}.replicas = {replicas}")
+
+
+@pytest.fixture
+def rendered(node):
+    return node.base / "plugin" / "config.yaml"
+
+
+@pytest.fixture
+def labels(node):
+    return node.base / "features.d" / "mpsd"
+
+
+def wait_text(path, text):
+    return eventually(lambda: path.exists() and text in (now := path.read_text()) and now, text)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_settings_file_drives_mps_and_the_plugin(node, rendered, kind):
+    node.configure(strategy("mps"))
+    with Kubelet() as kubelet, DevicePlugin.on(node, kind, kubelet, rendered) as plugin:
+        node.start("--plugin-config", rendered, "--plugin-process", plugin.name, "--when-idle=wait")
+        assert node.mpsd("wait", "--config-file", rendered, "--timeout=60").returncode == 0
+        plugin.start()
+        kubelet.wait_for({SHARED: 4})
+        node.configure(strategy("mps", 4))
+        kubelet.wait_for({SHARED: 8})
+        assert node.limits(SHARED) == ["25.0", "4G", "4G"]
+        node.configure(strategy("time-slicing", 5))
+        kubelet.wait_for({SHARED: 10})
+        node.configure(settings())
+        kubelet.wait_for({GPU: 2})
+
+
+def test_the_file_is_there_before_ready_is_said(node):
+    node.configure(strategy("time-slicing"))
+    node.root.mkdir()
+    rendered = node.root / "plugin.yaml"
+    with open(linux.libc("inotify_init1", os.O_CLOEXEC), "rb", buffering=0) as inotify:
+        linux.libc("inotify_add_watch", inotify.fileno(), bytes(node.root), IN_CREATE | IN_MOVED_TO)
+        assert node.start("--plugin-config", rendered).finish() == 0
+        events = inotify.read(1 << 16)
+    assert events.index(b"plugin.yaml\0") < events.index(b".ready\0")
+    assert rendered.read_text().endswith(node.mpsd("render").stdout)
+
+
+def test_the_file_outlasts_a_refused_config_and_is_put_back_if_edited(node, rendered):
+    node.start("--plugin-config", rendered)
+    good = wait_text(rendered, f"mpsRoot: {node.root}\n")
+    node.wait_ready()
+    node.configure(sharing(replicas=49))
+    assert node.mpsd("reload").returncode == 2
+    assert rendered.read_text() == good
+    rendered.write_text("version: v1\n")
+    wait_text(rendered, good)
+
+
+def test_wait_does_not_take_a_file_rendered_from_an_earlier_config(node, rendered):
+    node.start("--plugin-config", rendered)
+    earlier = node.base / "earlier.yaml"
+    earlier.write_text(wait_text(rendered, "replicas: 4"))
+    assert node.mpsd("wait", "--config-file", earlier, "--timeout=60").returncode == 0
+    node.configure(sharing(replicas=2))
+    wait_text(rendered, "replicas: 2")
+    assert node.mpsd("wait", "--config-file", rendered, "--timeout=60").returncode == 0
+    assert node.limits() == ["50.0", "8G", "8G"]
+    assert node.mpsd("wait", "--config-file", earlier, "--timeout=0").returncode == 1
+
+
+def test_a_file_that_cannot_be_written_holds_back_the_plugin_but_not_mps(node, rendered):
+    rendered.parent.touch()
+    node.start("--plugin-config", rendered)
+    node.wait_status(lambda status: status.ready and status.notes)
+    result = node.mpsd("wait", "--timeout=0")
+    assert result.returncode == 1
+    assert f"cannot write {rendered}" in result.stderr
+    rendered.parent.unlink()
+    assert node.mpsd("wait", "--timeout=60").returncode == 0
+    assert rendered.exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--standalone"], ["--plugin-config=rendered.yaml"]])
+def test_a_form_that_the_plugin_cannot_read_is_a_warning_without_the_flag(node, flags):
+    node.configure(strategy("time-slicing"))
+    assert ("pass --plugin-config" in node.mpsd("run", *flags).stderr) == (not flags)
+
+
+@pytest.mark.parametrize("flag", ["--plugin-config", "--labels-file"])
+def test_the_config_is_never_overwritten(node, flag):
+    result = node.mpsd("run", flag, node.config_file.name)
+    assert (result.returncode, node.config_file.read_text()) == (2, sharing())
+    assert "would overwrite the config" in result.stderr
+
+
+def test_labels_follow_readiness_and_the_config(node, labels):
+    supervisor = node.start("--labels-file", labels)
+    assert wait_text(labels, "mps.ready=true").startswith(node.mpsd("labels").stdout)
+    node.configure(sharing(replicas=2))
+    wait_text(labels, "nvidia.com/gpu.replica-memory=8192\n")
+    assert supervisor.stop() == 0
+    assert labels.read_text() == node.mpsd("labels").stdout + "nvidia.com/mps.ready=false\n"
+
+
+def test_ready_alone_expires_when_mpsd_dies(node, labels):
+    supervisor = node.start("--labels-file", labels, "--added-labels-only")
+    wait_text(labels, "mps.ready=true")
+    supervisor.stop(signal.SIGKILL)
+    *lasting, directive, ready = labels.read_text().splitlines()
+    assert lasting == [
+        "nvidia.com/gpu.replica-memory=4096",
+        "nvidia.com/time-slicing.capable=false",
+    ]
+    assert ready == "nvidia.com/mps.ready=true"
+    expiry = datetime.fromisoformat(directive.removeprefix("# +expiry-time="))
+    assert expiry.timestamp() <= time.time() + 60
+    assert node.mpsd("stop", "--labels-file", labels).returncode == 0
+    assert labels.read_text().splitlines() == [*lasting, "nvidia.com/mps.ready=false"]
+
+
+def test_without_mps_the_labels_are_written_and_no_process_stays(node, labels):
+    node.nvml.set_gpus("a100:mig,t4")
+    node.configure("flags: {migStrategy: mixed}")
+    result = node.mpsd("run", "--labels-file", labels)
+    assert result.returncode == 0
+    assert "no slices yet" in result.stderr
+    assert labels.read_text() == node.mpsd("labels").stdout + "nvidia.com/mps.ready=false\n"
+
+
+def test_plan_asks_the_driver_only_for_mps(node):
+    assert "Tesla V100-SXM2-16GB  4         25%      4096 MiB" in node.mpsd("plan").stdout
+    assert not node.nvml.changing_calls()
+    node.nvml.unload_driver()
+    result = node.mpsd("plan")
+    assert result.returncode == 1
+    assert "--simulate" in result.stderr
+    node.nvml.clear_calls()
+    node.configure("")
+    assert node.mpsd("plan").returncode == 0
+    assert not node.nvml.calls()
