@@ -31,6 +31,8 @@ class ChildCall(Generic[T]):
         self._what, self._fix, self._timeout_s = what, fix, timeout_s
         self._deadline = time.monotonic() + timeout_s
         parent = os.getpid()
+        if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # inherited; it discards exits
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._reply = -1
         try:
             self._reply = linux.memory_file()

@@ -302,7 +302,7 @@ class Supervisor:
             await self._publisher.bell.wait(min(self.settings.tick_s, RETRY_S if soon else 1e9))
 
     def _publish(self) -> None:
-        if self._is_idle():
+        if self._is_idle() and not self._reloader.loading:
             self.hardware.forget()
         if self._plan and all(k.settled for k in self._keepers.values() if k.wanted):
             self._digest_in_force = self._planned_digest

@@ -42,21 +42,21 @@ class Reloader:
         self._watching = watch
         self._requests = Bell()
         self._draft: Draft | None = None
-        self._loading = True
+        self.loading = True
 
     def request(self) -> None:
         self._requests.ring()
 
     def has_work(self) -> bool:
         """Whether the plan may be about to change, so that this is no time to exit."""
-        return self._loading or self._requests.rung or (self._watching and self._file_changed())
+        return self.loading or self._requests.rung or (self._watching and self._file_changed())
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             if self._watching:
                 tasks.start_soon(self._watch)
             while True:
-                self._loading = True
+                self.loading = True
                 await first_of(self._load_and_rest, self._requests.wait)  # the newest request wins
 
     async def _watch(self) -> None:
@@ -79,7 +79,7 @@ class Reloader:
             if result is not ReloadResult.FAILED:
                 break
             await anyio.sleep(backoff.next())
-        self._loading = False
+        self.loading = False
         await anyio.Event().wait()
         return False
 

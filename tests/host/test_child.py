@@ -46,6 +46,14 @@ def test_a_hang_ends_at_the_deadline_and_leaks_no_descriptor():
     assert len(os.listdir("/proc/self/fd")) == before
 
 
+def test_a_parent_that_ignored_sigchld_changes_nothing():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert call(lambda: 7).result() == 7
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
 def test_a_pid_with_another_start_time_is_not_attached():
     ticks = procfs.stat(os.getpid()).start_ticks
     assert Process.attach(os.getpid(), ticks + 1) is None

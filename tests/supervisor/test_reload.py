@@ -96,6 +96,7 @@ async def test_a_renamed_resource_waits_for_the_old_ones_clients():
         await anyio.sleep(86400 / 24)
         assert (rig.of("train").state, rig.of("learn").state) == (State.DRAINING, State.WAITING)
         assert f"pid {client}" in rig.of("train").reason
+        assert "still with nvidia.com/train" in rig.of("learn").reason
         old.server.clients.clear()
         await rig.until_ready(within_s=5.3)
         assert (rig.of("train"), old.exited(), rig.of("serve").restarts) == (None, True, 0)
