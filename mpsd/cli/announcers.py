@@ -12,15 +12,23 @@ from mpsd.announce.markers import Markers
 from mpsd.announce.status_file import StatusFile
 from mpsd.announce.systemd import Systemd
 from mpsd.cli import options
+from mpsd.cli.parser import listen_address
 from mpsd.control.layout import Layout
 from mpsd.status import PLUGIN_CONFIG_TOPIC
 
 if TYPE_CHECKING:
     from mpsd.announce.protocol import Context
-    from mpsd.supervisor.ports import Announcer
+    from mpsd.supervisor.ports import Announcer, AsyncDriver
 
 # The flags that ask for an optional announcer. Without one, "off" needs no event loop.
-_OPTIONAL_FLAGS = ("plugin_config", "labels_file", "plugin_unit", "plugin_process")
+_OPTIONAL_FLAGS = (
+    "plugin_config",
+    "labels_file",
+    "plugin_unit",
+    "plugin_process",
+    "metrics_file",
+    "metrics_listen",
+)
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -33,6 +41,18 @@ def add_flags(parser: ArgumentParser) -> None:
         help="keep the config in this file as the YAML that the device plugin reads",
     )
     options.add_labels_file(parser)
+    parser.add_argument(
+        "--metrics-file",
+        type=Path,
+        metavar="FILE",
+        help="write Prometheus metrics to this .prom file, for node_exporter",
+    )
+    parser.add_argument(
+        "--metrics-listen",
+        type=listen_address,
+        metavar="[HOST:]PORT",
+        help="serve /metrics, /readyz and /healthz; on loopback unless HOST is an IP address",
+    )
 
 
 def any_optional(args: Namespace) -> bool:
@@ -58,7 +78,9 @@ def standard(layout: Layout) -> "dict[str, Announcer]":
     return {"status file": StatusFile(layout), "markers": Markers(layout), "systemd": Systemd()}
 
 
-def optional(args: Namespace, layout: Layout, context: "Context") -> "dict[str, Announcer]":
+def optional(
+    args: Namespace, layout: Layout, context: "Context", driver: "AsyncDriver"
+) -> "dict[str, Announcer]":
     """Called before anything on the node has changed, so it may raise MpsdError."""
     announcers: dict[str, Announcer] = {}
     if args.labels_file:
@@ -71,4 +93,9 @@ def optional(args: Namespace, layout: Layout, context: "Context") -> "dict[str, 
         from mpsd.announce.plugin import PluginAnnouncer
 
         announcers["device plugin"] = PluginAnnouncer(plugin, layout, context)
+    if args.metrics_file or args.metrics_listen:
+        from mpsd.announce.metrics_exporter import MetricsExporter
+
+        exporter = MetricsExporter(args.metrics_file, args.metrics_listen, driver.survey)
+        announcers["metrics"] = exporter
     return announcers

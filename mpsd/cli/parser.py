@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 from mpsd.errors import ConfigError
@@ -74,3 +75,16 @@ def positive_duration(text: str) -> float:
     if (seconds := duration(text)) <= 0:
         raise argparse.ArgumentTypeError("the duration must be more than zero")
     return seconds
+
+
+def listen_address(text: str) -> tuple[str, int]:
+    """From "9410", ":9410", "10.0.0.7:9410" or "[::]:9410". No names: a look-up could block."""
+    import ipaddress
+
+    match = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([0-9.]*)|localhost):)?([0-9]{1,5})", text)
+    if match and 0 < int(match[3]) < 65536:
+        with suppress(ValueError):
+            return str(ipaddress.ip_address(match[1] or match[2] or "127.0.0.1")), int(match[3])
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a port with an optional IP address, such as 9410 or 0.0.0.0:9410"
+    )

@@ -23,6 +23,7 @@ from mpsd.supervisor.ports import Settings, Source
 from mpsd.supervisor.state import StateFile
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ async def _serve(
         partial(HostSite, layout, site_options),
         layout.resources_on_disk(),
     )
-    optional = announcers.optional(args, layout, supervisor)
+    optional = announcers.optional(args, layout, supervisor, driver)
     everyone = {
         "instance": _Chores(lock, supervisor),
         **announcers.first(args, layout, supervisor),
@@ -97,9 +98,10 @@ async def _serve(
 
 def _settings(args: Namespace) -> Settings:
     watchdog_s = watchdog_interval_s()
+    tick_s = min(args.probe_interval, _MAX_TICK_S)
     return Settings(
         probe_interval_s=args.probe_interval,
-        tick_s=min(args.probe_interval, watchdog_s / 4) if watchdog_s else args.probe_interval,
+        tick_s=min(tick_s, watchdog_s / 4) if watchdog_s else tick_s,
         drain_timeout_s=args.drain_timeout,
         stop_timeout_s=args.stop_timeout,
         exclusive=args.compute_mode == "exclusive",
