@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -177,6 +178,27 @@ def test_dynamic_turns_the_mode_on_and_leaves_the_slices(node):
     for command in ("labels", "plan"):
         result = node.mpsd(command)
         assert (result.returncode, "no slices yet" in result.stderr) == (0, True)
+
+
+SPLIT = """
+from pynvml import *
+nvmlInit()
+instance = nvmlDeviceCreateGpuInstance(nvmlDeviceGetHandleByIndex(0), 9)
+for size in (NVML_COMPUTE_INSTANCE_PROFILE_1_SLICE, NVML_COMPUTE_INSTANCE_PROFILE_2_SLICE):
+    nvmlGpuInstanceCreateComputeInstance(instance, size)
+"""
+
+
+def test_an_instance_that_was_split_is_kept_and_made_whole(node):
+    def profiles():
+        return [piece["profile"] for piece in status(node)[0]["slices"]]
+
+    configure(node, "h100:mig", {"h100.80gb": "2"})
+    assert node.spawn(sys.executable, "-c", SPLIT).finish() == 0
+    assert profiles() == ["1c.3g.40gb", "2c.3g.40gb"]
+    apply(node)
+    assert profiles() == ["3g.40gb"] * 2
+    assert node.nvml.calls("nvmlGpuInstanceDestroy") == []
 
 
 def test_only_disable_turns_mig_off(node):

@@ -151,3 +151,10 @@ def test_sighup_makes_watch_look_at_once(node):
     assert node.spawn(sys.executable, "-c", MAKE_SLICE).finish() == 0
     watch.send_signal(signal.SIGHUP)
     watch.wait_log("slices: 1 x 3g.40gb")
+
+
+def test_run_only_warns_of_a_gpu_without_slices(node):
+    configure(node, "h100:mig", {"h100.80gb": "dynamic"})
+    result = node.mpsd("run", "--when-idle=exit", "--labels-file", node.base / "labels")
+    assert result.returncode == 0, result.stderr
+    assert "no slices yet" in result.stderr

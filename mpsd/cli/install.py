@@ -2,6 +2,7 @@
 
 The units hold the root and the config's path, so run this again when either changes, and after an
 upgrade. Other flags of `mpsd run` go in /etc/default/mpsd, as MPSD_<FLAG>=VALUE lines.
+The mpsd-mig units are written too, and do nothing until they are enabled.
 """
 
 import os

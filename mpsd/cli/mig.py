@@ -19,6 +19,7 @@ from mpsd.mig.node import Host
 from mpsd.mig.plan import GpuPlan, Planner, single_warnings
 from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
+from mpsd.systemd import manager
 from mpsd.text import printable
 
 EXAMPLES = """
@@ -171,7 +172,11 @@ def _watch(args: Namespace) -> int:
 
 
 def _reboot(args: Namespace) -> int:
-    if not reboot_if_required(_host(args), say):
+    def reboot(reason: str) -> None:
+        say(f"rebooting: {reason}")
+        manager.systemctl("reboot")
+
+    if not reboot_if_required(_host(args), reboot):
         say("No reboot is required.")
     return 0
 

@@ -1,6 +1,5 @@
 """Reboot for a pending MIG mode, once."""
 
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,11 +10,9 @@ from mpsd.mig.node import Host
 from mpsd.mig.plan import Planner
 from mpsd.mig.record import Modes, StateDir
 
-_SYSTEMCTL_TIMEOUT_S = 60
 
-
-def reboot_if_required(host: Host, announce: Callable[[str], None]) -> bool:
-    """True if systemd was asked to reboot. Raises HostError if it is required and must not be."""
+def reboot_if_required(host: Host, reboot: Callable[[str], None]) -> bool:
+    """True if it called `reboot`, with the reason. Raises HostError if that is unsafe."""
     boot_id = procfs.boot_id()
     if host.state.load().pending.boot_id != boot_id:
         return False
@@ -36,8 +33,7 @@ def reboot_if_required(host: Host, announce: Callable[[str], None]) -> bool:
             raise HostError(f"not rebooting: {need}, but {objection}")
         _check_survives_reboot(host.state)
         host.state.save(record._replace(rebooted_for=Modes(boot_id, required)))
-        announce(f"rebooting: {need}")
-        _systemctl_reboot()
+        reboot(need)
         return True
 
 
@@ -61,20 +57,3 @@ def _check_survives_reboot(state: StateDir) -> None:
             f"not rebooting: {state.path} is on {kind}, so the next boot would not know of this "
             "one and might reboot again; point --state-dir at a disk, or reboot by hand"
         )
-
-
-def _systemctl_reboot() -> None:
-    try:
-        subprocess.run(
-            ["systemctl", "reboot"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=_SYSTEMCTL_TIMEOUT_S,
-            check=True,
-        )
-    except subprocess.CalledProcessError as error:
-        cause = error.stderr.strip() or f"exit status {error.returncode}"
-        raise HostError(f"`systemctl reboot` failed: {cause}; reboot by hand") from None
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise HostError(f"cannot run `systemctl reboot`: {error}; reboot by hand") from None
