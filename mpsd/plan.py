@@ -58,7 +58,7 @@ def make_plan(
     else:
         claims = _plugin_claims(config.mps, gpus_to_share)
     daemons = []
-    for resource, claim in claims.items():
+    for resource, claim in sorted(claims.items(), key=lambda item: item[1].gpus[0].index):
         _check(claim, strategy)
         daemons.append(_daemon(resource, claim, config.mps.multi_user))
         warnings += _limit_warnings(claim, daemons[-1])

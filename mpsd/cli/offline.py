@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
+from mpsd.cli import options
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
@@ -39,7 +40,7 @@ def survey(args: Namespace) -> Node:
     try:
         return call_driver(NvmlDriver().survey).result()
     except HostError as error:
-        raise HostError(f"{error} (away from the node, pass --simulate 8xa100.40gb)") from None
+        raise HostError(f"{error}; or describe the GPUs, as in --simulate 8xa100.40gb") from None
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -51,6 +52,6 @@ def emit(args: Namespace, text: str) -> None:
     if args.output in (None, Path("-")):
         sys.stdout.write(text)
     else:
-        wrote = write_output(args.output, text, durable=True)
+        wrote = write_output(options.output_path(args, "output"), text, durable=True)
         outcome = "written" if wrote else "unchanged"
         print(f"mpsd: {printable(str(args.output))}: {outcome}", file=sys.stderr)

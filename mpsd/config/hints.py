@@ -68,6 +68,10 @@ def for_syntax(content: str, offsets: Sequence[int], problem: str) -> tuple[int,
         line = lines[offset] if 0 <= offset < len(lines) else ""
         if cause := in_text(line.partition(" #")[0]):
             return offset, f"cannot read {describe(line.strip())}: {cause}"
+        if line.lstrip().startswith("```"):
+            return offset, "this is a Markdown code fence; remove it, and the closing one"
+        if line.lstrip().startswith("//"):
+            return offset, "a comment starts with #, not //; change it, or remove the line"
         if "YAML" in problem and re.match(r" *(- *)?\t", line):
             return offset, "this line is indented with a tab, which YAML forbids; use spaces"
     if ";" not in problem:

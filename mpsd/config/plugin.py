@@ -88,6 +88,7 @@ _SETTINGS: dict[str, dict[str, Reader]] = {
 }
 _SHARING = ("renameByDefault", "failRequestsGreaterThanOne", "resources")
 _ENTRY = ("name", "replicas", "rename", "devices")
+_LIMITS = ("activeThreadPercentage", "pinnedDeviceMemoryLimit")
 
 LAYOUT: Mapping[str, Collection[str]] = {
     "": ("version", "flags", "resources", "sharing", "imex"),
@@ -96,7 +97,7 @@ LAYOUT: Mapping[str, Collection[str]] = {
     "sharing.timeSlicing": _SHARING,
     "sharing.timeSlicing.resources[]": _ENTRY,
     "sharing.mps": (*_SHARING, "multiUser"),
-    "sharing.mps.resources[]": (*_ENTRY, "activeThreadPercentage", "pinnedDeviceMemoryLimit"),
+    "sharing.mps.resources[]": (*_ENTRY, *_LIMITS),
     "resources": ("gpus", "mig"),
     "resources.gpus[]": ("pattern", "name"),
     "resources.mig[]": ("pattern", "name"),
@@ -246,10 +247,13 @@ def _entry(item: Field, kind: str, rename_by_default: bool) -> Entry:
         entry = entry._replace(devices=values.devices(field))
         if entry.devices is not None:
             _standalone_only(field, "shares every GPU")
-    if (field := fields.get("activeThreadPercentage")) and field.value is not None:
+    for key in _LIMITS:
+        if key in fields and fields[key].value is None:
+            fields.pop(key).warn("is empty, so the equal share applies; set it, or remove it")
+    if field := fields.get("activeThreadPercentage"):
         # The plugin never looks at this key, so quotes do no harm.
         entry = entry._replace(active_thread_percentage=field.as_int(1, 100, lambda _: None))
-    if (field := fields.get("pinnedDeviceMemoryLimit")) and field.value is not None:
+    if field := fields.get("pinnedDeviceMemoryLimit"):
         entry = entry._replace(memory_limit=values.memory_limit(field))
     return entry
 

@@ -22,14 +22,9 @@ def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
 
     Raises ConfigError, and nothing else, whatever the bytes.
     """
-    notes = Notes(source)
     content, odd_line = decoding.plain_spaces(decoding.decode(data, source))
+    notes = Notes(source, odd_line)
     config = _read(Text(content), notes, name or None, outermost=True)
-    if odd_line and config.plugin_form:
-        notes.tolerate(
-            f"{source}:{odd_line}: the device plugin will misread or refuse the no-break or "
-            "invisible spaces that start on this line; retype them as plain spaces"
-        )
     return config._replace(
         warnings=notes.warnings,
         standalone_only=tuple(notes.standalone_only),
@@ -113,6 +108,12 @@ def _read_document(document: Field) -> Config:
                 "this Kubernetes object holds no sharing settings; pass the device plugin's "
                 "ConfigMap, or the config inside it"
             )
+    notes = document.notes
+    if notes.odd_spaces_line:
+        notes.tolerate(
+            f"{notes.source}:{notes.odd_spaces_line}: the device plugin will misread or refuse the "
+            "no-break or invisible spaces that start on this line; retype them as plain spaces"
+        )
     return plugin.read(document)
 
 

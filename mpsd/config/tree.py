@@ -36,8 +36,9 @@ class Text(NamedTuple):
 class Notes:
     """What reading one file had to say about it, short of refusing it."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, odd_spaces_line: int | None) -> None:
         self.source = source
+        self.odd_spaces_line = odd_spaces_line  # the first whose spaces had to be made plain
         self.standalone_only: list[str] = []
         self.plugin_refusals: list[str] = []
         self._warnings: list[str] = []

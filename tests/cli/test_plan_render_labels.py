@@ -88,3 +88,10 @@ def test_a_link_is_followed_and_a_special_file_left_alone(mpsd, tmp_path):
     assert code == 1
     assert "not a regular file" in err
     assert pipe.is_fifo()
+
+
+def test_the_output_never_replaces_the_config(tmp_path):
+    path = tmp_path / "user-data.toml"
+    path.write_text(settings())
+    assert main(["render", f"--config-file={path}", f"--output={path}"]) == 2
+    assert path.read_text() == settings()

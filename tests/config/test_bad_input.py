@@ -53,6 +53,8 @@ def test_what_the_plugin_takes_too_draws_no_warning(damage):
 
 def test_no_break_spaces_are_named_where_the_plugin_would_trip_on_them():
     assert read(mps().replace("  mps", "\u00a0 mps")).plugin_refusals[0].startswith("f:3: ")
+    assert "no-break" in read(FORMS["config map"].replace("  mps", "\u00a0 mps")).warnings[0]
+    assert read(DAMAGE["no-break spaces"](TOML)).warnings == ()
     assert read("# 10\u00a0GB\n" + mps()).warnings == ()
 
 
@@ -72,6 +74,8 @@ def test_no_break_spaces_are_named_where_the_plugin_would_trip_on_them():
         ("sharing:\n    mps:\n  timeSlicing:", 3, "check the indentation"),
         ("version: v1\n# caf\u00e9".encode("cp1252"), 2, "save the file as UTF-8"),
         (mps().encode("utf-16-le"), 1, "control character"),
+        (f"```toml\n{TOML}```", 1, "Markdown code fence"),
+        ('{\n  // sharing\n  "version": "v1"\n}', 2, "not //"),
         ("a: &a [*a]", 1, "no finished anchor"),
     ],
 )

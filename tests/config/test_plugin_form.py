@@ -106,6 +106,7 @@ def test_the_plugin_would_exit_on_mps_with_mixed():
         (mps() + "---\n" + mps(entry(2)), "only this first YAML document"),
         (mps() + "---\n[unfinished", "only this first YAML document"),
         (mps() + sliced().partition("sharing:\n")[2], "has no effect beside sharing.mps"),
+        (mps(entry(pinnedDeviceMemoryLimit="")), "is empty, so the equal share applies"),
         ("flags: {mpsRoot: run/mps}", "start it with /"),
         ("flags:\n  mpsRoot: ${ROOT}", "unrendered template"),
     ],
