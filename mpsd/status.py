@@ -74,6 +74,7 @@ class DaemonStatus(NamedTuple):
     servers: tuple[int, ...] = ()
     server_exits: int = 0  # failures in the daemon's log, which a pod can forge
     recovery_s: float | None = None  # the length of the last outage
+    limits_pending: bool = False  # it is ready, but the plan's newest limits are not yet set
 
 
 class Status(NamedTuple):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mpsd.cli import options
 from mpsd.cli.parser import duration
-from mpsd.cli.waiting import await_status, why_not_ready
+from mpsd.cli.waiting import await_status, full_name, why_not_ready
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
 from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, Status
@@ -36,7 +36,9 @@ def execute(args: Namespace) -> int:
         raise ConfigError("wait follows the config as it changes, so it cannot be standard input")
 
     def obstacle(status: Status) -> str:
-        if args.config_file and (stale := _why_not_applied(status, args.config_file)):
+        if args.config_file and (
+            stale := _why_not_applied(status, args.config_file, args.resource)
+        ):
             return stale if status.ready else why_not_ready(status, args.resource) or stale
         return why_not_ready(status, args.resource)
 
@@ -46,14 +48,19 @@ def execute(args: Namespace) -> int:
     return 0
 
 
-def _why_not_applied(status: Status, path: Path) -> str:
+def _why_not_applied(status: Status, path: Path, resource: str | None) -> str:
     may_be_absent = path == config_file.DEFAULT_CONFIG_FILE
     try:
         data = config_file.read_bytes(path, absent_is_off=may_be_absent, regular_only=True)
     except ConfigError as error:
         return str(error)
     digest, last = config_file.digest(data), status.last_reload
-    if status.config_digest in (digest, config_file.source_digest(data)):
+    in_force = status.config_digest
+    if resource and last and last.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED):
+        # `config_digest` waits for every resource, and another's trouble is not this one's.
+        pending = (each.resource for each in status.daemons if each.limits_pending)
+        in_force = "" if full_name(resource) in pending else last.digest
+    if in_force in (digest, config_file.source_digest(data)):
         return status.notes.get(PLUGIN_CONFIG_TOPIC, "")
     if last and last.digest == digest and last.result is ReloadResult.REFUSED:
         return f"mpsd refused the config: {last.message}"

@@ -23,12 +23,16 @@ def await_status(
     return status
 
 
+def full_name(resource: str) -> str:
+    return resource if "/" in resource else f"nvidia.com/{resource}"
+
+
 def why_not_ready(status: Status, resource: str | None = None) -> str:
     """Empty if the node is ready, or that one resource."""
     if resource is None or status.pid is None:
         ready = status.ready and resource is None
         return "" if ready else status.reason or "MPS is not ready"
-    name = resource if "/" in resource else f"nvidia.com/{resource}"
+    name = full_name(resource)
     for daemon in status.daemons:
         if daemon.resource == name:
             detail = daemon.reason and f": {daemon.reason}"

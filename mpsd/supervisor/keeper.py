@@ -94,6 +94,7 @@ class Keeper:
             servers=tenure.servers if tenure else (),
             server_exits=self._health.server_exits,
             recovery_s=life.recovery_s,
+            limits_pending=self.state is State.READY and not self.settled,
         )
         if tenure is None or (daemon := tenure.live) is None:
             return status
