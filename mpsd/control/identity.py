@@ -63,6 +63,18 @@ def own_lock_holder(paths: ResourceLayout, program: str = CONTROL_BINARY) -> Sig
     return Sighting(identity, tuple(visible.split(",")) if visible else (), multi_user)
 
 
+def dead_daemon_of(pid: int, paths: ResourceLayout) -> Identity | None:
+    """The daemon that left this process behind, if it is an orphaned server of this directory."""
+    server = procfs.stat(pid)
+    if server is None or not procfs.runs_program(pid, SERVER_BINARY):
+        return None
+    if procfs.runs_program(server.parent, CONTROL_BINARY) or not procfs.in_our_namespace(pid):
+        return None
+    if procfs.environment(pid).get(PIPE_VARIABLE) != str(paths.pipe_dir):
+        return None
+    return Identity(server.session, 0, server.session, str(paths.pipe_dir))
+
+
 def servers_of(daemon: Identity) -> list[Identity]:
     """Its live MPS servers. They keep its session id, whether or not it is alive."""
     servers = []

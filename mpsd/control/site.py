@@ -91,6 +91,9 @@ class HostSite:
     def servers(self, daemon: Identity) -> list[Identity]:
         return identity.servers_of(daemon)
 
+    def dead_daemon_of(self, pid: int) -> Identity | None:
+        return identity.dead_daemon_of(pid, self._paths)
+
     async def end_server(self, server: Identity, grace_s: float) -> None:
         if (process := Process.attach(server.pid, server.start_ticks)) is None:
             return

@@ -81,11 +81,14 @@ def counts_pids_as_we_do(pid: int) -> bool:
 
 def is_peer(pid: int) -> bool:
     """Whether the process has our uid and our PID namespace, as no pod's process has."""
+    return in_our_namespace(pid) and _status_field(pid, "Uid")[:2] == [str(os.geteuid())] * 2
+
+
+def in_our_namespace(pid: int) -> bool:
     try:
-        same_namespace = os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
+        return os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
     except OSError:
         return False
-    return same_namespace and _status_field(pid, "Uid")[:2] == [str(os.geteuid())] * 2
 
 
 def pids() -> list[int]:

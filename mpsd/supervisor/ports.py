@@ -64,6 +64,9 @@ class Site(Protocol):
 
     def own_lock_holder(self) -> Sighting | None: ...
 
+    def dead_daemon_of(self, pid: int) -> Identity | None:
+        """The daemon that left this process behind, if it is an orphaned server of this site."""
+
     async def stranger(self) -> str:
         """Who holds the pipe directory and answers there as a daemon; empty if nobody."""
 

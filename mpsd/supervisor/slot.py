@@ -5,8 +5,8 @@ from collections.abc import Callable
 import anyio
 
 from mpsd.errors import HostError
-from mpsd.gpu.model import ComputeMode
-from mpsd.spec import DaemonSpec
+from mpsd.gpu.model import ComputeMode, Node
+from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.supervisor.hardware import RECENT_S, Hardware
 from mpsd.supervisor.ports import Daemon, Site
 from mpsd.supervisor.state import DaemonRecord
@@ -128,6 +128,8 @@ class Slot:
     async def _jobs(self, wanted: DaemonSpec) -> str:
         """An exclusive GPU takes one context, so no server could start beside an ordinary job."""
         node = await self._hardware.survey(max_age_s=RECENT_S)
+        if self.tenure is None and self._take_over_orphan(wanted, node):
+            return await self._orphans() or await self._jobs(wanted)
         for gpu in node.gpus:
             exclusive = (
                 self._hardware.exclusive or gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
@@ -136,6 +138,17 @@ class Slot:
                 names = ", ".join(self.site.describe(job.pid) for job in gpu.processes[:5])
                 return f"GPU {gpu.index} is in use by {names}; MPS starts when that has finished"
         return ""
+
+    def _take_over_orphan(self, wanted: DaemonSpec, node: Node) -> bool:
+        """A server whose daemon no record names. An idle one would hold its GPUs for ever."""
+        for pid in {job.pid for gpu in node.gpus for job in gpu.processes or ()}:
+            if daemon := self.site.dead_daemon_of(pid):
+                held = (g for g in node.gpus if pid in [job.pid for job in g.processes or ()])
+                spec = wanted._replace(gpus=tuple(GpuShare(g.index, g.uuid, None) for g in held))
+                record = DaemonRecord(daemon, spec)
+                self.tenure = Tenure(self.site, self._hardware, record, None, adopted=False)
+                return True
+        return False
 
 
 def _unkillable(pid: int) -> str:

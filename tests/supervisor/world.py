@@ -231,6 +231,9 @@ class Site:
         ours = (server for server in self.world.servers if server.daemon.identity == daemon)
         return [daemon._replace(pid=server.pid) for server in ours]
 
+    def dead_daemon_of(self, pid):
+        return None  # this world never loses the record of a server's daemon
+
     async def end_server(self, identity, grace_s):
         for server in [server for server in self.world.servers if server.pid == identity.pid]:
             self.world.spare(server.clients, "a server was ended")
