@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-vm lint
+.PHONY: demo test test-vm chaos lint
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -15,6 +15,10 @@ test: $(VENV)/.dev
 test-vm: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -m vm integration/vm
+
+chaos: $(VENV)/.dev
+	integration/fetch-nvidia
+	$(BIN)/pytest -m chaos --capture=no integration/faults
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,9 +1,13 @@
+import os
 import subprocess
 
 import pytest
 
 from integration.doubles.control import STAND_IN
 from integration.rig import DOUBLES, Node
+from mpsd.host import linux
+
+CLONE_NEWNS = 0x20000
 
 
 @pytest.fixture
@@ -19,6 +23,24 @@ def node(control_kind):
     node.close()
 
 
+@pytest.fixture
+def mount(node):
+    """Runs mount(8), in a mount namespace that only this test and what it starts can see."""
+    home, cwd = os.open("/proc/thread-self/ns/mnt", os.O_RDONLY), os.getcwd()
+    try:
+        linux.libc("unshare", CLONE_NEWNS)
+    except PermissionError:
+        os.close(home)
+        pytest.skip("needs root, with the right to mount")
+    try:
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        yield lambda *arguments: subprocess.run(["mount", *arguments], check=True)
+    finally:
+        linux.libc("setns", home, CLONE_NEWNS)
+        os.close(home)
+        os.chdir(cwd)
+
+
 @pytest.fixture(scope="session")
 def libcuda(tmp_path_factory):
     """A directory with a libcuda.so.1 that is a client of the stand-in daemon."""
@@ -32,5 +54,6 @@ def libcuda(tmp_path_factory):
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and call.when == "call" and "node" in item.funcargs:
+        item.funcargs["node"].failed = True
         report.sections.append(("the node's logs", item.funcargs["node"].logs()))
     return report

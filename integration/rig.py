@@ -114,13 +114,16 @@ class Node:
         self.root = self.base / "root"
         self.layout = Layout(self.root)
         self.config_file = self.base / "config.yaml"
+        self.trap_file = self.base / "trap"
         self.notify = NotifySocket(self.base / "notify")
         self.nvml = FakeNvml.create(self.base / "nvml", "2xv100.16gb")  # `set_gpus` changes them
         self.programs = []
+        self.failed = False  # the test has
         self._supervisors = []
         self._servers = set()
         # What every command gets. Flags beat it, and a test may change it.
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # it would triple the cost of each start
         self.env |= {
             **self.nvml.env,
             "PYTHONPATH": str(CHECKOUT),
@@ -163,6 +166,15 @@ class Node:
         """Start `mpsd run`, without waiting for it."""
         self._supervisors.append(self.spawn(*command, *flags, name="mpsd", **options))
         return self._supervisors[-1]
+
+    def start_stepped(self, *flags):
+        """`start`, of an mpsd that heeds `trap`."""
+        script = (sys.executable, DOUBLES / "stepped.py", self.trap_file)
+        return self.start(*flags, command=(*script, "run"))
+
+    def trap(self, signum, step):
+        """Signal mpsd just before its `step`th step from now, or before it makes a named file."""
+        files.write_atomically(self.trap_file, f"{signum.name} {step}".encode())
 
     def mpsd(self, *arguments, env=None, **options):
         """Run any mpsd command to its end."""

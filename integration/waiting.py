@@ -23,5 +23,9 @@ def eventually(check, what="", within_s=DEADLINE_S):
         time.sleep(pause := min(pause * 1.5, 0.05))
 
 
+def wait_stopped(pid):
+    eventually(lambda: procfs.stat(pid).state == "T", f"{pid} to stop")
+
+
 def wait_gone(*pids):
     eventually(lambda: not any(map(alive, pids)), f"the end of {pids}")
