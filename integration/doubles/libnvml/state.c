@@ -125,7 +125,8 @@ static bool is_alive(unsigned pid) {
     snprintf(path, TEXT, "/proc/%u/stat", pid);
     FILE *file = fopen(path, "re");
     if (!file) return false;
-    const char *name_end = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+    line[fread(line, 1, sizeof line - 1, file)] = 0; /* the name may hold a newline */
+    const char *name_end = strrchr(line, ')');
     fclose(file);
     return name_end && name_end[2] != 'Z';
 }
