@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mpsd.cli import mig_follow, mig_view, offline, options
 from mpsd.cli.mig_view import say, title
-from mpsd.cli.parser import positive_duration
+from mpsd.cli.parser import examples_section, positive_duration
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
@@ -37,7 +37,10 @@ def configure(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     def add(name: str, action: Callable[[Namespace], int], summary: str, *extra: _Flags) -> None:
-        child = actions.add_parser(name, help=summary, description=summary)
+        examples = "\n".join(line for line in EXAMPLES.splitlines() if f"mig {name}" in line)
+        child = actions.add_parser(
+            name, help=summary, description=summary, epilog=examples_section(examples)
+        )
         child.set_defaults(action=action)
         for add_flags in (options.add_config, options.add_root, _add_host, *extra):
             add_flags(child)

@@ -26,8 +26,7 @@ class Parser(argparse.ArgumentParser):
 
     @classmethod
     def with_examples(cls, prog: str, description: str, examples: str) -> Self:
-        lines = "\n".join(f"  {line}" for line in examples.strip().splitlines())
-        return cls(prog=prog, description=description.strip(), epilog=f"examples:\n{lines}")
+        return cls(prog=prog, description=description.strip(), epilog=examples_section(examples))
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message} (see `{self.prog} --help`)")
@@ -61,6 +60,10 @@ class Parser(argparse.ArgumentParser):
         value = self._get_value(flag, text)
         self._check_value(flag, value)
         return value
+
+
+def examples_section(examples: str) -> str:
+    return "\n  ".join(["examples:", *examples.strip().splitlines()])
 
 
 def duration(text: str) -> float:

@@ -1,0 +1,36 @@
+import argparse
+import re
+import shlex
+
+import pytest
+
+from mpsd import __version__
+from mpsd.cli.main import COMMANDS, command_parser, main
+
+
+def commands_under(name):
+    yield [name]
+    for action in command_parser(name)._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            yield from ([name, word] for word in action.choices)
+
+
+def output_of(capsys, *words):
+    with pytest.raises(SystemExit) as ending:
+        main(words)
+    assert ending.value.code == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_help_has_examples_that_parse(name, capsys):
+    for words in commands_under(name):
+        examples = output_of(capsys, *words, "--help").partition("\nexamples:\n")[2]
+        uses = re.findall(rf"\bmpsd {name}\b([^|&;<>#\n]*)", examples)
+        assert uses, f"`mpsd {' '.join(words)} --help` has no example"
+        for use in uses:
+            command_parser(name).parse_args(shlex.split(use))
+
+
+def test_the_version(capsys):
+    assert output_of(capsys, "--version") == f"mpsd {__version__}\n"
