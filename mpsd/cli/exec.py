@@ -8,20 +8,20 @@ and CUDA_VISIBLE_DEVICES, and becomes the command.
 import argparse
 import os
 import signal
-import socket
 import sys
-import time
 from pathlib import Path
 from typing import NoReturn
 
 from mpsd.announce.status_file import read_status
 from mpsd.cli import options
 from mpsd.cli.parser import duration
+from mpsd.cli.waiting import await_status, why_not_ready
+from mpsd.control.knock import knock
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.host import procfs
 from mpsd.spec import DaemonSpec
-from mpsd.status import DaemonStatus, Phase, State, Status
+from mpsd.status import DaemonStatus, Phase, Status
 from mpsd.text import printable
 
 EXAMPLES = """
@@ -29,8 +29,6 @@ mpsd exec -- python train.py --epochs 3
 mpsd exec --resource nvidia.com/gpu.small --timeout 5m -- ./serve
 CUDA_VISIBLE_DEVICES=2 mpsd exec -- ./nbody
 """
-
-_POLL_S = 0.05
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         type=duration,
         default=60.0,
-        metavar="DURATION",
+        metavar="TIME",
         help="how long to wait for the resource (default: 60s)",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -87,23 +85,22 @@ def visible_devices(spec: DaemonSpec, wanted: str | None) -> str:
 
 
 def _wait_for_daemon(layout: Layout, resource: str | None, timeout_s: float) -> DaemonSpec:
-    deadline, said = time.monotonic() + timeout_s, False
-    while True:
-        status = read_status(layout)
-        daemon = _choose(status, resource)
-        if daemon is None or status.pid is None:
-            obstacle = status.reason or f"mpsd is {status.phase}"
-        elif daemon.state is not State.READY or daemon.limits is None:
-            obstacle = f"{daemon.resource} is {daemon.state}: {daemon.reason}"
-        elif not (obstacle := _knock(layout.of(daemon.resource).pipe_dir / "control")):
-            _warn_of_queue(status, daemon)
-            return daemon.limits
-        if time.monotonic() >= deadline:
-            raise HostError(f"not running the command: no MPS after {timeout_s:g} s: {obstacle}")
-        if not said:
-            _say(f"waiting up to {timeout_s:g} s: {obstacle}")
-            said = True
-        time.sleep(_POLL_S)
+    def obstacle(status: Status) -> str:
+        if (daemon := _choose(status, resource)) is None:
+            return status.reason or "MPS is not ready"
+        socket = layout.of(daemon.resource).control_socket
+        return why_not_ready(status, daemon.resource) or _unreachable(socket)
+
+    reason = obstacle(status := read_status(layout))
+    if reason and timeout_s:
+        _say(f"waiting up to {timeout_s:g} s: {reason}")
+        reason = obstacle(status := await_status(layout, lambda now: not obstacle(now), timeout_s))
+    if reason:
+        raise HostError(f"not running the command: {reason}")
+    daemon = _choose(status, resource)
+    assert daemon and daemon.limits  # it is ready
+    _warn_of_queue(status, daemon)
+    return daemon.limits
 
 
 def _choose(status: Status, resource: str | None) -> DaemonStatus | None:
@@ -127,15 +124,10 @@ def _choose(status: Status, resource: str | None) -> DaemonStatus | None:
     return daemon
 
 
-def _knock(path: Path) -> str:
-    """Connect as CUDA will. Returns what is in the way, if it may pass.
-
-    Modes alone do not tell: SELinux and mounts have a say too. The connection is closed at once,
-    since the daemon serves nobody else while one stays silent.
-    """
+def _unreachable(path: Path) -> str:
+    """What is in the way, if it is something that may pass."""
     try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as client:
-            client.connect(os.fsencode(path))
+        knock(path)
     except PermissionError:
         raise HostError(
             f"not running the command: uid {os.geteuid()} may not connect to {path}, so CUDA "

@@ -40,6 +40,10 @@ class ResourceLayout(NamedTuple):
         return self.base / "pipe"
 
     @property
+    def control_socket(self) -> Path:
+        return self.pipe_dir / "control"
+
+    @property
     def control_lock(self) -> Path:
         return self.pipe_dir / "control_lock"
 
