@@ -40,12 +40,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_mig_strategy(parser)
     options.add_standalone(parser)
     add_host_flags(parser)
-    parser.add_argument(
-        "--selinux-label",
-        metavar="LABEL|off",
-        default=selinux.DEFAULT_LABEL,
-        help="for the pipe directory and shm, where SELinux is on (default: %(default)s)",
-    )
+    add_selinux_label(parser)
     parser.add_argument(
         "--when-idle",
         choices=("exit", "wait"),
@@ -71,14 +66,28 @@ def configure(parser: ArgumentParser) -> None:
     announcers.add_flags(parser)
 
 
-def add_host_flags(parser: ArgumentParser) -> None:
-    """The flags that `stop` needs too."""
+def add_selinux_label(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--selinux-label",
+        metavar="LABEL|off",
+        default=selinux.DEFAULT_LABEL,
+        help="for the pipe directory and shm, where SELinux is on (default: %(default)s)",
+    )
+
+
+def add_driver_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--control-binary",
         type=Path,
         metavar="PATH",
         help="NVIDIA's control binary (default: nvidia-cuda-mps-control, on PATH)",
     )
+    _add_duration(parser, "--driver-timeout", DRIVER_TIMEOUT_S, "how long a driver call may take")
+
+
+def add_host_flags(parser: ArgumentParser) -> None:
+    """The flags that `stop` needs too."""
+    add_driver_flags(parser)
     parser.add_argument(
         "--compute-mode",
         choices=("exclusive", "keep"),
@@ -87,7 +96,6 @@ def add_host_flags(parser: ArgumentParser) -> None:
         "(default: exclusive)",
     )
     _add_duration(parser, "--probe-timeout", 2.0, "how long a daemon may take to answer")
-    _add_duration(parser, "--driver-timeout", DRIVER_TIMEOUT_S, "how long a driver call may take")
     _add_duration(parser, "--stop-timeout", 20.0, "how long a stop may take; clients get half")
     parser.add_argument(
         "--log-format", choices=("text", "json"), default="text", help="(default: text)"

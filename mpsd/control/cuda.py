@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.control.binary import PIPE_VARIABLE
+from mpsd.host import linux
 from mpsd.host.child import ChildCall
 
 _ERRORS = {
@@ -49,8 +50,6 @@ def _init(pipe_dir: Path, uid: int | None) -> CudaResult:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return CudaResult(None)
-    if uid is not None and uid != os.geteuid():
-        os.setgroups([])
-        os.setgid(uid)
-        os.setuid(uid)
+    if uid is not None:
+        linux.become_user(uid)
     return CudaResult(library.cuInit(0))

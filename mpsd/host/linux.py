@@ -33,6 +33,14 @@ def pidfd_send_signal(pidfd: int, signum: int) -> None:
         libc("syscall", _PIDFD_SEND_SIGNAL, pidfd, signum, None, 0)
 
 
+def become_user(uid: int) -> None:
+    """For good, so only in a child. The group is the one with the same number."""
+    if uid != os.geteuid():
+        os.setgroups([])
+        os.setgid(uid)
+        os.setuid(uid)
+
+
 def memory_file() -> int:
     """An anonymous file. Unlike a pipe it never fills, so nobody has to drain it."""
     if hasattr(os, "memfd_create"):

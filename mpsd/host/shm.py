@@ -12,6 +12,7 @@ from mpsd.host import files, linux
 DEFAULT_SIZE = "50%"
 
 _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_RELATIME = 2, 4, 8, 1 << 21
+_MS_BIND, _MS_REC, _MS_PRIVATE, _CLONE_NEWNS = 1 << 12, 1 << 14, 1 << 18, 1 << 17
 _NEEDS_ROOT = "run this as root; a container has to be privileged"
 _FIXES = {
     errno.EPERM: _NEEDS_ROOT,
@@ -40,6 +41,13 @@ def ensure_mounted(path: Path, size: str) -> bool:
     except OSError as error:
         fix = _FIXES.get(error.errno or 0, "check that path, or pass another --root")
         raise HostError(f"cannot mount a tmpfs at {path}: {error.strerror}; {fix}") from None
+
+
+def use_privately(path: Path) -> None:
+    """Make it /dev/shm for this process and its children alone. Raises OSError without root."""
+    linux.libc("unshare", _CLONE_NEWNS)
+    linux.libc("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
+    linux.libc("mount", os.fsencode(path), b"/dev/shm", None, _MS_BIND, None)
 
 
 def _mount_id(fd: int) -> str:

@@ -1,0 +1,322 @@
+"""Each check on a healthy node and with its fault staged.
+
+The doctor looks at every process, so each node here has PID and mount namespaces of its own.
+"""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from integration.doubles.control import fetched, on, on_every
+from integration.doubles.plugin import stock_program
+from integration.rig import DOUBLES, GPU, MPSD, Client, sharing, standalone
+from integration.waiting import eventually
+from mpsd.doctor.checks import CHECKS
+from mpsd.gpu.model import ComputeMode
+from mpsd.sim.gpus import parse_node
+from mpsd.status import State
+
+pytestmark = pytest.mark.root
+
+_WITH_MPS_MOUNTED = """
+import sys
+from integration.doubles import container
+root, scratch, executable, *argv = sys.argv[1:]
+container.start(argv, {"/mps": root}, scratch, executable=executable).wait()
+"""
+
+
+class Isolated:
+    def __init__(self, node):
+        self.node = node
+        init = ("sh", "-c", "echo up; exec sleep infinity")
+        holder = node.spawn("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *init)
+        holder.wait_log("up")
+        own = f"/proc/{holder.pid}/ns"
+        self._enter = (
+            shutil.which("nsenter"),
+            f"--pid={own}/pid_for_children",
+            f"--mount={own}/mnt",
+        )
+        node.env["PATH"] = f"{node.nvml.bin_dir}:{node.control.path.parent}:{node.env['PATH']}"
+
+    def spawn(self, *argv, **options):
+        return self.node.spawn(*self._enter, *argv, **options)
+
+    def start(self, *flags, launcher=()):
+        self.spawn(*launcher, *MPSD, "run", *flags)
+        self.node.wait_ready()
+
+    def start_daemon(self, pipe_dir, **env):
+        pipe_dir.mkdir(parents=True)
+        self.spawn(self.node.control.path, "-f", env=self.node.control.environment(pipe_dir) | env)
+        self.node.control.ask(pipe_dir)
+
+    def start_job(self, uid):
+        argv = (sys.executable, "-IS", DOUBLES / "client.py", self.node.pipe_dir(), uid)
+        return self.spawn(*argv, stdin=subprocess.PIPE)
+
+    def start_in_container(self, executable, *argv, mps, **options):
+        mps.mkdir(exist_ok=True)
+        launcher = (sys.executable, "-c", _WITH_MPS_MOUNTED, mps, self.node.base)
+        return self.spawn(*launcher, executable, *argv, stdin=subprocess.PIPE, **options)
+
+    def start_lookalike(self, name, *arguments, mps):
+        """A shell with the name of one of NVIDIA's programs, and like them a SIGHUP handler."""
+        executable = shutil.copy("/bin/sh", self.node.base / name)
+        script = "trap : HUP; echo up; read line"
+        argv = (name, "-c", script, *arguments)
+        self.start_in_container(executable, *argv, mps=mps).wait_log("up")
+
+    def paste(self, command):
+        mpsd = f'mpsd() {{ {shlex.join(MPSD)} "$@"; }}'
+        shell = self.spawn("bash", "-ec", f"{mpsd}\n{command}")
+        assert shell.finish() == 0, shell.log
+
+    def doctor(self, *flags, **options):
+        """The findings of each check."""
+        program = self.spawn(*MPSD, "doctor", "--json", *flags, **options)
+        code, report = program.finish(), json.loads(program.log)
+        failed = [entry for entry in report["checks"] if entry["verdict"] == "fail"]
+        assert (code, report["ok"]) == ((1, False) if failed else (0, True))
+        for entry in report["checks"]:
+            assert "not checked" not in entry["message"]
+            assert bool(entry["fix"]) == (entry["verdict"] in ("warn", "fail")), entry
+        return {name: [e for e in report["checks"] if e["check"] == name] for name in CHECKS}
+
+    def finds(self, check, verdict, text, *flags):
+        """The fix, once the check has said exactly this."""
+        (finding,) = self.doctor(*flags)[check]
+        assert (finding["verdict"], text in finding["message"]) == (verdict, True), finding
+        return finding["fix"]
+
+    def cures(self, check, verdict, text):
+        """The check finds the fault, and no longer does once its fix has been pasted."""
+        self.paste(self.finds(check, verdict, text))
+        eventually(lambda: [entry["verdict"] for entry in self.doctor()[check]] == ["ok"])
+
+
+@pytest.fixture
+def host(node):
+    return Isolated(node)
+
+
+def files_under(root):
+    logs = ("control.log", "status.json")  # the supervisor's probes write these
+    return {path: path.lstat()[:3] for path in root.rglob("*") if path.name not in logs}
+
+
+def test_a_healthy_node_passes_every_check_and_is_left_as_it_was(node, host, libcuda):
+    node.add_library(libcuda)
+    host.paste("mpsd mount-shm")
+    host.start(launcher=("prlimit", "--nofile=16384"))
+    host.start_lookalike("nvidia-device-plugin", f"--mps-root={node.root}", mps=node.root)
+    job = Client(host.start_job(uid=1000))
+    before = files_under(node.root)
+    node.nvml.clear_calls()
+    report = host.doctor("--client")
+    verdicts = {name: [entry["verdict"] for entry in found] for name, found in report.items()}
+    # tests/doctor has these two quiet: here there is no SELinux, and not the host's namespace.
+    del verdicts["label"], verdicts["pid-namespace"]
+    assert verdicts == {name: ["ok"] for name in verdicts}, report
+    assert "uid 1000" in report["client"][0]["message"]  # root would have queued behind the job
+    assert job.undisturbed
+    assert (files_under(node.root), node.nvml.changing_calls()) == (before, [])
+
+
+def test_a_node_with_mps_off_has_no_failure_and_gains_no_file(node, host):
+    node.configure("")
+    assert all(entry["verdict"] != "fail" for found in host.doctor().values() for entry in found)
+    assert not node.root.exists()
+
+
+def test_it_takes_the_config_of_the_running_supervisor(node, host):
+    host.start()
+    del node.env["MPSD_CONFIG_FILE"]
+    host.finds("config", "ok", f"{node.config_file}: MPS is on")
+
+
+def test_a_broken_config(node, host):
+    node.configure(sharing(replicas="many"))
+    host.finds("config", "fail", f"{node.config_file}:5")
+
+
+def test_a_key_without_effect(node, host):
+    node.configure(sharing() + "    renameByDefualt: true\n")
+    assert "renameByDefault" in host.doctor()["config"][-1]["message"]
+
+
+def test_no_driver(node, host):
+    node.nvml.unload_driver()
+    host.finds("driver", "fail", "driver")
+
+
+def test_a_hung_driver_holds_up_no_other_check(node, host):
+    node.nvml.hang("nvmlInit")
+    host.finds("driver", "fail", "did not answer within 5 s", "--driver-timeout", "5")
+
+
+def test_a_lost_gpu(node, host):
+    node.nvml.lose(1)
+    host.finds("driver", "fail", "GPU 1")
+
+
+def test_no_control_binary(node, host):
+    node.control.path.unlink()
+    host.finds("binaries", "fail", str(node.control.path))
+
+
+def test_no_server_binary_where_the_running_daemon_looks(node, host):
+    host.start_daemon(node.pipe_dir(), PATH=str(node.control.path.parent))
+    del node.env["MPSD_CONTROL_BINARY"]
+    host.finds("binaries", "ok", "installed")
+    node.control.server.unlink()
+    host.finds("binaries", "fail", "no nvidia-cuda-mps-server on the daemon's PATH")
+
+
+def test_mig_on(node, host):
+    node.nvml.set_gpus([parse_node("a100.40gb").gpus[0]._replace(mig_enabled=True)])
+    assert host.finds("mig", "fail", "GPU 0 is in MIG mode").startswith("nvidia-smi -i 0 -mig 0")
+
+
+def test_a_gpu_left_exclusive(node, host):
+    node.nvml.set_compute_mode(1, ComputeMode.EXCLUSIVE_PROCESS)
+    host.cures("compute-mode", "fail", "GPU 1 is in mode EXCLUSIVE_PROCESS with no control daemon")
+
+
+def test_no_host_pid_namespace(host):
+    assert '"hostPID":true' in host.finds("pid-namespace", "warn", "not in the host's")
+
+
+def test_a_parent_that_others_cannot_enter_whatever_its_name(node, host):
+    private = node.base / "it's\n$(x) \x1b[2J"
+    private.mkdir(mode=0o700)
+    (node.base / "link").symlink_to(private)
+    node.env["MPSD_ROOT"] = str(node.base / "link/mps")
+    text = host.spawn(*MPSD, "doctor")
+    assert text.finish() == 1
+    assert all(line.isprintable() for line in text.log.split("\n"))
+    host.cures("permissions", "fail", f"cannot enter {private} (mode 0700)")
+
+
+def test_a_socket_that_others_cannot_write(node, host):
+    host.start()
+    node.layout.of(GPU).control_socket.chmod(0o600)
+    host.finds("permissions", "fail", "other users cannot connect")
+
+
+def test_shm_missing(node, host):
+    host.finds("shm", "skip", "only the device plugin", "--standalone")
+    host.finds("shm", "fail", "is missing")
+    node.layout.shm.mkdir(parents=True)
+    host.cures("shm", "warn", "is a plain directory")
+
+
+@on_every
+def test_a_daemon_started_by_hand_on_another_directory(node, host):
+    host.start_daemon(node.base / "by hand/pipe")
+    host.cures("other-daemons", "fail", f"on another pipe directory, {node.base}/by hand/pipe")
+
+
+def test_another_daemon_on_other_gpus_is_only_a_warning(node, host):
+    node.configure(standalone(train=(2, [0])))
+    host.start_daemon(node.base / "other/pipe", CUDA_VISIBLE_DEVICES=node.nvml.uuids[1])
+    host.finds("other-daemons", "warn", "another pipe directory", "--standalone")
+
+
+def test_nvidias_supervisor_on_the_same_root(node, host):
+    host.start_lookalike("mps-control-daemon", mps=node.root)
+    host.finds("nvidia-daemon", "fail", "runs on this root too")
+    host.finds("nvidia-daemon", "ok", "not on this root", "--root", node.base)
+
+
+@pytest.mark.stock
+@on("550")
+def test_nvidias_real_supervisor_on_the_same_root(node, host):
+    program = stock_program("mps-control-daemon")
+    env = {"CONFIG_FILE": str(node.config_file)}
+    host.start_in_container(program, program, mps=node.root, env=env)
+    eventually(node.layout.ready.exists)
+    host.finds("nvidia-daemon", "fail", "runs on this root too")
+
+
+def test_mps_configured_but_nobody_serving_it(node, host):
+    node.root.mkdir()
+    node.layout.ready.touch()
+    host.finds("supervisor", "fail", f"nobody serves it, and {node.layout.ready} is stale")
+
+
+def test_a_daemon_that_nobody_watches(node, host):
+    host.start_daemon(node.pipe_dir())
+    host.finds("supervisor", "fail", "mpsd does not watch it")
+
+
+def test_a_resource_that_cannot_start(node, host):
+    node.gate().crash(GPU)
+    host.spawn(*MPSD, "run")
+    node.wait_daemon(State.BACKING_OFF)
+    eventually(lambda: host.finds("supervisor", "fail", "simulated crash"))
+
+
+def test_a_plugin_that_sees_another_mps(node, host):
+    node.root.mkdir()
+    host.start_lookalike("nvidia-device-plugin", mps=node.base / "elsewhere")
+    host.finds("plugin", "fail", f"does not see {node.root} at /mps")
+
+
+def test_a_plugin_that_hands_pods_another_root(node, host):
+    host.start_lookalike("nvidia-device-plugin", "--mps-root", node.base, mps=node.root)
+    host.finds("plugin", "fail", f"has --mps-root {node.base},")
+
+
+def test_a_low_descriptor_limit(node, host):
+    host.start_daemon(node.pipe_dir())
+    subprocess.run(["prlimit", f"--pid={node.daemon_pid()}", "--nofile=1024:"], check=True)
+    host.cures("descriptors", "warn", "may open 1024 files")
+
+
+@on("535", "550")
+def test_servers_that_keep_exiting_with_nvidias_own_programs(node, host):
+    node.add_library(fetched("libcuda"))
+    host.start()
+    host.finds("client", "fail", "cuInit returned 805", "--client")
+    node.wait_daemon(State.BLOCKED)
+    host.finds("servers", "fail", "Failed to start")
+
+
+def test_a_client_queued_behind_another_user(node, host):
+    host.start()
+    first = Client(host.start_job(uid=1000))
+    second = host.start_job(uid=1001)
+    eventually(lambda: "from user 1001" in node.layout.of(GPU).control_log.read_text())
+    host.finds("queue", "fail", "of uid 1001 waits for the clients of uid 1000")
+    first.leave()
+    Client(second)
+    host.finds("queue", "ok", "no client waits")
+
+
+def test_cuinit_is_not_believed_without_a_daemon(host):
+    host.finds("client", "fail", "cannot connect to", "--client")
+
+
+def test_cuinit_gets_the_dev_shm_of_the_daemon_as_a_pod_does(node, host):
+    source = node.base / "libcuda.c"
+    source.write_text('#include <unistd.h>\nint cuInit() { return access("/dev/shm/ours", F_OK); }')
+    subprocess.run(["cc", "-shared", "-o", node.base / "libcuda.so.1", source], check=True)
+    node.add_library(node.base)
+    host.paste(f"mpsd mount-shm; touch {node.layout.shm}/ours")
+    bind = f'mount --bind {node.layout.shm} /dev/shm; exec "$@"'
+    host.start(launcher=("unshare", "--mount", "sh", "-ec", bind, "sh"))
+    host.finds("client", "ok", "cuInit returned 0", "--client")
+    host.paste("test ! -e /dev/shm/ours")
+
+
+def test_a_cuinit_that_hangs(node, host, libcuda):
+    node.add_library(libcuda)
+    node.control.switch("servers-hang")
+    host.start()
+    host.finds("client", "fail", "cuInit did not answer", "--client", "--driver-timeout", "5")

@@ -1,0 +1,1 @@
+"""Read-only checks of a node, each with a verdict and a fix."""

@@ -1,0 +1,149 @@
+"""Checks of the other programs on the node: stray daemons, NVIDIA's supervisor, the plugin."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from mpsd.announce.plugin_process import search
+from mpsd.control.binary import PIPE_VARIABLE
+from mpsd.control.layout import CONTROL_BINARY, DEFAULT_ROOT
+from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
+from mpsd.doctor.scene import Scene
+from mpsd.gpu.model import Gpu
+from mpsd.host import files, procfs
+
+_CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"
+_NVIDIA_SUPERVISOR = "mps-control-daemon"
+
+
+def control_daemons() -> list[int]:
+    """Every control daemon that is visible, on any pipe directory. Front ends have no flag."""
+    found = {
+        pid: stat.parent
+        for pid in procfs.pids()
+        if procfs.runs_program(pid, CONTROL_BINARY)
+        and not {"-d", "-f"}.isdisjoint(procfs.command_line(pid))
+        and (stat := procfs.stat(pid))
+    }
+    return [pid for pid, parent in found.items() if parent not in found]  # a fork, for a server
+
+
+def gpus_of(daemon: int, gpus: Sequence[Gpu]) -> set[str]:
+    """The UUIDs of the GPUs that a control daemon may use."""
+    visible = procfs.environment(daemon).get("CUDA_VISIBLE_DEVICES")
+    words = (
+        [word.strip() for word in visible.split(",") if word] if visible is not None else ["GPU-"]
+    )
+    return {
+        gpu.uuid
+        for gpu in gpus
+        for word in words
+        if word == str(gpu.index) or gpu.uuid.startswith(word)
+    }
+
+
+def check_other_daemons(scene: Scene) -> Findings:
+    own = {*scene.daemon_pids().values()}
+    specs = [daemon.limits for daemon in scene.status.daemons if daemon.limits and scene.supervised]
+    wanted = {
+        uuid for spec in specs or (scene.plan.daemons if scene.plan else ()) for uuid in spec.uuids
+    }
+    for pid in control_daemons():
+        if pid in own:
+            continue
+        environment, end = (
+            procfs.environment(pid),
+            shell("kill", pid) + "  # once its jobs are done",
+        )
+        if not environment and os.geteuid() not in (0, procfs.uid(pid)):
+            yield warn(
+                f"pid {pid} is another user's control daemon", "sudo " + scene.mpsd("doctor")
+            )
+            continue
+        pipe_dir = environment.get(PIPE_VARIABLE, _CUDA_DEFAULT_PIPE_DIR)
+        if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, "control_lock")) == pid:
+            end = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
+        message = f"pid {pid} is a control daemon on another pipe directory, {pipe_dir}"
+        if wanted & gpus_of(pid, scene.gpus):
+            yield fail(f"{message}, and its servers compete for the same GPUs", end)
+        else:
+            yield warn(message, end)
+
+
+def check_nvidia_daemon(scene: Scene) -> Findings:
+    for pid in procfs.pids():
+        # By its executable: mpsd's drop-in has the same name, but is Python.
+        if _executable(pid) == _NVIDIA_SUPERVISOR and _sees_root(pid, scene):
+            yield fail(
+                f"NVIDIA's {_NVIDIA_SUPERVISOR} (pid {pid}) runs on this root too; the two would "
+                "quit each other's daemons",
+                f"systemctl status {pid}  # names its unit or pod; disable that",
+            )
+
+
+def check_plugin(scene: Scene) -> Findings:
+    settings, root = scene.settings, scene.layout.root
+    if settings.standalone or not scene.wants_mps:
+        yield skip("--standalone" if settings.standalone else "MPS is off")
+        return
+    found = search(settings.plugin).result()
+    if not found:
+        yield skip(f"{settings.plugin.unit or settings.plugin.process_name} is not running")
+    for pid in (process.pid for process in found):
+        who = f"the device plugin (pid {pid})"
+        if not os.access(f"/proc/{pid}/root", os.X_OK):
+            yield skip(f"only root can see the mounts of {who}")
+        elif not _sees_root(pid, scene):
+            yield fail(
+                f"{who} does not see {root} at {_root_inside(pid)}, so it finds no daemon; mount "
+                "it there, and restart the plugin if the directory has been made anew",
+                f"systemctl edit {shell(settings.plugin.unit)}  # add BindPaths={shell(root)}:/mps"
+                if settings.plugin.unit
+                else f"findmnt --task {pid} /mps  # then correct the hostPath or BindPaths",
+            )
+        elif (handed := _root_handed_to_pods(pid)) and _differ(
+            Path(f"/proc/1/root/{handed}"), root
+        ):
+            yield fail(
+                f"{who} has --mps-root {handed}, so pods get a pipe directory with no daemon in it",
+                f"systemctl status {pid}  # names its unit or pod; correct --mps-root there",
+            )
+        else:
+            yield ok(f"{who} sees this root")
+
+
+def _executable(pid: int) -> str:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def _root_inside(pid: int) -> Path:
+    """Where NVIDIA's programs look. It is compiled in, and Bottlerocket patches it."""
+    with suppress(OSError), open(f"/proc/{pid}/root/etc/os-release", "rb") as release:
+        if b"ID=bottlerocket" in release.read(4096).split():
+            return DEFAULT_ROOT
+    return Path("/mps")
+
+
+def _sees_root(pid: int, scene: Scene) -> bool:
+    try:
+        return os.path.samefile(f"/proc/{pid}/root{_root_inside(pid)}", scene.layout.root)
+    except OSError:
+        return False
+
+
+def _root_handed_to_pods(pid: int) -> str | None:
+    words = [part for word in procfs.command_line(pid) for part in word.split("=", 1)]
+    given = dict(pairwise(words))
+    return given.get("--mps-root") or procfs.environment(pid).get("MPS_ROOT")
+
+
+def _differ(on_host: Path, root: Path) -> bool:
+    try:
+        return not on_host.samefile(root)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)  # a refusal proves nothing

@@ -1,0 +1,91 @@
+"""Checks of the way from a client to its daemon: modes, labels and shared memory."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from mpsd.doctor.finding import Findings, fail, shell, skip, warn
+from mpsd.doctor.scene import Scene
+from mpsd.host import selinux
+
+
+def check_permissions(scene: Scene) -> Findings:
+    if not scene.wants_mps:
+        yield skip("MPS is off")
+        return
+    pipe_dirs = [scene.layout.of(resource).pipe_dir for resource in scene.resources]
+    ends = [end for path in pipe_dirs or [scene.layout.root] for end in (path, _resolved(path))]
+    for directory in sorted({step for end in ends for step in (end, *end.parents)}):
+        mode = _mode(directory)
+        if stat.S_ISDIR(mode) and not mode & stat.S_IXOTH:
+            yield fail(
+                f"other users cannot enter {directory} (mode {stat.S_IMODE(mode):04o}), so their "
+                "servers cannot start, or their jobs run without MPS",
+                shell("chmod", "o+x", directory),
+            )
+    for socket in _sockets(scene):
+        if not _mode(socket) & stat.S_IWOTH:
+            # Not chmod, which would follow a link that a pod had put there meanwhile.
+            yield fail(
+                f"other users cannot connect to {socket}, so their jobs run without MPS",
+                shell("rm", socket) + "  # mpsd replaces the daemon once it has no clients",
+            )
+
+
+def check_label(scene: Scene) -> Findings:
+    label = scene.settings.selinux_label
+    if label is None or not selinux.enabled():
+        yield skip("SELinux is off" if label else "--selinux-label is off")
+        return
+    wanted = selinux.canonical(label)
+    if wanted is None:
+        yield fail(
+            f"the SELinux policy does not know the label {label}",
+            "dnf install container-selinux  # or give mpsd another --selinux-label",
+        )
+        return
+    pipe_dirs = [scene.layout.of(resource).pipe_dir for resource in scene.resources]
+    for path in (*pipe_dirs, *_sockets(scene), scene.layout.shm):
+        found = selinux.label_of(path)
+        if _mode(path) and _type(found) != _type(wanted):  # a socket inherits only the type
+            yield fail(
+                f"{path} is labelled {found or 'with nothing'}, not {wanted}, so confined pods "
+                "run without MPS",
+                shell("chcon", "--no-dereference", wanted, path),
+            )
+
+
+def check_shm(scene: Scene) -> Findings:
+    shm = scene.layout.shm
+    if not scene.wants_mps or scene.settings.standalone:
+        yield skip("only the device plugin's MPS pods need it")
+    elif not os.path.isdir(shm):
+        yield fail(f"{shm} is missing, and pods mount it as /dev/shm", scene.mpsd("mount-shm"))
+    elif not os.path.ismount(shm):
+        yield warn(
+            f"{shm} is a plain directory, so pods' shared memory fills the file system of the root",
+            scene.mpsd("mount-shm"),
+        )
+
+
+def _sockets(scene: Scene) -> Iterator[Path]:
+    for resource in scene.daemon_pids():
+        if stat.S_ISSOCK(_mode(socket := scene.layout.of(resource).control_socket)):
+            yield socket
+
+
+def _mode(path: Path) -> int:
+    """Of a link itself. 0 for what is missing or out of reach."""
+    try:
+        return path.lstat().st_mode
+    except OSError:
+        return 0
+
+
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _type(label: str | None) -> list[str]:
+    return (label or "").split(":")[2:3]

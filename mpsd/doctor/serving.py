@@ -1,0 +1,164 @@
+"""Checks that clients are in fact served: by a supervisor, a daemon and a server."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from mpsd.control import log
+from mpsd.control.binary import MULTI_USER_FLAG
+from mpsd.control.cuda import cuda_init
+from mpsd.control.knock import knock
+from mpsd.doctor.finding import Finding, Findings, fail, ok, shell, skip, warn
+from mpsd.doctor.scene import Scene
+from mpsd.errors import HostError
+from mpsd.host import linux, procfs, shm
+from mpsd.host.child import ChildCall
+from mpsd.status import State
+from mpsd.text import count
+
+_REPEATED_FAILURES = 3
+_SETTLED_S = 5.0  # a younger server may be the next to fail
+_LOG_TAIL_BYTES = 1 << 20
+_ARRIVAL = re.compile(r"NEW CLIENT ([0-9]{1,9}) from user ([0-9]{1,10}):")
+
+
+def check_supervisor(scene: Scene) -> Findings:
+    status = scene.status
+    if not scene.supervised:
+        yield _unsupervised(scene)
+        return
+    look = scene.mpsd("status", "--watch")
+    for daemon in status.daemons:
+        if daemon.state is not State.READY:
+            passing = daemon.state in (State.STARTING, State.DRAINING, State.STOPPED)
+            yield (warn if passing else fail)(
+                f"{daemon.resource} is {daemon.state}: {daemon.reason}", look
+            )
+        elif daemon.degraded:
+            yield warn(f"{daemon.resource} is degraded: {daemon.degraded_reason}", look)
+    if not status.ready and all(daemon.state is State.READY for daemon in status.daemons):
+        yield fail(f"mpsd is not ready: {status.reason}", look)
+    elif not status.daemons and scene.plan and scene.plan.daemons:
+        yield fail("MPS is configured, but mpsd serves nothing", scene.mpsd("reload"))
+    for topic, note in status.notes.items():
+        yield warn(f"{topic}: {note}", look)
+
+
+def _unsupervised(scene: Scene) -> Finding:
+    run = scene.mpsd("run", "--config-file", scene.settings.config_file)
+    start = f"systemctl restart mpsd  # without systemd: {run}"
+    if running := scene.daemon_pids():
+        return fail(f"the daemon of {', '.join(running)} runs, but mpsd does not watch it", start)
+    if not scene.wants_mps:
+        return skip("MPS is off" if scene.config else "there is no usable config")
+    lie = f", and {scene.layout.ready} is stale" if os.path.exists(scene.layout.ready) else ""
+    return fail(f"MPS is configured, but nobody serves it{lie}", start)
+
+
+def check_servers(scene: Scene) -> Findings:
+    if not (running := scene.daemon_pids()):
+        yield skip("no control daemon to look at")
+    for resource in running:
+        news, published = log.summarize(_log_lines(scene, resource)), scene.published(resource)
+        if news.server_failures < _REPEATED_FAILURES or scene.server_uids(resource, _SETTLED_S):
+            continue
+        why = f": {news.server_error!r}" if news.server_error else ""
+        message = f"the log of {resource} shows {count(news.server_failures, 'failed server')}{why}"
+        if published and published.state is State.READY and not published.degraded:
+            yield warn(f"{message}; none of late", scene.mpsd("doctor", "--client"))
+        else:
+            path = scene.layout.of(resource).control_log
+            yield fail(message, f"grep -a Server {shell(path)} | tail -n 20 | cat -v")
+
+
+def check_queue(scene: Scene) -> Findings:
+    if not (running := scene.daemon_pids()):
+        yield skip("no control daemon to look at")
+    for resource, daemon in running.items():
+        owners = scene.server_uids(resource)
+        if not owners or MULTI_USER_FLAG in procfs.command_line(daemon):
+            continue
+        lines = map(log.message, _log_lines(scene, resource))
+        arrived = {(int(found[1]), int(found[2])) for found in map(_ARRIVAL.match, lines) if found}
+        for pid, uid in sorted(arrived):
+            if uid not in owners and procfs.uid(pid) == uid:  # and so it still runs
+                yield fail(
+                    f"{procfs.describe(pid)} of uid {uid} waits for the clients of uid "
+                    f"{min(owners)} to leave {resource}, as a server takes one uid at a time; "
+                    "run all jobs as one uid (runAsUser), or set sharing.mps.multiUser",
+                    scene.mpsd("status") + "  # lists the clients that it waits for",
+                )
+
+
+def check_client(scene: Scene) -> Findings:
+    if not scene.settings.client:
+        yield skip("pass --client to try a real cuInit")
+    elif not scene.resources:
+        yield skip("no resource to be a client of")
+    else:
+        yield from (_try_client(scene, resource) for resource in scene.resources)
+
+
+def _try_client(scene: Scene, resource: str) -> Finding:
+    paths, timeout_s = scene.layout.of(resource), scene.settings.timeout_s
+    # Any other user would queue behind the live server's clients.
+    uid = min(scene.server_uids(resource), default=os.geteuid())
+    if os.geteuid() not in (0, uid):
+        return skip(f"{resource} serves uid {uid} now, and only root can try as that user")
+    who = f"a client of {resource} with uid {uid}"
+    try:
+        _share_shm(scene, resource)
+        # Without this cuInit would pass, and prove nothing: it goes on without MPS.
+        attempt = partial(_knock_as, uid, paths.control_socket)
+        ChildCall(attempt, what="the daemon", timeout_s=timeout_s, fix="try again").result()
+        result = cuda_init(paths.pipe_dir, timeout_s, uid=uid).result()
+    except HostError as error:
+        return fail(f"{who}: {error}", scene.mpsd("status"))
+    if result.code is None:
+        return fail(f"{result}; install the driver's CUDA library", "ldconfig -p | grep libcuda")
+    if result.code:
+        why = log.summarize(_log_lines(scene, resource)).server_error
+        return fail(
+            f"{who}: {result}" + (f"; the log says {why!r}" if why else ""),
+            f"tail -n 40 {shell(paths.control_log)} | cat -v",
+        )
+    return ok(f"{who}: {result}")
+
+
+def _share_shm(scene: Scene, resource: str) -> None:
+    """Under systemd or Kubernetes a daemon has the root's shm as /dev/shm, and so have its pods."""
+    theirs = f"/proc/{scene.daemon_pids().get(resource)}/root/dev/shm"
+    with suppress(OSError):
+        if os.path.samefile(theirs, scene.layout.shm) and not os.path.samefile(theirs, "/dev/shm"):
+            shm.use_privately(scene.layout.shm)
+
+
+def _knock_as(uid: int, socket: Path) -> None:
+    linux.become_user(uid)
+    try:
+        knock(socket)
+    except OSError as error:
+        raise HostError(f"cannot connect to {socket}: {error.strerror}") from None
+
+
+def _log_lines(scene: Scene, resource: str) -> list[str]:
+    """What the present daemon has logged. One that was started with -d keeps two files."""
+    path = scene.layout.of(resource).control_log
+    control = _tail(path.with_suffix(".log.1")) + _tail(path)
+    present = control.rpartition(b"Starting control daemon")[2]
+    return log.worth_reading(_tail(path.with_name("server.log")) + present)
+
+
+def _tail(path: Path) -> bytes:
+    with suppress(OSError):
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            found = os.fstat(fd)
+            if stat.S_ISREG(found.st_mode):
+                return os.pread(fd, _LOG_TAIL_BYTES, max(found.st_size - _LOG_TAIL_BYTES, 0))
+        finally:
+            os.close(fd)
+    return b""

@@ -1,0 +1,78 @@
+"""What integration/test_doctor.py cannot stage on an ordinary machine. SELinux is simulated."""
+
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from mpsd.announce.plugin_process import Plugin
+from mpsd.control.layout import Layout
+from mpsd.doctor import checks, node, paths
+from mpsd.doctor.finding import Verdict, shell
+from mpsd.doctor.scene import Scene, Settings
+from mpsd.host import selinux
+from tests.statuses import HOSTILE, RESOURCE, status_with
+
+
+@pytest.fixture
+def scene(tmp_path):
+    config_file = tmp_path / "config.yaml"
+    plugin = Plugin(None, "absent", config_file)
+    settings = Settings(config_file, False, None, selinux.DEFAULT_LABEL, plugin, False, 60)
+    return Scene(settings, Layout(tmp_path), status_with(), None, None, None, "", "")
+
+
+@pytest.fixture
+def labels(scene, monkeypatch):
+    labels = dict.fromkeys(
+        (scene.layout.of(RESOURCE).pipe_dir, scene.layout.shm), selinux.DEFAULT_LABEL
+    )
+    for directory in labels:
+        directory.mkdir(parents=True)
+    monkeypatch.setattr(selinux, "enabled", lambda: True)
+    monkeypatch.setattr(selinux, "canonical", lambda label: label)
+    monkeypatch.setattr(selinux, "label_of", labels.get)
+    return labels
+
+
+def test_a_wrong_label(scene, labels):
+    assert list(paths.check_label(scene)) == []
+    labels[scene.layout.shm] = "system_u:object_r:tmpfs_t:s0"
+    (finding,) = paths.check_label(scene)
+    assert finding.verdict is Verdict.FAIL
+    assert finding.fix == f"chcon --no-dereference {selinux.DEFAULT_LABEL} {scene.layout.shm}"
+
+
+def test_a_label_that_the_policy_lacks(scene, labels, monkeypatch):
+    monkeypatch.setattr(selinux, "canonical", lambda label: None)
+    (finding,) = paths.check_label(scene)
+    assert (finding.verdict, "does not know" in finding.message) == (Verdict.FAIL, True)
+
+
+def test_the_hosts_pid_namespace_is_quiet(scene, monkeypatch):
+    monkeypatch.setattr(node, "HOST_PID_NAMESPACE", os.stat("/proc/self/ns/pid").st_ino)
+    assert list(node.check_pid_namespace(scene)) == []
+
+
+def test_a_check_that_hangs_is_given_up(scene, monkeypatch):
+    monkeypatch.setattr(checks, "CHECKS", {"stuck": checks.Check(lambda _: time.sleep(3600))})
+    ((name, finding),) = checks.examine(
+        scene._replace(settings=scene.settings._replace(timeout_s=0.05))
+    )
+    assert (name, finding.verdict) == ("stuck", Verdict.WARN)
+
+
+@pytest.mark.parametrize("word", [HOSTILE, "a b", "$(id)", "it's", "é", "*", "", "#"])
+def test_a_pasted_word_reaches_its_command_whole(word):
+    command = shell("printf", "%s", word)
+    assert command.isprintable()
+    assert subprocess.check_output(["bash", "-c", command]) == os.fsencode(word)
+
+
+def test_the_manual_lists_every_check_in_order():
+    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    section = manual.partition("\n## Doctor\n")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `([a-z-]+)` \|", section, re.MULTILINE) == list(checks.CHECKS)
