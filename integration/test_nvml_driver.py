@@ -127,9 +127,10 @@ def test_processes_are_listed_while_they_live(nvml):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as job:
         nvml.add_process(0, job.pid, 300)
         nvml.add_mps_client(1, job.pid)
+        nvml.add_mps_client(1, job.pid, 20)  # a second entry shows a wrong size of struct
         first, second = call(nvml, "survey").gpus
     assert (first.processes, first.mps_clients) == ((GpuProcess(job.pid, 300),), ())
-    assert (second.processes, second.mps_clients) == ((), (GpuProcess(job.pid, None),))
+    assert (second.processes, second.mps_clients) == ((), ((job.pid, None), (job.pid, 20)))
     assert call(nvml, "survey") == parse_node("2xa100.40gb")
 
 

@@ -60,8 +60,8 @@ def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
         mig_enabled=mig_enabled,
         mig_devices=tuple(_mig_devices(nvml, handle, memory_mib)) if mig_enabled else (),
         compute_mode=ComputeMode(optional(nvml, nvml.nvmlDeviceGetComputeMode, handle) or 0),
-        processes=_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses, handle),
-        mps_clients=_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses, handle),
+        processes=_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle),
+        mps_clients=_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle),
     )
 
 
@@ -102,7 +102,7 @@ def _processes(
 ) -> tuple[GpuProcess, ...] | None:
     try:
         listed = list_of(handle)
-    except (nvml.NVMLError, nvml.NVMLLibraryMismatchError):  # the second: a driver before 510
+    except nvml.NVMLError:
         return None
     return tuple(
         GpuProcess(each.pid, None if each.usedGpuMemory is None else each.usedGpuMemory // _MIB)
