@@ -117,6 +117,8 @@ def test_a_plugin_that_would_exit_on_the_layout_is_not_signalled(node, kubelet, 
 def test_apply_writes_the_labels(node):
     configure(node, "2xh100", {"h100.80gb": "7"})
     labels = node.base / "labels"
+    assert node.mpsd("mig", "apply", "--labels-file", node.config_file).returncode == 2
+    assert node.nvml.changing_calls() == []
     assert node.mpsd("mig", "apply", "--labels-file", labels).returncode == 0
     assert "nvidia.com/gpu.count=14\n" in labels.read_text()
     assert labels.read_text() == node.mpsd("labels").stdout

@@ -36,7 +36,7 @@ class Follower:
         plugin_file = args.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin_for(args, plugin_file)
         self._labels = args.labels_file and LabelsFile(
-            args.labels_file, args.mig_strategy, args.added_labels_only
+            options.output_path(args, "labels_file"), args.mig_strategy, args.added_labels_only
         )
 
     def follow(self, node: Node, *, force: bool = False) -> list[MpsdError]:
