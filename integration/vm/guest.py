@@ -17,6 +17,12 @@ from integration.vm.image import Files, Image, lay_out
 # Emulation is ten times slower than the machine, and the machine may be busy.
 BOOT_S, COMMAND_S = 900, 300
 
+# norandmaps: QEMU reuses the code that it has translated only at the same address.
+# tsc=reliable: on a busy machine the kernel would fall back to a clock that is slow to read.
+_KERNEL_OPTIONS = (
+    "root=/dev/nvme0n1 rw console=ttyS0 quiet "
+    "norandmaps tsc=reliable mitigations=off init_on_alloc=0 cryptomgr.notests"
+)
 _SELINUX = {
     "enforcing": "security=selinux enforcing=1",
     "permissive": "security=selinux enforcing=0",
@@ -39,14 +45,13 @@ class Guest:
     def __init__(
         self, image: Image, *, selinux: str = "enforcing", memory_mib: int = 1024, cpus: int = 1
     ) -> None:
-        kernel_options = "root=/dev/nvme0n1 rw console=ttyS0 quiet mitigations=off"
         disk = str(image.disk).replace(",", ",,")
         self._command = [
             *("setpriv", "--pdeathsig=KILL", "qemu-system-x86_64"),
             *("-accel", "tcg", "-nic", "none", "-nodefaults", "-display", "none"),
             *("-smp", str(cpus), "-m", str(memory_mib), "-serial", "stdio"),
             *("-kernel", str(image.kernel)),
-            *("-append", f"{kernel_options} cryptomgr.notests {_SELINUX[selinux]}"),
+            *("-append", f"{_KERNEL_OPTIONS} {_SELINUX[selinux]}"),
             *("-drive", f"id=disk,if=none,format=raw,snapshot=on,file={disk}"),
             *("-device", "nvme,drive=disk,serial=disk", "-device", "virtio-serial"),
             *("-device", "virtserialport,chardev=agent"),
