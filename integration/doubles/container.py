@@ -49,24 +49,26 @@ def _enter(new_root, mounts):
     _mount("none", "/", None, MS_REC | MS_PRIVATE)
     _mount("tmpfs", new_root, b"tmpfs", 0)
     _mount("none", new_root, None, MS_UNBINDABLE)  # or it would be bound into itself
-    _mirror(Path("/"), new_root, {Path(inside): outside for inside, outside in mounts.items()})
+    missing = [Path(inside) for inside in mounts if not os.path.isdir(inside)]
+    _mirror(Path("/"), new_root, {path for inside in missing for path in (inside, *inside.parents)})
+    for inside, outside in mounts.items():
+        _mount(outside, f"{new_root}{inside}", None, MS_BIND | MS_REC)
     os.chroot(new_root)
     os.chdir(cwd)
 
 
-def _mirror(directory, new_root, mounts):
-    on_the_way = {path for inside in mounts for path in (inside, *inside.parents)}
-    entries = {path for path in on_the_way if directory in path.parents[:1]}
-    for entry in entries.union(directory.glob("*")):
+def _mirror(directory, new_root, to_create):
+    children = {path for path in to_create if directory in path.parents[:1]}
+    for entry in children.union(directory.glob("*")):
         copy = new_root / entry.relative_to("/")
-        if entry in on_the_way and entry not in mounts:
+        if entry in to_create:
             copy.mkdir()
-            _mirror(entry, new_root, mounts)
-        elif entry.is_symlink() and entry not in mounts:
+            _mirror(entry, new_root, to_create)
+        elif entry.is_symlink():
             copy.symlink_to(entry.readlink())
-        elif entry in mounts or entry.is_dir():
+        elif entry.is_dir():
             copy.mkdir()
-            _mount(mounts.get(entry, entry), copy, None, MS_BIND | MS_REC)
+            _mount(entry, copy, None, MS_BIND | MS_REC)
 
 
 def _mount(source, target, kind, flags):
