@@ -26,11 +26,11 @@ sys.stdin.read()
 
 
 class Listener:
-    def __init__(self, name, *, uid=None, handler=True):
+    def __init__(self, name, *, uid=None, handler=True, env=(("MPS_ROOT", "/mps"),), flag=""):
         self.process = subprocess.Popen(
-            [name, "-uc", LISTENER, str(uid or os.getuid()), str(handler)],
+            [name, "-uc", LISTENER, str(uid or os.getuid()), str(handler), flag],
             executable=sys.executable,
-            env={**os.environ, "PYTHONEXECUTABLE": sys.executable},
+            env={**os.environ, "PYTHONEXECUTABLE": sys.executable, **dict(env)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -130,6 +130,17 @@ def test_a_plugin_is_not_made_to_read_what_it_refuses(plugin, listen, text, stra
     with pytest.raises(ConfigError, match=f"not signalled.*{cause}"):
         signal_plugin(plugin._replace(mig_strategy=strategy))
     assert listener.ages_when_signalled() == []
+
+
+def test_a_plugin_with_no_mps_root_is_spared_unless_its_file_has_one(plugin, listen):
+    rootless = listen(plugin.process_name, env={})
+    listen(plugin.process_name, env={"MPS_ROOT": ""})  # which beats the file
+    with pytest.raises(ConfigError, match=r"not signalled.*add flags\.mpsRoot"):
+        signal_plugin(plugin)
+    flagged = listen(plugin.process_name, env={}, flag="--mps-root=/mps")
+    assert signal_plugin(plugin) == [flagged.pid]
+    plugin.config_file.write_text(MPS + "flags: {mpsRoot: /mps}")
+    assert set(signal_plugin(plugin)) == {rootless.pid, flagged.pid}
 
 
 def test_a_denied_signal_names_its_fix(plugin, listen, monkeypatch):

@@ -42,7 +42,7 @@ class DevicePlugin:
         self._mounts = {"/mps": root, plugin_api.DIRECTORY: kubelet.directory}
         if kind == "stock" and "FAKE_NVML_DIR" in env:  # it looks MIG slices up there
             self._mounts["/proc/driver"] = FakeNvml(env["FAKE_NVML_DIR"]).proc_driver_dir()
-        self._env = {"CONFIG_FILE": str(config_file), "MPS_ROOT": str(root), **env}
+        self.env = {"CONFIG_FILE": str(config_file), "MPS_ROOT": str(root), **env}
         self._log = self._scratch / "log"
         self._log.touch()
 
@@ -76,7 +76,7 @@ class DevicePlugin:
                 self._mounts,
                 self._scratch,
                 executable=executable,
-                env=self._env,
+                env=self.env,
                 cwd=REPOSITORY,
                 stdout=log,
                 stderr=log,
@@ -88,6 +88,10 @@ class DevicePlugin:
         if self.alive:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+
+    def clear_log(self):
+        """Count `sighups` and `failed_starts` from here."""
+        self._log.write_text("")
 
     @property
     def alive(self) -> bool:

@@ -63,7 +63,7 @@ def read_settings(args):
         if type(entry["replicas"]) is not int or entry["replicas"] < 2:
             raise ValueError("number of replicas must be a number >= 2")
         replicas["nvidia.com/" + entry["name"].removeprefix("nvidia.com/")] = entry["replicas"]
-    root = args.mps_root or flags.get("mpsRoot")
+    root = flags.get("mpsRoot") if args.mps_root is None else args.mps_root
     if mps and strategy == "mixed":
         raise ValueError("using --mig-strategy=mixed is not supported with MPS")
     if mps and not root:

@@ -30,6 +30,7 @@ _RETRY_S = 5.0
 class PluginAnnouncer:
     def __init__(self, plugin: Plugin, layout: Layout, context: Context) -> None:
         self._plugin, self._context = plugin, context
+        self._root = str(layout.root)
         self._memo = layout.own_dir / "plugin.json"
         told = self._recall()
         self._policy = Policy(told)
@@ -40,9 +41,10 @@ class PluginAnnouncer:
         self._acting = anyio.Lock()
 
     def announce(self, status: Status) -> None:
-        if status.config_digest != self._config_digest and self._context.config is not None:
-            self._config_digest = status.config_digest
-            self._config = _fingerprint(self._context.config)
+        config, digest = self._context.config, self._context.config_digest
+        in_force = digest == status.config_digest
+        if config is not None and in_force and digest != self._config_digest:
+            self._config_digest, self._config = digest, self._fingerprint(config)
         before = self._policy.view, self._policy.due_at
         self._policy.observe(status, self._config, uptime(), is_alive)
         if (self._policy.view, self._policy.due_at) != before:
@@ -69,7 +71,7 @@ class PluginAnnouncer:
                 self._context.note(_TOPIC, None)
             if view is None or due_at > uptime():
                 return due_at - uptime()
-            if self._held_by == (due_at, view, self._read(view)):
+            if self._held_by and self._held_by == (due_at, view, self._read()):
                 return _FILE_POLL_S
             try:
                 found = await plugin_process.search(self._plugin).wait()
@@ -80,42 +82,54 @@ class PluginAnnouncer:
                 return _RETRY_S
 
     def _signal(self, found: list[Found], view: View) -> float:
-        would_see, refusal = reading = self._read(view)
-        behind = [p for p in found if self._policy.is_behind(p.stat.started_at, would_see)]
-        self._context.note(_TOPIC, refusal if behind else None)
-        if behind and refusal:
-            self._held_by = self._policy.due_at, view, reading
-            return _FILE_POLL_S
+        policy, reading = self._policy, self._read()
+        would_see = view
+        if isinstance(reading, Config):
+            would_see = view._replace(config=self._fingerprint(reading))
+        behind = [each for each in found if policy.is_behind(each.stat.started_at, would_see)]
+        refusal = reading if behind and isinstance(reading, str) else None
+        if isinstance(reading, Config):
+            try:
+                behind = plugin_process.survivors(behind, reading, self._plugin)
+            except ConfigError as error:
+                refusal = str(error)
+        self._context.note(_TOPIC, refusal)
+        self._held_by = None
 
-        now = uptime()
-        young = [process for process in behind if now < process.safe_at]
-        for process in behind:
-            if process not in young:
-                self._context.hold_probes(LOOK_S)  # the daemon takes one front end at a time
-                if plugin_process.hang_up(process):
-                    self._policy.signalled(now)
-                    log.info("sent SIGHUP to the device plugin (pid %d)", process.pid)
-        if young:
-            first = min(young, key=lambda process: process.safe_at)
-            self._policy.caught_up(would_see, but_from=first.stat.started_at)
-            return first.safe_at - now
-
-        self._policy.caught_up(would_see)
-        self._remember(would_see)
-        if would_see == view:
-            self._held_by = None
-            return inf
-        # The file is ahead of the plan, and may go back without the plan ever changing.
-        self._held_by = self._policy.due_at, view, reading
+        if not refusal:
+            if young := self._hang_up(behind):
+                policy.caught_up(would_see, but_from=young.stat.started_at)
+                return young.safe_at - uptime()
+            policy.caught_up(would_see)
+            self._remember(would_see)
+            if would_see == view:
+                return inf
+        # The file is refused, or ahead of the plan. It may be put right with no change of plan.
+        self._held_by = policy.due_at, view, reading
         return _FILE_POLL_S
 
-    def _read(self, view: View) -> tuple[View, str | None]:
-        """What a signal would show the plugin at this moment, and why it would exit, if so."""
+    def _hang_up(self, behind: list[Found]) -> Found | None:
+        """Signal those that are old enough, and return the oldest that is not."""
+        for process in sorted(behind, key=lambda process: process.safe_at):
+            if uptime() < process.safe_at:
+                return process
+            self._context.hold_probes(LOOK_S)  # the daemon takes one front end at a time
+            if plugin_process.hang_up(process):
+                self._policy.signalled(uptime())
+                log.info("sent SIGHUP to the device plugin (pid %d)", process.pid)
+        return None
+
+    def _read(self) -> Config | str:
+        """What a signal would have the plugin read at this moment, or why it would exit."""
         try:
-            config = plugin_process.accepted_config(self._plugin)
+            return plugin_process.accepted_config(self._plugin)
         except ConfigError as error:
-            return view, str(error)
-        return view._replace(config=_fingerprint(config)), None
+            return str(error)
+
+    def _fingerprint(self, config: Config) -> str:
+        # With the root that rendering adds, so that a config and its rendering are alike.
+        flags = {**config.flags, "mpsRoot": config.mps_root or self._root}
+        return config_file.digest(plugin_view(config._replace(flags=flags)).encode())
 
     def _recall(self) -> View | None:
         with suppress(OSError, ValueError):
@@ -126,7 +140,3 @@ class PluginAnnouncer:
         with suppress(OSError):  # without the file, the next mpsd sends one signal too many
             self._memo.unlink(missing_ok=True)
             files.write_atomically(self._memo, json.dumps(codec.encode(told)).encode())
-
-
-def _fingerprint(config: Config) -> str:
-    return config_file.digest(plugin_view(config).encode())

@@ -22,6 +22,11 @@ SAFE_AGE_S = 1.0  # v0.20.0 needs 8 ms, or 40 ms under load; nothing shows when 
 _SYSTEMCTL_TIMEOUT_S = 4.0
 
 
+class WouldExitError(ConfigError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the device plugin is not signalled, because it would exit: {cause}")
+
+
 class Plugin(NamedTuple):
     """How to find the plugin (`unit` or `process_name`), and what it will read."""
 
@@ -34,11 +39,16 @@ class Plugin(NamedTuple):
 class Found(NamedTuple):
     pid: int
     stat: procfs.ProcessStat
+    own_root: bool | None  # whether its --mps-root or MPS_ROOT has a value; None if it has neither
 
     @property
     def safe_at(self) -> float:
         """The uptime from which it survives the signal."""
         return self.stat.started_at + SAFE_AGE_S
+
+    def has_root(self, config: Config) -> bool:
+        """Even an empty MPS_ROOT beats the file."""
+        return bool(config.mps_root) if self.own_root is None else self.own_root
 
 
 def signal_plugin(plugin: Plugin) -> list[int]:
@@ -52,7 +62,7 @@ def signal_plugin(plugin: Plugin) -> list[int]:
     if (delay_s := max(process.safe_at for process in found) - procfs.uptime()) > 0:
         time.sleep(delay_s)
         found = search(plugin).result()  # whoever is young now has seen the change for itself
-    accepted_config(plugin)
+    found = survivors(found, accepted_config(plugin), plugin)
     return [process.pid for process in found if hang_up(process)]
 
 
@@ -75,8 +85,19 @@ def accepted_config(plugin: Plugin) -> Config:
     else:
         verdict = _judge(data, plugin)
     if isinstance(verdict, str):
-        raise ConfigError(f"the device plugin is not signalled, because it would exit: {verdict}")
+        raise WouldExitError(verdict)
     return verdict
+
+
+def survivors(found: list[Found], config: Config, plugin: Plugin) -> list[Found]:
+    """Those whose own flags suit an accepted config. Raises ConfigError if that leaves none."""
+    suited = [process for process in found if not config.wants_mps or process.has_root(config)]
+    if found and not suited:
+        raise WouldExitError(
+            f"{plugin.config_file}: it refuses MPS without a root; add flags.mpsRoot, or start "
+            "the plugin with MPS_ROOT"
+        )
+    return suited
 
 
 def hang_up(found: Found) -> bool:
@@ -123,7 +144,7 @@ def _search(plugin: Plugin) -> list[Found]:
         if stat is None or not procfs.handles(pid, signal.SIGHUP):
             continue
         if plugin.unit or _goes_by(pid, plugin.process_name):
-            found.append(Found(pid, stat))
+            found.append(Found(pid, stat, _own_root(pid)))
     return found
 
 
@@ -136,6 +157,14 @@ def _goes_by(pid: int, name: str | None) -> bool:
     if procfs.uid(pid) not in (0, os.geteuid()):
         return False
     return [os.path.basename(word) for word in procfs.command_line(pid)[:1]] == [name]
+
+
+def _own_root(pid: int) -> bool | None:
+    environment = procfs.environment(pid)
+    flags = {word.lstrip("-").partition("=")[0] for word in procfs.command_line(pid)}
+    if "mps-root" in flags or not environment:  # if we may not read that, we assume the best
+        return True
+    return bool(environment["MPS_ROOT"]) if "MPS_ROOT" in environment else None
 
 
 def _main_pid(unit: str) -> int:

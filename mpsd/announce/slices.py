@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from mpsd.announce import plugin_process
-from mpsd.announce.plugin_process import Plugin
+from mpsd.announce.plugin_process import Plugin, WouldExitError
 from mpsd.control.layout import Layout
-from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.host import files
 from mpsd.labels import single_fault
@@ -26,9 +25,7 @@ def tell_plugin(plugin: Plugin, layout: Layout, node: Node, *, force: bool = Fal
     pids = []
     if plugin_process.search(plugin).result():
         if objection := _objection(plugin, node):
-            raise ConfigError(
-                f"the device plugin is not signalled, because it would exit: {objection}"
-            )
+            raise WouldExitError(objection)
         pids = plugin_process.signal_plugin(plugin)
     with suppress(OSError):  # without the file, it gets one signal too many
         files.make_dirs(memo.parent)
