@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-vm chaos lint
+.PHONY: demo test test-vm chaos bench lint
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -19,6 +19,14 @@ test-vm: $(VENV)/.dev
 chaos: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -m chaos --capture=no integration/faults
+
+# Measures a real install: byte-compiled, not editable, with no development tools beside it.
+# For a part of it: make bench BENCH_FLAGS="--rows ready killed --rounds 5"
+bench: $(VENV)/.dev
+	@integration/fetch-nvidia >&2
+	@test -d .cache/bench || $(PYTHON) -m venv .cache/bench
+	@.cache/bench/bin/pip install --quiet --disable-pip-version-check . >&2
+	@$(BIN)/python -m benchmarks --bin .cache/bench/bin $(BENCH_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

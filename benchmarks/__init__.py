@@ -1,0 +1,1 @@
+"""mpsd measured beside the floor, `sleep infinity` and NVIDIA's daemon. Run `make bench`."""

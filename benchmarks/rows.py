@@ -1,0 +1,195 @@
+"""What is measured, beside what, and against which target."""
+
+import signal
+from collections.abc import Callable
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import samples
+from benchmarks.node import Who
+
+MPSD, NVIDIA = Who.MPSD, Who.NVIDIA
+
+
+class Unit(Enum):
+    TIME = "time"
+    MEMORY = "memory"
+    CPU = "cpu"
+
+
+class Series(NamedTuple):
+    """One thing to sample. Rows that name the same series share its samples."""
+
+    label: str
+    function: Callable[..., float]
+    arguments: tuple[object, ...] = ()
+    rounds: int = 15
+    together: bool = False  # its rounds mostly wait, so they run side by side
+
+    def sample(self, bin_dir: Path) -> float:
+        return self.function(bin_dir, *self.arguments)
+
+    @property
+    def needs_nvidia(self) -> bool:
+        return NVIDIA in self.arguments
+
+
+class Row(NamedTuple):
+    key: str
+    title: str
+    unit: Unit
+    subject: Series
+    limit: float  # of the subject's median: in its own unit, or as a multiple of the baseline's
+    baseline: Series | None = None
+    beside: tuple[Series, ...] = ()
+
+    @property
+    def series(self) -> list[Series]:
+        return [each for each in (self.subject, self.baseline, *self.beside) if each]
+
+
+def _of(who: Who, function: Callable[..., float], *arguments: object, **options) -> Series:
+    return Series(who, function, (who, *arguments), **options)
+
+
+def _ready(who: Who, gpus: int) -> Series:
+    return _of(who, samples.exec_to_ready, gpus)._replace(label=f"{who}, {gpus}")
+
+
+def _standalone(function: Callable[..., float], resources: int) -> Series:
+    return Series(f"mpsd, {resources}", function, (resources,), rounds=3)
+
+
+_FLOOR = Series(Who.FLOOR, samples.floor_time)
+_KILLED = {who: _of(who, samples.repair, signal.SIGKILL, 5) for who in (MPSD, NVIDIA)}
+
+ROWS = [
+    Row(
+        "plugin",
+        "Plugin started first, to allocatable",
+        Unit.TIME,
+        _of(MPSD, samples.plugin_first, rounds=7),
+        1 / 100,
+        _of(NVIDIA, samples.plugin_first, rounds=3),
+    ),
+    Row(
+        "young-plugin",
+        "The same, plugin only just started",
+        Unit.TIME,
+        _of(MPSD, samples.plugin_first, 0, rounds=5),
+        1.5,
+    ),
+    Row(
+        "withdraw",
+        "Daemon stays down, to withdrawn",
+        Unit.TIME,
+        Series(MPSD, samples.plugin_withdraws, rounds=3),
+        2,
+    ),
+    Row(
+        "killed",
+        "Daemon killed, to serving",
+        Unit.TIME,
+        _KILLED[MPSD],
+        0.2,
+        _FLOOR,
+        (_KILLED[NVIDIA],),
+    ),
+    Row("killed", "The same, by the clock", Unit.TIME, _KILLED[MPSD], 0.05),
+    Row(
+        "frozen",
+        "Daemon frozen, to serving",
+        Unit.TIME,
+        _of(MPSD, samples.repair, signal.SIGSTOP, 30, rounds=5, together=True),
+        15,
+        beside=(_of(NVIDIA, samples.repair, signal.SIGSTOP, 30, rounds=1, together=True),),
+    ),
+    Row(
+        "ready",
+        "Exec to ready",
+        Unit.TIME,
+        _of(MPSD, samples.exec_to_ready),
+        1.3,
+        _FLOOR,
+        (_of(NVIDIA, samples.exec_to_ready),),
+    ),
+    Row(
+        "slow-driver",
+        "The same, 100 ms driver, 8 GPUs",
+        Unit.TIME,
+        _of(MPSD, samples.exec_to_ready, 8, 0.1, rounds=7),
+        1 / 2,
+        _of(NVIDIA, samples.exec_to_ready, 8, 0.1, rounds=7),
+    ),
+    Row(
+        "gpus",
+        "32 GPUs against 1",
+        Unit.TIME,
+        _ready(MPSD, 32),
+        1.15,
+        _ready(MPSD, 1),
+        (_ready(NVIDIA, 32), _ready(NVIDIA, 1)),
+    ),
+    Row(
+        "resources",
+        "80 standalone resources against 8: time",
+        Unit.TIME,
+        _standalone(samples.standalone_time, 80),
+        10,
+        _standalone(samples.standalone_time, 8),
+    ),
+    Row(
+        "resources",
+        "The same: resident memory",
+        Unit.MEMORY,
+        _standalone(samples.standalone_memory, 80),
+        10,
+        _standalone(samples.standalone_memory, 8),
+    ),
+    Row(
+        "off",
+        "MPS off: exec to exit (NVIDIA's: to ready)",
+        Unit.TIME,
+        _of(MPSD, samples.off_time),
+        0.7,
+        _FLOOR,
+        (_of(NVIDIA, samples.off_time),),
+    ),
+    Row(
+        "off",
+        "MPS off: memory that stays",
+        Unit.MEMORY,
+        _of(MPSD, samples.off_memory, rounds=3),
+        0,
+        beside=tuple(_of(who, samples.off_memory, rounds=3) for who in (NVIDIA, Who.SLEEP)),
+    ),
+    Row(
+        "memory",
+        "Resident memory, serving",
+        Unit.MEMORY,
+        _of(MPSD, samples.serving_memory, rounds=3),
+        1.1,
+        _of(Who.FLOOR, samples.serving_memory, rounds=3),
+        (_of(NVIDIA, samples.serving_memory, rounds=3),),
+    ),
+    Row(
+        "idle",
+        "Idle CPU, with probes and the control daemon",
+        Unit.CPU,
+        _of(MPSD, samples.idle_cpu, rounds=3, together=True),
+        0.001,
+        beside=(_of(NVIDIA, samples.idle_cpu, rounds=3, together=True),),
+    ),
+    *(
+        Row(
+            "commands",
+            f"`{command}` on a ready node",
+            Unit.TIME,
+            Series(MPSD, samples.command_time, (command,)),
+            0.5,
+            _FLOOR,
+        )
+        for command in ("wait", "status")
+    ),
+]
