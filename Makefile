@@ -2,20 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+<<<<<<< Updated upstream
 .PHONY: demo test test-vm chaos bench lint
+=======
+# Programs from conda-forge are kept outside the checkout, and shared between checkouts.
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mpsd/tools
+CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
+export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin
+
+.PHONY: demo test test-vm test-k8s test-pythons test-oldest test-newest kubectl lint
+>>>>>>> Stashed changes
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
 
 test: $(VENV)/.dev
 	integration/fetch-nvidia
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 $(TESTS)
 
 # The first run builds the guest's image, which takes root.
 test-vm: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -m vm integration/vm
 
+<<<<<<< Updated upstream
 chaos: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -m chaos --capture=no integration/faults
@@ -27,6 +38,22 @@ bench: $(VENV)/.dev
 	@test -d .cache/bench || $(PYTHON) -m venv .cache/bench
 	@.cache/bench/bin/pip install --quiet --disable-pip-version-check . >&2
 	@$(BIN)/python -m benchmarks --bin .cache/bench/bin $(BENCH_FLAGS)
+=======
+# Takes root, and the Debian packages buildah and openssl besides those of test-vm.
+test-k8s: $(VENV)/.dev $(TOOLS)/kubernetes/bin/kubelet
+	integration/fetch-nvidia
+	$(BIN)/pytest -m k8s integration/k8s
+
+# `make test` on the oldest and the newest Python that pyproject.toml claims.
+test-pythons: test-oldest test-newest
+test-oldest: $(TOOLS)/python$(firstword $(CLAIMED))/bin/python
+test-newest: $(TOOLS)/python$(lastword $(CLAIMED))/bin/python
+test-oldest test-newest:
+	$(MAKE) test PYTHON=$< VENV=.venv-$(notdir $(<:/bin/python=))
+
+# For the tests that render deploy/, on a machine that has no kubectl.
+kubectl: $(TOOLS)/kubectl/bin/kubectl
+>>>>>>> Stashed changes
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,3 +69,13 @@ $(VENV)/.base: pyproject.toml
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+$(TOOLS)/python%/bin/python:
+	$(CONDA_FORGE) $(TOOLS)/python$* python=$*
+
+$(TOOLS)/kubectl/bin/kubectl:
+	$(CONDA_FORGE) $(TOOLS)/kubectl kubernetes-client
+
+$(TOOLS)/kubernetes/bin/kubelet:
+	$(CONDA_FORGE) $(TOOLS)/kubernetes etcd kubernetes-helm \
+		kubernetes-client=1.34 kubernetes-node=1.34 kubernetes-server=1.34

@@ -21,7 +21,8 @@ _OTHER_WAYS = "pass another --selinux-label, or --selinux-label off if no client
 
 def enabled() -> bool:
     """Setting a label proves nothing: root can set any value while SELinux is off."""
-    return os.path.exists(SELINUXFS / "enforce")
+    # A container often has no selinuxfs. /proc stores no labels, so only a policy gives it one.
+    return os.path.exists(SELINUXFS / "enforce") or ":" in (label_of(Path("/proc")) or "")
 
 
 def label_of(path: Path) -> str | None:

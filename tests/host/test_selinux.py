@@ -58,6 +58,13 @@ def test_nothing_is_touched_without_selinux(kernel, pipe):
     assert kernel.writes == 0
 
 
+def test_a_container_without_selinuxfs_labels_all_the_same(kernel, pipe):
+    (selinux.SELINUXFS / "enforce").unlink()
+    kernel.labels[os.stat("/proc").st_ino] = b"system_u:object_r:proc_t:s0\0"
+    selinux.ensure_label(pipe, LABEL, recursive=False)
+    assert selinux.label_of(pipe) == LABEL
+
+
 def test_every_kind_of_file_is_labelled_once(kernel, pipe):
     for _ in range(2):
         selinux.ensure_label(pipe, LABEL, recursive=True)

@@ -1,0 +1,70 @@
+"""Render what is under deploy/, as a user would."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from integration.rig import CHECKOUT, sharing
+
+DEPLOY = CHECKOUT / "deploy"
+MANIFESTS = DEPLOY / "manifests"
+IMAGE = "registry.example.com/k8s-device-plugin:v0.20.0-mpsd"
+
+
+def tool(name):
+    path = shutil.which(name)
+    if path is None:
+        pytest.skip(f"{name} is not on PATH; conda-forge has it")
+    return Path(path)
+
+
+def kustomize(scratch, resources, components=()):
+    """The objects that a kustomization of these files and directories gives."""
+    listed = {"resources": resources, "components": components}
+    relative = {key: [os.path.relpath(p, scratch) for p in paths] for key, paths in listed.items()}
+    (scratch / "kustomization.yaml").write_text(yaml.safe_dump(relative))
+    output = subprocess.run(
+        [tool("kubectl"), "kustomize", scratch], capture_output=True, text=True, check=False
+    )
+    assert (output.returncode, output.stderr) == (0, "")  # a warning counts
+    return list(yaml.safe_load_all(output.stdout))
+
+
+def helm(scratch, chart_variable, *values):
+    """Render the chart in the directory that this variable names. Values are files or dicts."""
+    if not os.environ.get(chart_variable):
+        pytest.skip(f"{chart_variable} does not name the chart's directory")
+    command = [tool("helm"), "template", "nvdp", os.environ[chart_variable], "--namespace=nvidia"]
+    for each in values:
+        command += ["--values", each if isinstance(each, Path) else "-"]
+    given = yaml.safe_dump(next((each for each in values if isinstance(each, dict)), {}))
+    output = scratch / "chart.yaml"
+    output.write_text(subprocess.check_output(command, input=given, text=True))
+    return output
+
+
+def with_config(replicas):
+    return {"config": {"map": {"default": sharing(replicas)}}}
+
+
+def patched_chart(scratch, own_values):
+    chart = helm(scratch, "NVIDIA_PLUGIN_CHART", own_values, DEPLOY / "chart/values.yaml")
+    return kustomize(scratch, [chart], [DEPLOY / "chart"])
+
+
+def named(objects, name):
+    (found,) = (each for each in objects if each["name"] == name)
+    return found
+
+
+def pod_templates(objects):
+    """By the name of the DaemonSet."""
+    return {
+        each["metadata"]["name"]: each["spec"]["template"]
+        for each in objects
+        if each["kind"] == "DaemonSet"
+    }
