@@ -2,17 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-<<<<<<< Updated upstream
-.PHONY: demo test test-vm chaos bench lint
-=======
 # Programs from conda-forge are kept outside the checkout, and shared between checkouts.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mpsd/tools
 CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin
 
-.PHONY: demo test test-vm test-k8s test-pythons test-oldest test-newest kubectl lint
->>>>>>> Stashed changes
+.PHONY: demo test test-vm chaos bench test-k8s test-pythons test-oldest test-newest kubectl lint
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -26,7 +22,6 @@ test-vm: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -m vm integration/vm
 
-<<<<<<< Updated upstream
 chaos: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -m chaos --capture=no integration/faults
@@ -38,7 +33,7 @@ bench: $(VENV)/.dev
 	@test -d .cache/bench || $(PYTHON) -m venv .cache/bench
 	@.cache/bench/bin/pip install --quiet --disable-pip-version-check . >&2
 	@$(BIN)/python -m benchmarks --bin .cache/bench/bin $(BENCH_FLAGS)
-=======
+
 # Takes root, and the Debian packages buildah and openssl besides those of test-vm.
 test-k8s: $(VENV)/.dev $(TOOLS)/kubernetes/bin/kubelet
 	integration/fetch-nvidia
@@ -53,7 +48,6 @@ test-oldest test-newest:
 
 # For the tests that render deploy/, on a machine that has no kubectl.
 kubectl: $(TOOLS)/kubectl/bin/kubectl
->>>>>>> Stashed changes
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -54,6 +54,7 @@ def pipe(tmp_path, monkeypatch):
 
 def test_nothing_is_touched_without_selinux(kernel, pipe):
     (selinux.SELINUXFS / "enforce").unlink()
+    kernel.labels[os.stat("/proc").st_ino] = b""  # no policy has labelled it
     selinux.ensure_label(pipe, LABEL, recursive=True)
     assert kernel.writes == 0
 
