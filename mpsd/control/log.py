@@ -11,7 +11,8 @@ from typing import NamedTuple
 from mpsd.host import files
 
 MAX_LOG_BYTES = 1 << 20  # the root is usually a tmpfs, so this is memory
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 17
+_READ_LINES = 1000  # of a flood, the newest: each costs time, and memory that is never given back
 _RELAYED_LINES = 20  # per read, so that a flood cannot drown mpsd's own log
 _KEPT_LINES = 200
 _LINE_CHARS = 300
@@ -81,7 +82,9 @@ class LogFollower:
             for line in lines[-_RELAYED_LINES:]:
                 log.info("%s: daemon log: %s", self._resource, message(line))
             if (skipped := len(lines) - _RELAYED_LINES) > 0:
-                log.info("%s: %d more lines are in %s", self._resource, skipped, self._path)
+                log.info(
+                    "%s: at least %d more lines are in %s", self._resource, skipped, self._path
+                )
         return summarize(lines)
 
     def _new_lines(self) -> list[str]:
@@ -94,7 +97,7 @@ class LogFollower:
             data = os.pread(fd, found.st_size - start, start)
             data = data[: data.rfind(b"\n") + 1]  # the rest of a line comes with the next read
             self._offset = start + len(data)
-            lines = worth_reading(data)
+            lines = worth_reading(b"\n".join(data.rsplit(b"\n", _READ_LINES)[-_READ_LINES:]))
             self._recent.extend(lines)
             if found.st_size > MAX_LOG_BYTES:
                 os.ftruncate(fd, 0)  # the daemon appends and never reopens, so no renaming

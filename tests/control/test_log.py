@@ -1,4 +1,5 @@
 import logging
+import tracemalloc
 
 import pytest
 
@@ -53,6 +54,16 @@ def test_a_flood_is_cut_short_and_the_file_is_capped_in_place(path, caplog):
     assert path.with_name("control.log.1").read_text().endswith("the last word\n")
     append(path, "and on")
     assert follower.read().last_line == "and on"
+
+
+def test_a_flood_of_short_lines_takes_little_memory(path):
+    follower = LogFollower("gpu", path)
+    append(path, *["flood"] * 50_000)
+    tracemalloc.start()
+    follower.read(relay=False)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1 << 20
 
 
 def test_a_link_in_place_of_the_log_is_not_followed(path, tmp_path):
