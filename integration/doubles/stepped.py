@@ -21,8 +21,9 @@ def describe(event, arguments):
     """The name of the file that the step makes, else any text. None if it is no step."""
     if event == "os.rename":
         return os.path.basename(arguments[1])
-    if event == "open" and arguments[2] & os.O_CREAT and not str(arguments[0]).endswith(".tmp"):
-        return os.path.basename(str(arguments[0]))
+    if event == "open" and arguments[2] & os.O_CREAT and not isinstance(arguments[0], int):
+        name = os.path.basename(arguments[0])
+        return None if name.endswith(".tmp") else name  # its rename is the step
     if event == "os.remove" and arguments[0] != str(TRAP) and os.path.lexists(arguments[0]):
         return event
     return event if event in ("os.fork", "subprocess.Popen") else None

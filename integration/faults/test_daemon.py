@@ -45,6 +45,24 @@ def test_a_frozen_daemon_is_replaced(scene):
     assert not was_ready.in_place
 
 
+@on_real
+def test_a_stop_ends_a_frozen_daemon(scene):
+    os.kill(scene.start(), signal.SIGSTOP)
+    scene.stop()
+
+
+def test_a_binary_that_goes_during_an_upgrade_costs_no_daemon(scene, node):
+    binary = node.gate().path
+    pid = scene.start()
+    binary.rename(aside := node.base / "aside")
+    scene.train(lambda daemon: "cannot run" in daemon.reason)
+    assert scene.ready_file.in_place
+    os.kill(pid, signal.SIGKILL)
+    scene.down(State.BACKING_OFF, "is missing")
+    aside.rename(binary)
+    scene.converge()
+
+
 def test_a_daemon_that_crashes_on_every_start_is_tried_until_it_works(scene, node):
     gate = node.gate()
     pid = scene.start()

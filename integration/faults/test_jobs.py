@@ -134,6 +134,15 @@ def test_an_orphaned_server_is_left_alone_while_nvml_cannot_list_its_clients(sce
     scene.converge(other_than=pid)
 
 
+def test_a_stop_ends_an_orphaned_server_at_its_deadline(scene):
+    pid = scene.start("--stop-timeout", "3")
+    job = connect(scene)
+    os.kill(pid, signal.SIGKILL)
+    scene.down(State.WAITING)
+    scene.stop()
+    assert not alive(job.server)
+
+
 def test_a_killed_server_does_not_cost_the_daemon(scene, node, libcuda):
     node.add_library(libcuda)
     pid = scene.start()

@@ -206,6 +206,20 @@ def test_mpsd_killed_at_each_step_of_a_start(scene, node):
     assert step > 10
 
 
+def test_mpsd_told_to_stop_at_each_step_of_a_start(scene, node):
+    for step in itertools.count(1):
+        node.trap(signal.SIGTERM, step)
+        scene.mpsd = node.start_stepped(*NO_PROBES)
+        eventually(lambda: not node.trap_file.exists() or node.status().ready)
+        if node.trap_file.exists():
+            break
+        assert scene.mpsd.finish() == 0
+        scene.check_stopped()
+    assert step > 10
+    scene.mpsd.send_signal(signal.SIGTERM)  # the trap is still set, so it gets a second
+    assert scene.mpsd.finish() == 0
+
+
 def test_mpsd_killed_at_each_step_of_a_reload(scene, node):
     flags = (*NO_PROBES, "--no-watch")
     scene.mpsd = node.start_stepped(*flags)
