@@ -4,6 +4,7 @@ A command is a module of this package with a docstring (its help), `EXAMPLES`,
 `configure(parser)` and `execute(args) -> int`. Only the chosen one is imported.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -60,6 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not words or words[0] not in COMMANDS:
             return _no_command(words)
         args = command_parser(words[0]).parse_args(words[1:])
+        if argv is None:
+            gc.freeze()  # spares a quick command from walking every module's objects as it exits
         code: int = args.execute(args)
         sys.stdout.flush()
     except MpsdError as error:

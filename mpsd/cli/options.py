@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mpsd.announce.status_file import read_status
 from mpsd.control.layout import DEFAULT_ROOT, Layout
 from mpsd.errors import ConfigError
 
@@ -122,6 +123,18 @@ def find_layout(args: Namespace) -> Layout:
         with suppress(ConfigError):
             config = load_config(args)
     return layout_for(args, config)
+
+
+def supervised_layout(args: Namespace) -> Layout:
+    """`find_layout`, without parsing a config whose supervisor is on the default root."""
+    if args.root is None:
+        from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+
+        status = read_status(layout := Layout(DEFAULT_ROOT))
+        path = args.config_file or DEFAULT_CONFIG_FILE
+        if status.pid is not None and Path(status.config_file) == path.absolute():
+            return layout
+    return find_layout(args)
 
 
 def plugin_for(args: Namespace, rendered: Path | None = None) -> "Plugin | None":

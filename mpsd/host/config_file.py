@@ -1,6 +1,5 @@
 """The bytes of a config file, and their digest."""
 
-import hashlib
 import os
 import stat
 import sys
@@ -36,6 +35,8 @@ def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = 
 
 def digest(data: bytes) -> str:
     """What `sha256sum` prints, so that a script can compare a file with the status."""
+    import hashlib  # it loads OpenSSL, which `status` has no use for
+
     return hashlib.sha256(data).hexdigest()
 
 
