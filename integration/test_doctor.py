@@ -206,7 +206,7 @@ def test_a_parent_that_others_cannot_enter_whatever_its_name(node, host):
 def test_a_socket_that_others_cannot_write(node, host):
     host.start()
     node.layout.of(GPU).control_socket.chmod(0o600)
-    host.finds("permissions", "fail", "other users cannot connect")
+    host.cures("permissions", "fail", "other users cannot connect")
 
 
 def test_shm_missing(node, host):

@@ -26,10 +26,10 @@ def check_permissions(scene: Scene) -> Findings:
             )
     for socket in _sockets(scene):
         if not _mode(socket) & stat.S_IWOTH:
-            # Not chmod, which would follow a link that a pod had put there meanwhile.
+            # Through find, because chmod would follow a link that a pod has put there since.
             yield fail(
                 f"other users cannot connect to {socket}, so their jobs run without MPS",
-                shell("rm", socket) + "  # mpsd replaces the daemon once it has no clients",
+                shell("find", socket) + " -maxdepth 0 -type s -exec chmod 666 {} +",
             )
 
 
