@@ -16,7 +16,7 @@ from integration.doubles.kubelet import Kubelet
 from integration.doubles.plugin import KINDS, DevicePlugin
 from integration.rig import GPU, sharing
 from integration.waiting import eventually, wait_gone
-from mpsd.announce.plugin_policy import GRACE_S, LOOK_S
+from mpsd.announce.plugin_policy import LOOK_S
 
 SHARED, WHOLE = {GPU: 8}, {GPU: 2}
 SIGNALLED = "sent SIGHUP to the device plugin"
@@ -129,19 +129,22 @@ def test_it_withdraws_from_a_daemon_that_stays_down_and_returns_with_it(node, pl
     gate.crash(GPU)
     killed_at = time.monotonic()
     os.kill(node.daemon_pid(), signal.SIGKILL)
-    assert kubelet.wait_for({}) - killed_at >= GRACE_S
+    assert kubelet.wait_for({}) - killed_at >= 1
     eventually(lambda: plugin.failed_starts)
     gate.crash(GPU, on=False)
     kubelet.wait_for(SHARED)
 
 
 def test_a_quick_repair_causes_no_flap(node, plugin, kubelet):
+    gate = node.gate()
     serve(node, plugin, kubelet)
     offers = len(kubelet.offers)
+    gate.hold(GPU)
     os.kill(node.daemon_pid(), signal.SIGKILL)
+    threading.Timer(0.4, gate.hold, (GPU, False)).start()  # time enough to signal, if it would
     repaired = node.wait_daemon(lambda daemon: daemon.recovery_s is not None)
     count = signals_after_one_more_change(node, plugin, kubelet)
-    if repaired.recovery_s < GRACE_S * 0.8:  # as it is on any machine but an overwhelmed one
+    if repaired.recovery_s < 0.9:  # as it is on any machine but an overwhelmed one
         assert count == 1
         assert [len(offer.devices) for offer in kubelet.offers[offers:]] == [0, 12]
 
@@ -284,11 +287,12 @@ def test_racing_starts_never_kill_it(node, plugin, kubelet, kind):
         eventually(lambda race=race: len(gate.starts(GPU)) > race)
         release = threading.Timer(delays.uniform(0, 0.1), gate.hold, (GPU, False))
         release.start()
+        started_at = time.monotonic()
         plugin.start()
         release.join()
         node.wait_ready()
         kubelet.wait_for(SHARED)
         assert supervisor.stop() == 0
-        kubelet.wait_for({})
+        assert kubelet.wait_for({}) - started_at > 0.98  # /proc rounds a start down to 10 ms
         assert plugin.alive
         plugin.stop()
