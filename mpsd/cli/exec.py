@@ -15,7 +15,7 @@ from typing import NoReturn
 from mpsd.announce.status_file import read_status
 from mpsd.cli import options
 from mpsd.cli.parser import duration
-from mpsd.cli.waiting import await_status, why_not_ready
+from mpsd.cli.waiting import await_status, full_name, why_not_ready
 from mpsd.control.knock import knock
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError, MpsdError
@@ -88,6 +88,8 @@ def _wait_for_daemon(layout: Layout, resource: str | None, timeout_s: float) -> 
     def obstacle(status: Status) -> str:
         if (daemon := _choose(status, resource)) is None:
             return status.reason or "MPS is not ready"
+        if daemon.limits_pending:
+            return f"the limits of {daemon.resource} are being changed"
         socket = layout.of(daemon.resource).control_socket
         return why_not_ready(status, daemon.resource) or _unreachable(socket)
 
@@ -98,7 +100,8 @@ def _wait_for_daemon(layout: Layout, resource: str | None, timeout_s: float) -> 
     if reason:
         raise HostError(f"not running the command: {reason}")
     daemon = _choose(status, resource)
-    assert daemon and daemon.limits  # it is ready
+    if daemon is None or daemon.limits is None:  # it was seen to die an instant ago
+        raise HostError("not running the command: the control daemon has just ended; try again")
     _warn_of_queue(status, daemon)
     return daemon.limits
 
@@ -117,7 +120,7 @@ def _choose(status: Status, resource: str | None) -> DaemonStatus | None:
         return None
     if resource is None and len(planned) == 1:
         (resource,) = planned
-    daemon = planned.get(resource or "") or planned.get(f"nvidia.com/{resource}")
+    daemon = planned.get(full_name(resource)) if resource else None
     if daemon is None:
         problem = f"no resource {resource!r}" if resource else "several resources"
         raise ConfigError(f"this node has {problem}; pass --resource with {' or '.join(planned)}")

@@ -118,7 +118,7 @@ def check_pid_namespace(scene: Scene) -> Findings:
         yield warn(
             f"{'mpsd' if pid else 'this process'} is not in the host's PID namespace, so it can "
             "neither name clients, nor end them in good order, nor signal the device plugin",
-            shell("kubectl", "patch", "daemonset", "mpsd", "-p", patch)
+            shell("kubectl", "-n", "mpsd", "patch", "daemonset", "mpsd", "-p", patch)
             + "  # replaces the pods, so drain first; with Docker, --pid=host",
         )
 

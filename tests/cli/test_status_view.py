@@ -51,6 +51,14 @@ def test_the_json_keeps_its_promised_keys():
     assert daemon["clients"][0]["gpus"] == [{"index": 2, "uuid": "GPU-cc", "memory_mib": 512}]
 
 
+def test_the_manual_names_every_key_of_the_json():
+    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    document = as_json(report(with_client(77), CLIENT), 2e3)
+    (daemon,) = document["daemons"]
+    keys = {*document, *daemon, *daemon["clients"][0]}
+    assert {key for key in keys if f"`{key}`" not in manual} == set()
+
+
 def test_foreign_text_stays_text_in_every_field():
     def lines(text):
         status = with_client(
