@@ -164,6 +164,18 @@ def test_a_daemon_whose_real_servers_cannot_start_is_not_ready(scene, node):
 
 
 @on_real
+def test_a_daemon_whose_server_hangs_as_it_starts_is_not_ready(scene, node):
+    node.add_library(fetched("libcuda"))
+    server = node.gate().path.with_name("nvidia-cuda-mps-server")
+    server.unlink()
+    server.write_text(f"#!{sys.executable}\nimport signal; signal.pause()\n")
+    server.chmod(0o755)
+    scene.start("--driver-timeout", "4")
+    node.ask(f"start_server -uid {os.getuid()}", resource=TRAIN)
+    scene.down(State.BLOCKED, "cuInit did not answer")
+
+
+@on_real
 def test_the_daemons_log_is_relayed_without_our_probes(scene, node):
     scene.start()
     node.ask(f"start_server -uid {os.getuid()}", resource=TRAIN)

@@ -164,6 +164,17 @@ def test_servers_that_fail_end_readiness_until_one_starts(scene, node, libcuda):
     assert scene.converge() == pid
 
 
+def test_a_server_that_hangs_as_it_starts_ends_readiness_until_it_is_gone(scene, node, libcuda):
+    node.add_library(libcuda)
+    pid = scene.start("--driver-timeout", "4")
+    node.control.switch("servers-hang")
+    node.ask(f"start_server -uid {os.getuid()}", resource=TRAIN)
+    (server,) = scene.down(State.BLOCKED, "cuInit did not answer").servers
+    node.control.switch("servers-hang", on=False)
+    os.kill(server, signal.SIGKILL)
+    assert scene.converge() == pid
+
+
 def test_a_renamed_resource_drains_before_its_successor_starts(scene, node):
     pid = scene.start()
     job = connect(scene)

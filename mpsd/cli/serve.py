@@ -102,6 +102,7 @@ def _settings(args: Namespace) -> Settings:
     return Settings(
         probe_interval_s=args.probe_interval,
         tick_s=min(tick_s, watchdog_s / 4) if watchdog_s else tick_s,
+        server_start_s=args.driver_timeout,
         drain_timeout_s=args.drain_timeout,
         stop_timeout_s=args.stop_timeout,
         exclusive=args.compute_mode == "exclusive",

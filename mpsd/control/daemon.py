@@ -63,6 +63,13 @@ class ControlDaemon:
             await self._ask(commands.set_on_server(spec, server))
         return await self._with_clients(reading)
 
+    async def is_starting(self, server: int, for_s: float) -> bool:
+        found = procfs.stat(server)
+        if found is None or found.age_s < for_s:
+            return False
+        # Only the sentinel answers until the server is up; 535 has no get_server_status.
+        return len(await self._ask([f"get_active_thread_percentage {server}"])) == 1
+
     async def terminate(self, client: Client) -> None:
         await self._ask([f"terminate_client {client.server} {client.pid}"])
 

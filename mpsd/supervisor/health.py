@@ -24,8 +24,15 @@ _FAILURES_TO_DEGRADE, _FAILURE_WINDOW_S = 3, 60.0
 class Health:
     """One resource's, across its daemons."""
 
-    def __init__(self, site: Site, hardware: Hardware, withdraw: Callable[[str], None]) -> None:
-        """`withdraw` ends readiness at once, ahead of a slow look at what to do next."""
+    def __init__(
+        self, site: Site, hardware: Hardware, withdraw: Callable[[str], None], patience_s: float
+    ) -> None:
+        """`withdraw` ends readiness at once, ahead of a slow look at what to do next.
+
+        A server may take `patience_s` to start.
+        """
+        self._patience_s = patience_s
+        self._cleared_servers: tuple[int, ...] = ()  # they looked stuck, but cuInit passed
         self.server_exits = 0
         self._site = site
         self._hardware = hardware
@@ -114,12 +121,23 @@ class Health:
             fault = ""
         elif fault or (news.server_exits and not tenure.servers):
             fault = await self._try_client(tenure, daemon)
+        elif await self._has_stuck_server(tenure, daemon):
+            fault = await self._try_client(tenure, daemon)
+            self._cleared_servers = () if fault else tenure.servers
         is_new = fault and not tenure.record.client_fault
         tenure.record = tenure.record._replace(client_fault=fault)
         if is_new:
             self._withdraw(fault)
             with suppress(HostError):
                 await self._hardware.survey()  # a lost GPU is one cause
+
+    async def _has_stuck_server(self, tenure: Tenure, daemon: Daemon) -> bool:
+        """Its clients hang, and the log says nothing."""
+        with suppress(ControlError):
+            for server in set(tenure.servers).difference(self._cleared_servers):
+                if await daemon.is_starting(server, self._patience_s):
+                    return True
+        return False
 
     async def _try_client(self, tenure: Tenure, daemon: Daemon) -> str:
         try:

@@ -51,7 +51,9 @@ class Keeper:
         self._owner = owner
         self._settings, self._hardware = owner.settings, owner.hardware
         self._life = Life(anyio.current_time())
-        self._health = Health(slot.site, owner.hardware, self._withdraw)
+        self._health = Health(
+            slot.site, owner.hardware, self._withdraw, owner.settings.server_start_s
+        )
         self._bell = Bell()
         self._backoff = Backoff()
         self._polls = Backoff(cap_s=owner.settings.probe_interval_s)

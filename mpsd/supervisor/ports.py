@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     probe_interval_s: float = 5.0
     tick_s: float = 5.0  # how often announcers are called when nothing changes
     start_timeout_s: float = 30.0
+    server_start_s: float = 30.0  # a server initialises its GPUs, as NVML does
     drain_timeout_s: float | None = None
     stop_timeout_s: float = 20.0
     exclusive: bool = True  # set EXCLUSIVE_PROCESS
@@ -46,6 +47,9 @@ class Daemon(Protocol):
 
     async def apply(self, spec: DaemonSpec) -> Reading:
         """Set the limits, on its live servers too, and read them back."""
+
+    async def is_starting(self, server: int, for_s: float) -> bool:
+        """Whether this server has been starting for that long, and still is."""
 
     async def terminate(self, client: Client) -> None: ...
     async def quit(self, grace_s: float) -> None: ...

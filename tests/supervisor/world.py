@@ -158,6 +158,9 @@ class Daemon:
             self.server.limits = self.limits
         return self._reading(spec)
 
+    async def is_starting(self, server, for_s):
+        return False
+
     async def terminate(self, client):
         await self._call()
         self.world.spare([client.pid], "a client was terminated")
