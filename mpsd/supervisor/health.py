@@ -39,6 +39,7 @@ class Health:
         self._withdraw = withdraw
         self._failed_at: deque[float] = deque(maxlen=_FAILURES_TO_DEGRADE)
         self._server_error = ""
+        self._server_exited = False  # and no client has been served or tried since
 
     async def examine(self, tenure: Tenure, daemon: Daemon, wanted: DaemonSpec) -> Outcome:
         """VERIFIED, OBSTRUCTED, or LOST for a daemon that may be replaced."""
@@ -117,9 +118,12 @@ class Health:
         fault = tenure.record.client_fault
         news = self._site.read_log(relay=not fault)
         self._count(news.server_failures, news.server_error)
+        # The hint is kept: the server that the probe listed may have died before the log was read.
+        self._server_exited |= bool(news.server_exits)
         if tenure.clients:
-            fault = ""
-        elif fault or (news.server_exits and not tenure.servers):
+            fault, self._server_exited = "", False
+        elif fault or (self._server_exited and not tenure.servers):
+            self._server_exited = False
             fault = await self._try_client(tenure, daemon)
         elif await self._has_stuck_server(tenure, daemon):
             fault = await self._try_client(tenure, daemon)

@@ -254,6 +254,19 @@ async def test_servers_that_cannot_start_block_the_resource_until_a_client_gets_
 
 
 @in_virtual_time
+async def test_failures_that_are_read_while_the_last_attempt_is_listed_are_not_forgotten():
+    async with serving() as rig:
+        train = rig.site("train")
+        train.daemon.connect()
+        server = train.daemon.server
+        server.clients.clear()
+        train.fault, train.news = "no servers", SERVERS_FAIL
+        await anyio.sleep(6)
+        train.world.servers.remove(server)
+        await rig.until(rig.in_state("train", State.BLOCKED), within_s=5.5)
+
+
+@in_virtual_time
 async def test_forged_log_lines_only_raise_a_flag_that_fades():
     async with serving() as rig:
         seen = len(rig.history)
