@@ -8,7 +8,7 @@ CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel con
 CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin
 
-.PHONY: demo test test-gpu test-vm chaos bench test-k8s test-pythons test-oldest test-newest kubectl lint
+.PHONY: docs demo test test-gpu test-vm chaos bench test-k8s test-pythons test-oldest test-newest kubectl lint
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -52,6 +52,9 @@ kubectl: $(TOOLS)/kubectl/bin/kubectl
 # On a node with a GPU and its driver's MPS programs. Changes no setting of the GPU.
 test-gpu: $(VENV)/.dev
 	$(BIN)/pytest -m gpu integration/test_gpu.py
+
+docs: $(VENV)/.base
+	$(BIN)/python docs/generate.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
