@@ -134,11 +134,13 @@ def _find_table(document: Field, needs_prefix: bool) -> Field:
     table = parent and parent.get("nvidia")
     for key, field in parent.as_mapping().items() if parent else ():
         if key != "nvidia":
+            if f"{TABLE}.{key}" in LAYOUT:
+                _wrong_table(field, f"{TABLE}.{key}")
             if hints.nearest(key, ("nvidia", *LAYOUT[TABLE])):
                 _wrong_table(field)
             field.warn(f"has no effect; mpsd reads [{TABLE}]")
-    for stray in _strays(document, table):
-        stray.refuse(f"is in the wrong table; it belongs under [{TABLE}]")
+    for stray, home in _strays(document, table):
+        stray.refuse(f"is in the wrong table; it belongs under [{home}]")
     if settings is None:
         document.refuse(f"this TOML has no `settings` table; sharing goes under [{TABLE}]")
     return table or document._replace(node=Node(None, document.node.line), path=TABLE)
@@ -148,16 +150,20 @@ def _is_parent(key: str) -> bool:
     return "dev" in key.lower() and hints.nearest(key, (PARENT, TABLE)) is not None
 
 
-def _wrong_table(field: Field) -> NoReturn:
-    field.refuse(f"no such table; did you mean [{TABLE}]?")
+def _wrong_table(field: Field, meant: str = TABLE) -> NoReturn:
+    field.refuse(f"no such table; did you mean [{meant}]?")
 
 
-def _strays(field: Field, table: Field | None) -> Iterator[Field]:
+def _strays(field: Field, table: Field | None, name: str = "") -> Iterator[tuple[Field, str]]:
+    """Our keys outside `table`, each with the table that it belongs in. `name` is field's key."""
     if isinstance(field.value, dict) and not (table and field.node is table.node):
-        for key, child in field.as_mapping().items():
-            if key.replace("_", "-") in _TELLTALE:
-                yield child
-            yield from _strays(child, table)
+        for written, child in field.as_mapping().items():
+            key = written.replace("_", "-")
+            if key in _TELLTALE:
+                yield child, TABLE
+            elif key in LAYOUT.get(f"{TABLE}.{name}", ()):
+                yield child, f"{TABLE}.{name}"
+            yield from _strays(child, table, key)
 
 
 def _sharing(parent: _Table, kind: str, most: int) -> Sharing:

@@ -149,6 +149,11 @@ def test_dynamic_mig_renders_as_mixed():
         (settings("mig.profile.a100-40gb = 1", 'mig.profile."a100.40gb" = 2'), "already set"),
         (MPS, f"belongs under [{TABLE}]"),
         (f"[settings.kubernetes]\n{MPS}", f"belongs under [{TABLE}]"),
+        (settings(MPS, "[mps]", "replicas = 4"), "f:4: mps.replicas: is in the wrong table"),
+        (settings(MPS, "[settings.nvidia.mps]", "replicas = 4"), f"belongs under [{TABLE}.mps]"),
+        (settings(SLICING, "[settings.time_slicing]", "replicas = 4"), f"[{TABLE}.time-slicing]"),
+        (settings(MIG, "[settings.mig.profile]", "a100-40gb = 7"), f"belongs under [{TABLE}.mig]"),
+        ("[settings.kubelet-device-plugins.mps]", f"did you mean [{TABLE}.mps]?"),
         ("[package]\nname = 'x'", "has no `settings` table"),
         *(
             (f"[{table}]\nmps.replicas = 2", f"did you mean [{TABLE}]?")
