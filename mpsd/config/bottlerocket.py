@@ -79,7 +79,19 @@ def _quotes_refused(field: Field) -> None:
 def holds_settings(document: Field) -> bool:
     """Whether this JSON or YAML mapping is meant as Bottlerocket's settings."""
     keys = document.as_mapping()
-    return "settings" in keys or any(_is_parent(key) for key in keys if key.startswith("kubelet"))
+    return (
+        "settings" in keys
+        or any(_is_parent(key) for key in keys if key.startswith(("kubelet", "settings.")))
+        or _cut_out_table(document) is not None
+    )
+
+
+def _cut_out_table(document: Field) -> Field | None:
+    """The table, in apiclient's output from which the levels above it have been cut."""
+    for field in (document, document.get("nvidia")):
+        if field and any(field.get(key) for key in _TELLTALE):
+            return field
+    return None
 
 
 def read(document: Field, *, needs_prefix: bool) -> Config:
@@ -125,7 +137,11 @@ def _list_strategy(field: Field) -> str | list[str]:
 
 
 def _find_table(document: Field, needs_prefix: bool) -> Field:
-    settings = document.get("settings") or (None if needs_prefix else document)
+    settings = document.get("settings")
+    if settings is None and not needs_prefix:
+        if not document.get(PARENT) and (table := _cut_out_table(document)):
+            return table
+        settings = document
     for holder in filter(None, (document, settings)):
         for key, field in holder.as_mapping().items():
             if _is_parent(key) and (holder is not settings or key != PARENT):

@@ -42,6 +42,8 @@ def test_mps_defaults_to_two_renamed_replicas():
         USER_DATA.replace("rename-by-default", "rename_by_default"),
         json.dumps(tomllib.loads(USER_DATA), indent=2),
         json.dumps(tomllib.loads(USER_DATA)["settings"]),
+        json.dumps(tomllib.loads(USER_DATA)["settings"]["kubelet-device-plugins"]),
+        json.dumps(tomllib.loads(USER_DATA)["settings"]["kubelet-device-plugins"]["nvidia"]),
         block("userData", USER_DATA),
         "kind: EC2NodeClass\nspec:\n" + block("userData", USER_DATA, 2),
         "nodeGroups:\n- name: gpu\n  bottlerocket: " + json.dumps(tomllib.loads(USER_DATA)),
@@ -154,6 +156,7 @@ def test_dynamic_mig_renders_as_mixed():
         (settings(SLICING, "[settings.time_slicing]", "replicas = 4"), f"[{TABLE}.time-slicing]"),
         (settings(MIG, "[settings.mig.profile]", "a100-40gb = 7"), f"belongs under [{TABLE}.mig]"),
         ("[settings.kubelet-device-plugins.mps]", f"did you mean [{TABLE}.mps]?"),
+        (json.dumps({f"{TABLE}.device-sharing-strategy": "mps"}), f"did you mean [{TABLE}]?"),
         ("[package]\nname = 'x'", "has no `settings` table"),
         *(
             (f"[{table}]\nmps.replicas = 2", f"did you mean [{TABLE}]?")
