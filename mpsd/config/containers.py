@@ -10,6 +10,11 @@ from mpsd.config import hints, plugin
 from mpsd.config.tree import Field, Node, describe
 
 _MAX_NAMES_SHOWN = 20
+# The keys of a chart's `config`, by the one that holds the configs.
+_CHART_KEYS = {
+    "map": ("name", "default", "map", "fallbackStrategies"),
+    "data": ("name", "default", "data", "create"),
+}
 
 
 class Held(NamedTuple):
@@ -59,6 +64,7 @@ def _search(field: Field, name: str) -> Iterator[Container]:
         if is_eksctl or (key == "userData" and isinstance(child.value, str)):
             yield Container(child, (Held(name or key, child),))
         elif key == "config" and (section := _chart_section(field, child)):
+            _warn_of_misspellings(child, _CHART_KEYS[section])
             configs = _held(child.get(section), chart=field)
             yield Container(child, configs, child.get("default"), child.get("name"))
         elif key not in ("gfd", "migManager", "dcgmExporter"):  # the Operator's other `config`s
@@ -73,6 +79,13 @@ def _chart_section(values: Field, config: Field) -> str | None:
     return (
         "map" if "map" in keys or (keys.keys() & {"name", "default"} and not values.path) else None
     )
+
+
+def _warn_of_misspellings(config: Field, known: Sequence[str]) -> None:
+    """Helm takes any key, and a misspelt `default` selects another config."""
+    for key, field in config.as_mapping().items():
+        if key not in known and not field.notes.full and (meant := hints.nearest(key, known)):
+            field.warn(f"has no effect; did you mean {meant!r}?")
 
 
 def _held(data: Field | None, chart: Field | None = None) -> tuple[Held, ...]:

@@ -103,6 +103,8 @@ def test_refusals(text, name, said):
         (config_map(), None, "holds no config"),
         (config_map(a=TWO).replace("|-", ""), None, "end the line with `|-`"),
         (config_map(a=TWO) + "sharing: {}", None, "has no effect outside a config"),
+        (helm("b", a=TWO).replace("default", "defualt"), None, "did you mean 'default'?"),
+        (operator("b", a=TWO).replace("default: b", "Default: b"), None, "did you mean 'default'?"),
         (TWO, "a", "--config-name has no effect"),
     ],
 )
