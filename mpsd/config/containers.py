@@ -3,6 +3,7 @@
 They are known by shape at any depth, which covers subcharts, HelmReleases and `kind: List` too.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from mpsd.config import hints, plugin
 from mpsd.config.tree import Field, Node, describe
 
 _MAX_NAMES_SHOWN = 20
+_CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNORECASE)
 # The keys of a chart's `config`, by the one that holds the configs.
 _CHART_KEYS = {
     "map": ("name", "default", "map", "fallbackStrategies"),
@@ -98,6 +100,8 @@ def _held(data: Field | None, chart: Field | None = None) -> tuple[Held, ...]:
 
 def choose(containers: Sequence[Container], name: str | None) -> Held:
     """By `name`, else the stated default, else the one called `default`, else the only one."""
+    if name is None:
+        containers = [each for each in containers if not _is_unrelated(each)] or containers
     place = containers[0].field
     configs = [held for container in containers for held in container.configs]
     if not configs:
@@ -114,7 +118,7 @@ def choose(containers: Sequence[Container], name: str | None) -> Held:
             )
         name = name or describe(stated.value)
     if name is None:
-        if len(configs) > 1 and "default" not in names:
+        if len(set(names)) > 1 and "default" not in names:
             place.refuse(f"holds {len(configs)} configs; pick one with --config-name: {listing}")
         name = "default" if "default" in names else names[0]
     if name not in names:
@@ -124,8 +128,19 @@ def choose(containers: Sequence[Container], name: str | None) -> Held:
         )
     first, *others = (held for held in configs if held.name == name)
     if others:
-        others[0].body.refuse(f"line {first.body.node.line} has a config of this name; rename one")
+        others[0].body.refuse(
+            f"line {first.body.node.line} has a config of this name; rename one, or pass only "
+            "the object that the device plugin uses"
+        )
     return first
+
+
+def _is_unrelated(container: Container) -> bool:
+    """A ConfigMap of something else, such as the certificate that every namespace has."""
+    bodies = [held.body.value for held in container.configs]
+    return container.field.get("kind") is not None and all(
+        isinstance(body, str) and body.strip() and not _CONFIG_WORD.search(body) for body in bodies
+    )
 
 
 def _nothing_held(container: Container, name: str | None) -> Held:

@@ -9,6 +9,7 @@ import yaml
 from tests.configs import GPU, block, entry, mps, read, refusal, settings, sliced
 
 TWO, FOUR = mps(entry(2)), mps(entry(4))
+ROOT_CA = {"kind": "ConfigMap", "data": {"ca.crt": "-----BEGIN CERTIFICATE-----\nMIIC\n"}}
 
 
 def named(bodies, margin):
@@ -42,6 +43,7 @@ def replicas(text, name=None):
         config_map(any=settings('device-sharing-strategy = "mps"', "mps.replicas = 4")),
         json.dumps(yaml.safe_load(config_map(any=FOUR))),
         json.dumps({"kind": "List", "items": [yaml.safe_load(config_map(any=FOUR))]}),
+        yaml.dump({"kind": "List", "items": [ROOT_CA, yaml.safe_load(config_map(any=FOUR))]}),
         "---\n# empty\n---\nkind: Namespace\n---\n" + config_map(any=FOUR),
         "data:\n" + block("any", FOUR, 2),
         block("any", FOUR),
@@ -89,6 +91,8 @@ def test_the_charts_own_values_beat_the_config_as_they_do_in_the_pod():
         (helm(json.dumps(TWO), a=TWO), None, "config.default: holds a config where a name belongs"),
         (operator(), None, "the configs are in the ConfigMap 'gpus'"),
         (config_map(a=TWO) + "---\n" + config_map(a=FOUR), "a", "has a config of this name"),
+        (config_map(a=TWO) + "---\n" + config_map(a=FOUR), None, "pass only the object"),
+        (config_map(a=TWO) + "---\n" + config_map(b=""), None, "--config-name: 'a', 'b'"),
         (config_map() + textwrap.indent(TWO, "  "), None, "indent the config under `default: |-`"),
         ("apiVersion: apps/v1\nkind: DaemonSet", None, "holds no sharing settings"),
     ],
