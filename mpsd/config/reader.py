@@ -58,8 +58,10 @@ def _read(text: Text, notes: Notes, name: str | None, *, outermost: bool) -> Con
 
 def _unindent(text: Text, notes: Notes) -> Text:
     """YAML takes a document with a margin as it is, unless the margin is tabs or moves a `---`."""
-    margin = re.match(r"\n*+(\t[ \t]*| +(?=---))", text.content)
-    if margin is None or text.content[margin.end() :].startswith("\n"):
+    margin = re.search(r"^([ \t]*+)[^#\n]", text.content, re.MULTILINE)
+    if margin is None or not margin[1]:
+        return text
+    if margin[1][0] == " " and f"\n{margin[1]}---" not in f"\n{text.content}":
         return text
     notes.tolerate(
         f"{notes.source}:{text.first_line}: the device plugin will refuse a file that is indented "

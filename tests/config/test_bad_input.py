@@ -16,6 +16,7 @@ TOML = settings('device-sharing-strategy = "mps"', "mps.replicas = 4")
 FORMS = {
     "yaml": mps(),
     "yaml with a marker": "---\n" + mps(),
+    "yaml with a comment and a marker": "# shared GPUs\n---\n" + mps(),
     "json": json.dumps(yaml.safe_load(mps()), indent=2),
     "toml": TOML,
     "apiclient": json.dumps(tomllib.loads(TOML), indent=2),
@@ -127,3 +128,9 @@ def test_warnings_are_bounded():
 def test_foreign_text_stays_text():
     (warning,) = read(mps() + '"\\e[2J\\nx": 1').warnings
     assert warning.isprintable()
+
+
+def test_several_manifests_pasted_with_an_indent():
+    text = "kind: NodePool\n---\nkind: EC2NodeClass\nspec:\n" + block("userData", TOML, 2)
+    assert read(text).wants_mps
+    assert read(textwrap.indent(text, "  ")).mps == read(text).mps
