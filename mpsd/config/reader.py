@@ -15,6 +15,7 @@ from mpsd.errors import ConfigError
 _PLUGIN_KEYS = {"version", "flags", "sharing"}
 # After any comments: a table's header, or `key =`.
 _TOML = re.compile(r"""(?:\s|#.*)*+(?:\[+ *"?settings\b|\[[^\],{\n]+\]|[\w."' -]++\t*=)""")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{40}[A-Za-z0-9+/\n]*+={0,2}\s*+")
 
 
 def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
@@ -33,6 +34,11 @@ def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
 
 
 def _read(text: Text, notes: Notes, name: str | None, *, outermost: bool) -> Config:
+    if _BASE64.fullmatch(text.content):
+        raise ConfigError(
+            f"{notes.source}:{text.first_line}: this is base64, as EC2 returns user data; "
+            "decode it with `base64 -d`"
+        )
     if _TOML.match(text.content):
         from mpsd.config import bottlerocket, toml_tree
 

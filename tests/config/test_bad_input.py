@@ -1,5 +1,6 @@
 """What editors, web pages and templates do to a file, and files that are no config at all."""
 
+import base64
 import json
 import textwrap
 import tomllib
@@ -134,3 +135,9 @@ def test_several_manifests_pasted_with_an_indent():
     text = "kind: NodePool\n---\nkind: EC2NodeClass\nspec:\n" + block("userData", TOML, 2)
     assert read(text).wants_mps
     assert read(textwrap.indent(text, "  ")).mps == read(text).mps
+
+
+@pytest.mark.parametrize("padding", ["", " ", "  "])
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.encodebytes])
+def test_user_data_that_is_still_encoded(encode, padding):
+    assert "`base64 -d`" in refusal(read, encode((TOML + padding).encode()))
