@@ -42,7 +42,7 @@ def make_plan(
     warnings = list(config.warnings)
     if not standalone:
         warnings += config.standalone_only
-        warnings += _plugin_warnings(config, strategy)
+        warnings += _plugin_warnings(config, mig_strategy or config.flags.get("migStrategy"))
     if strategy == "mixed":
         warnings += _mig_warnings(config, gpus)
         gpus_to_share = [gpu for gpu in gpus if not gpu.mig_enabled]
@@ -65,7 +65,8 @@ def make_plan(
     return Plan(tuple(daemons), tuple(warnings))
 
 
-def _plugin_warnings(config: Config, strategy: str) -> Iterator[str]:
+def _plugin_warnings(config: Config, strategy: str | None) -> Iterator[str]:
+    """Where no `strategy` is stated, the plugin may have one in its environment."""
     if config.sharing is None:
         return
     if config.mps and strategy == "mixed":
@@ -76,6 +77,11 @@ def _plugin_warnings(config: Config, strategy: str) -> Iterator[str]:
         is_slice = entry.name.startswith("nvidia.com/mig-")
         if is_slice and config.mps:
             yield f"{entry.where}: has no effect: MPS cannot share MIG slices; remove the entry"
+        elif is_slice and strategy in ("none", "single"):
+            yield (
+                f"{entry.where}: has no effect: the MIG strategy {strategy} offers only "
+                f"{WHOLE_GPU}; name that, or use the strategy mixed"
+            )
         elif not is_slice and entry.name != WHOLE_GPU:
             yield f"{entry.where}: has no effect: {_no_such_resource(entry)}"
         elif _terms(entry) != _terms(winner):

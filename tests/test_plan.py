@@ -78,7 +78,7 @@ def test_what_the_plugin_ignores_is_ignored_with_a_warning(text, resource, said)
     assert said in warning
 
 
-@pytest.mark.parametrize("text", ["", "version: v1", sliced(), sliced(entry(name="mig-1g.5gb"))])
+@pytest.mark.parametrize("text", ["", "version: v1", sliced()])
 @pytest.mark.parametrize("gpus", [(), "a100:mig"])
 def test_without_mps_there_is_nothing_to_plan(text, gpus):
     assert plan(text, gpus, mig_strategy="single") == ((), ())
@@ -229,3 +229,12 @@ def test_standalone_gives_a_resource_listed_twice_the_larger_count():
 )
 def test_standalone_refusals(text, said):
     assert said in refusal(standalone, text)
+
+
+def test_a_slice_has_a_name_of_its_own_only_under_mixed():
+    text = sliced(entry(name="mig-1g.5gb")) + "flags: {migStrategy: single}"
+    assert plan(sliced(entry(name="mig-1g.5gb")), "a100:mig") == ((), ())  # none is stated
+    daemons, (warning,) = plan(text, "a100:7x1g.5gb")
+    assert daemons == ()
+    assert "the MIG strategy single offers only nvidia.com/gpu" in warning
+    assert plan(text, "a100:7x1g.5gb", mig_strategy="mixed").warnings == ()
