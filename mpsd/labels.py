@@ -77,12 +77,14 @@ def make_labels(
             profile = gpus[0].mig_devices[0].profile
             resources[WHOLE_GPU] |= _slices(gpus, profile, _time_sliced(config, WHOLE_GPU))
 
-    resources["nvidia.com/mps"] = {"capable": bool(plan.daemons)}
-    resources["nvidia.com/mig"] = {"capable": any(gpu.mig_capable for gpu in gpus)}
+    # A resource may itself be called mps, mig or time-slicing.
+    resources.setdefault("nvidia.com/mps", {})["capable"] = bool(plan.daemons)
+    resources.setdefault("nvidia.com/mig", {})["capable"] = any(gpu.mig_capable for gpu in gpus)
     if strategy != "none":
         resources["nvidia.com/mig"]["strategy"] = strategy
     added: dict[str, _Facts] = {name: _replica_memory(daemon) for name, daemon in daemons.items()}
-    added["nvidia.com/time-slicing"] = {"capable": config.sharing_strategy == "time-slicing"}
+    time_sliced = config.sharing_strategy == "time-slicing"
+    added.setdefault("nvidia.com/time-slicing", {})["capable"] = time_sliced
     return Labels(_flatten(resources, warnings), _flatten(added, warnings), tuple(warnings))
 
 

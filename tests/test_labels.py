@@ -150,3 +150,10 @@ def test_the_product_is_a_valid_label_whatever_the_gpu_is_called(name, text):
     product = labels(text, [A100._replace(name=name)])["gpu.product"]
     assert re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", product, re.ASCII)
     assert product.endswith("-SHARED") == bool(text)
+
+
+@pytest.mark.parametrize("name", ["mps", "mig", "time-slicing"])
+def test_a_resource_named_like_a_capability_keeps_its_labels(name):
+    found = made(mps(entry(rename=name)), "t4", standalone=True).text()
+    for label in ("replicas=4", "replica-memory=3840", "capable="):
+        assert f"nvidia.com/{name}.{label}" in found
