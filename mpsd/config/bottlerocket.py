@@ -150,8 +150,6 @@ def _find_table(document: Field, needs_prefix: bool) -> Field:
     table = parent and parent.get("nvidia")
     for key, field in parent.as_mapping().items() if parent else ():
         if key != "nvidia":
-            if f"{TABLE}.{key}" in LAYOUT:
-                _wrong_table(field, f"{TABLE}.{key}")
             if hints.nearest(key, ("nvidia", *LAYOUT[TABLE])):
                 _wrong_table(field)
             field.warn(f"has no effect; mpsd reads [{TABLE}]")
@@ -166,8 +164,8 @@ def _is_parent(key: str) -> bool:
     return "dev" in key.lower() and hints.nearest(key, (PARENT, TABLE)) is not None
 
 
-def _wrong_table(field: Field, meant: str = TABLE) -> NoReturn:
-    field.refuse(f"no such table; did you mean [{meant}]?")
+def _wrong_table(field: Field) -> NoReturn:
+    field.refuse(f"no such table; did you mean [{TABLE}]?")
 
 
 def _strays(field: Field, table: Field | None, name: str = "") -> Iterator[tuple[Field, str]]:

@@ -155,7 +155,6 @@ def test_dynamic_mig_renders_as_mixed():
         (settings(MPS, "[settings.nvidia.mps]", "replicas = 4"), f"belongs under [{TABLE}.mps]"),
         (settings(SLICING, "[settings.time_slicing]", "replicas = 4"), f"[{TABLE}.time-slicing]"),
         (settings(MIG, "[settings.mig.profile]", "a100-40gb = 7"), f"belongs under [{TABLE}.mig]"),
-        ("[settings.kubelet-device-plugins.mps]", f"did you mean [{TABLE}.mps]?"),
         (json.dumps({f"{TABLE}.device-sharing-strategy": "mps"}), f"did you mean [{TABLE}]?"),
         ("[package]\nname = 'x'", "has no `settings` table"),
         *(
