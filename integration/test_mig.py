@@ -110,6 +110,14 @@ def test_a_gpu_in_use_is_left_alone_and_the_others_go_on(node):
     assert_converged(node)
 
 
+def test_a_graphics_job_counts_as_use(node):
+    configure(node, "rtxpro6000:2x2g.48gb", {"rtxpro6000.96gb": "4"})
+    renderer = node.spawn("cat", stdin=subprocess.PIPE)
+    node.nvml.add_graphics_process(0, renderer.pid)
+    assert f"in use by pid {renderer.pid} (cat)" in apply(node, code=1).stderr
+    assert node.nvml.changing_calls() == []
+
+
 def test_a_job_that_starts_while_apply_runs_is_left_alone(node):
     configure(node, "2xh100:2x3g.40gb", {"h100.80gb": "7"})
     node.nvml.pause_after(1)
@@ -277,6 +285,14 @@ class TestReboot:
         assert (f"pid {user.pid}" in said, reboots) == (True, 0)
         node.nvml.fail("nvmlDeviceGetComputeRunningProcesses", Error.NO_PERMISSION)
         assert self.ask(node, code=1)[1] == 0
+
+    def test_not_under_a_graphics_job_on_a_gpu_without_mig(self, node):
+        node.nvml.set_gpus("a100.40gb,t4")
+        apply(node)
+        renderer = node.spawn("cat", stdin=subprocess.PIPE)
+        node.nvml.add_graphics_process(1, renderer.pid)
+        said, reboots = self.ask(node, code=1)
+        assert (f"pid {renderer.pid}" in said, reboots) == (True, 0)
 
     def test_not_for_a_gpu_that_is_merely_open(self, node):
         node.nvml.set_mig_activation(0, Error.IN_USE)

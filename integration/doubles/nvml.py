@@ -11,7 +11,7 @@ and steered there with `FakeNvml(directory)`, or with `echo`. Each file is a lin
     calls                   the log: pid, function, GPU, argument
     [gpuN/]fault.FUNCTION   an error number, or "hang"
     gpuN/name, uuid, memory_mib, compute_major, compute_minor, compute_mode, lost, xids
-    gpuN/processes, mps_clients    a line each: pid, MiB, GPU instance (-1 for none)
+    gpuN/processes, mps_clients, graphics    a line each: pid, MiB, GPU instance (-1 for none)
     gpuN/mig_mode, mig_pending     absent on a GPU without MIG
     gpuN/mig_activation     what a change of mode reports; 0 lets it take effect at once
     gpuN/mig_profiles       a line each: the fields of a Shape, MiB, name
@@ -189,6 +189,9 @@ class FakeNvml:
 
     def add_mps_client(self, gpu, pid, memory_mib=None):
         self._register(gpu, "mps_clients", pid, memory_mib, None)
+
+    def add_graphics_process(self, gpu, pid):
+        self._register(gpu, "graphics", pid, None, None)
 
     # MIG
 

@@ -60,8 +60,8 @@ def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
         mig_enabled=mig_enabled,
         mig_devices=tuple(_mig_devices(nvml, handle, memory_mib)) if mig_enabled else (),
         compute_mode=ComputeMode(optional(nvml, nvml.nvmlDeviceGetComputeMode, handle) or 0),
-        processes=_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle),
-        mps_clients=_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle),
+        processes=listed_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle),
+        mps_clients=listed_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle),
     )
 
 
@@ -97,7 +97,7 @@ def _set_compute_mode(nvml: Nvml, uuid: str, mode: ComputeMode) -> str | None:
     return None
 
 
-def _processes(
+def listed_processes(
     nvml: Nvml, list_of: Callable[[Handle], Any], handle: Handle
 ) -> tuple[GpuProcess, ...] | None:
     try:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from mpsd.gpu.model import Gpu
+from mpsd.gpu.model import Gpu, GpuProcess
 
 # By NVML_GPU_INSTANCE_PROFILE_* number: the variants with media engines, graphics, or neither.
 PROFILE_SUFFIXES = {
@@ -41,6 +41,13 @@ class MigGpu(NamedTuple):
     pending_enabled: bool = False  # the mode that the next reset brings
     profiles: tuple[MigProfile, ...] = ()  # some drivers list none until MIG mode is on
     instances: tuple[GpuInstance, ...] = ()
+    graphics: tuple[GpuProcess, ...] = ()  # OpenGL and Vulkan, which `gpu.processes` leaves out
+
+    @property
+    def pids(self) -> list[int]:
+        """Every process that the driver lists on it."""
+        lists = (self.gpu.processes, self.gpu.mps_clients, self.graphics)
+        return sorted({each.pid for found in lists for each in found or ()})
 
 
 class MigNode(NamedTuple):

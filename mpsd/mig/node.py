@@ -22,11 +22,10 @@ class Host(NamedTuple):
 
     def inform(self, planner: Planner, gpus: Sequence[MigGpu]) -> Planner:
         """Add what the driver cannot say."""
-        lists = (each for seen in gpus for each in (seen.gpu.processes, seen.gpu.mps_clients))
         return planner._replace(
             resets_required=self.state.load().resets_required(gpus, procfs.boot_id()),
             daemons=self._mps_daemons([seen.gpu.uuid for seen in gpus]),
-            names={each.pid: procfs.describe(each.pid) for found in lists for each in found or ()},
+            names={pid: procfs.describe(pid) for seen in gpus for pid in seen.pids},
         )
 
     def _mps_daemons(self, uuids: Sequence[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mpsd.errors import HostError
-from mpsd.gpu.nvml import instance_profiles, listed_profiles, read_gpu
+from mpsd.gpu.nvml import instance_profiles, listed_processes, listed_profiles, read_gpu
 from mpsd.gpu.nvml_session import (
     IN_USE,
     NOT_SUPPORTED,
@@ -68,8 +68,9 @@ def change(uuid: str, index: int, planner: Callable[[MigGpu], GpuPlan]) -> Progr
 
 def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
     gpu = read_gpu(nvml, index, handle)
+    graphics = listed_processes(nvml, nvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or ()
     if not gpu.mig_capable:
-        return MigGpu(gpu)
+        return MigGpu(gpu, graphics=graphics)
     profiles = tuple(
         MigProfile(
             profile_name(info.sliceCount, info.memorySizeMB, gpu.memory_mib)
@@ -87,7 +88,8 @@ def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
         for instance in _instances(nvml, handle, profile)
     ]
     instances.sort(key=lambda instance: instance.start)
-    return MigGpu(gpu, bool(nvml.nvmlDeviceGetMigMode(handle)[1]), profiles, tuple(instances))
+    pending_enabled = bool(nvml.nvmlDeviceGetMigMode(handle)[1])
+    return MigGpu(gpu, pending_enabled, profiles, tuple(instances), graphics)
 
 
 def _instances(nvml: Nvml, gpu: Handle, profile: MigProfile) -> Iterator[GpuInstance]:

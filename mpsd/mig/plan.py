@@ -69,8 +69,7 @@ class Planner(NamedTuple):
 
     def users(self, seen: MigGpu) -> list[str]:
         gpu = seen.gpu
-        pids = sorted({each.pid for each in (gpu.processes or ()) + (gpu.mps_clients or ())})
-        users = [self.names.get(pid, f"pid {pid}") for pid in pids]
+        users = [self.names.get(pid, f"pid {pid}") for pid in seen.pids]
         return [self.daemons[gpu.uuid], *users] if gpu.uuid in self.daemons else users
 
     def _obstacle(self, seen: MigGpu, steps: tuple[Step, ...]) -> str | None:

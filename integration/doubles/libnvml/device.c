@@ -169,6 +169,12 @@ API Result nvmlDeviceGetComputeRunningProcesses_v3(Handle device, unsigned *coun
     return list_processes(at, "processes", count, infos);
 }
 
+API Result nvmlDeviceGetGraphicsRunningProcesses_v3(Handle device, unsigned *count,
+                                                    ProcessInfo *infos) {
+    BEGIN(device, GPU | MIG_DEVICE);
+    return list_processes(at, "graphics", count, infos);
+}
+
 API Result nvmlDeviceGetMPSComputeRunningProcesses_v3(Handle device, unsigned *count,
                                                       ProcessInfo *infos) {
     BEGIN(device, GPU | MIG_DEVICE);
