@@ -1,5 +1,6 @@
 """Reboot for a pending MIG mode, once."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def reboot_if_required(host: Host, reboot: Callable[[str], None]) -> bool:
             )
         if objection := _who_would_suffer(host, node.gpus):
             raise HostError(f"not rebooting: {need}, but {objection}")
-        _check_survives_reboot(host.state)
+        check_survives_reboot(host.state)
         host.state.save(record._replace(rebooted_for=Modes(boot_id, required)))
         reboot(need)
         return True
@@ -46,13 +47,20 @@ def _who_would_suffer(host: Host, gpus: Sequence[MigGpu]) -> str | None:
     return None
 
 
-def _check_survives_reboot(state: StateDir) -> None:
+def check_survives_reboot(state: StateDir) -> None:
     import psutil
 
-    path = state.path.resolve()
-    kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
-    kind = next((kinds[each] for each in (path, *path.parents) if each in kinds), None)
-    if kind in ("tmpfs", "ramfs"):
+    mounts = {Path(each.mountpoint): each for each in psutil.disk_partitions(all=True)}
+
+    def mount_of(path: Path) -> tuple[str, str]:
+        found = next((mounts[each] for each in (path, *path.parents) if each in mounts), None)
+        return (found.fstype, found.opts) if found else ("", "")
+
+    kind, options = mount_of(state.path.resolve())
+    # A diskless node's root is often an overlay that keeps its changes in memory.
+    if kind == "overlay" and (upper := re.search("upperdir=([^,]+)", options)):
+        kind, _ = mount_of(Path(upper[1]))
+    if kind in ("tmpfs", "ramfs", "rootfs"):
         raise HostError(
             f"not rebooting: {state.path} is on {kind}, so the next boot would not know of this "
             "one and might reboot again; point --state-dir at a disk, or reboot by hand"

@@ -1,6 +1,11 @@
+from types import SimpleNamespace
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mpsd.errors import HostError
+from mpsd.mig import reboot
 from mpsd.mig.record import Modes, Record, StateDir
 from mpsd.sim.gpus import parse_node, partitions_of
 
@@ -39,3 +44,22 @@ def test_a_record_reads_back(tmp_path):
     assert state.load() == Record()
     state.save(record)
     assert state.load() == record
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "memory"),
+    [
+        ("overlay", "rw,lowerdir=/run/image,upperdir=/run/changes,workdir=/run/work", "tmpfs"),
+        ("rootfs", "rw", "rootfs"),
+        ("overlay", "rw,lowerdir=/run/image,upperdir=/disk/changes,workdir=/disk/work", None),
+    ],
+)
+def test_a_record_must_not_be_kept_in_memory(tmp_path, monkeypatch, kind, options, memory):
+    table = [("/", kind, options), ("/run", "tmpfs", "rw"), ("/disk", "ext4", "rw")]
+    mounts = [SimpleNamespace(mountpoint=at, fstype=fs, opts=opts) for at, fs, opts in table]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    if memory is None:
+        reboot.check_survives_reboot(StateDir(tmp_path))
+    else:
+        with pytest.raises(HostError, match=f"is on {memory}"):
+            reboot.check_survives_reboot(StateDir(tmp_path))
