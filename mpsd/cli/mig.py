@@ -16,7 +16,7 @@ from mpsd.gpu.model import Node
 from mpsd.gpu.partitions import MigNode
 from mpsd.mig.apply import Outcome, apply
 from mpsd.mig.node import Host
-from mpsd.mig.plan import GpuPlan, Planner, single_warnings
+from mpsd.mig.plan import GpuPlan, Planner, layout_warnings
 from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
 from mpsd.systemd import manager
@@ -210,5 +210,5 @@ def _look(args: Namespace, config: Config, planner: Planner) -> tuple[MigNode, P
 
 
 def _warnings(args: Namespace, config: Config, plans: Sequence[GpuPlan]) -> list[str]:
-    single = config.mig is not None and (args.mig_strategy or config.mig_strategy) == "single"
-    return [*config.warnings, *(single_warnings(plans) if single else ())]
+    strategy = args.mig_strategy or config.mig_strategy
+    return [*config.warnings, *(layout_warnings(plans, strategy) if config.mig else ())]

@@ -18,6 +18,7 @@ class Goal(NamedTuple):
     profile: MigProfile | None = None  # None leaves the slices, or cannot know them yet
     number: int = 0
     profiles_unknown: bool = False  # the driver lists them only once MIG mode is on
+    unmatched: bool = False  # there are entries, and none is for this GPU
 
 
 def goal_for(seen: MigGpu, settings: MigSettings | None, *, disable: bool = False) -> Goal:
@@ -38,8 +39,9 @@ def goal_for(seen: MigGpu, settings: MigSettings | None, *, disable: bool = Fals
     )
     if choice and choice.value == DYNAMIC:
         return Goal(f"{reason}, which leaves its slices to others", enabled=True)
+    unmatched = choice is None and bool(settings.profiles)
     if not seen.profiles:
-        return Goal(reason, enabled=True, profiles_unknown=True)
+        return Goal(reason, enabled=True, profiles_unknown=True, unmatched=unmatched)
     wanted = choice.value if choice else 1
     if isinstance(wanted, str):
         profile = next((each for each in seen.profiles if each.name == wanted), None)
@@ -48,7 +50,7 @@ def goal_for(seen: MigGpu, settings: MigSettings | None, *, disable: bool = Fals
         profile, number = _largest(seen, wanted), wanted
     if choice and profile is None:
         raise ConfigError(_refusal(seen, choice))
-    return Goal(reason, True, profile, number)
+    return Goal(reason, True, profile, number, unmatched=unmatched)
 
 
 def _choice_for(gpu: Gpu, settings: MigSettings) -> MigChoice | None:

@@ -136,6 +136,16 @@ def _name(instance: GpuInstance) -> str:
     return f"GPU instance {instance.id} ({instance.profile.name})"
 
 
+def layout_warnings(plans: Collection[GpuPlan], mig_strategy: str) -> Iterator[str]:
+    for name in dict.fromkeys(plan.seen.gpu.name for plan in plans if plan.goal.unmatched):
+        yield (
+            f"no entry of mig.profile names the model and size of {name}, so it gets one "
+            'whole-GPU instance; correct the entry, or add one with "1" if that is meant'
+        )
+    if mig_strategy == "single":
+        yield from single_warnings(plans)
+
+
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     """What the device plugin will object to, under the MIG strategy single."""
     layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.instances}

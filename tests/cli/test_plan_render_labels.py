@@ -95,3 +95,16 @@ def test_the_output_never_replaces_the_config(tmp_path):
     path.write_text(settings())
     assert main(["render", f"--config-file={path}", f"--output={path}"]) == 2
     assert path.read_text() == settings()
+
+
+def partitioned(*lines):
+    return settings('device-partitioning-strategy = "mig"', *(f"mig.profile.{x}" for x in lines))
+
+
+def test_a_gpu_that_every_mig_entry_misses_is_a_warning(mpsd):
+    def warnings(*lines):
+        return mpsd(partitioned(*lines), "mig", "plan", "--simulate", "2xa100.80gb")[2].splitlines()
+
+    (warning,) = warnings("a100-40gb = 7")
+    assert "NVIDIA A100-SXM4-80GB, so it gets one whole-GPU instance" in warning
+    assert warnings() == warnings("a100-40gb = 7", "a100-80gb = 1") == []
