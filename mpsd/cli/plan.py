@@ -49,6 +49,8 @@ def execute(args: Namespace) -> int:
         layout.check_fits(daemon.resource)
     gpus = {gpu.uuid: gpu for gpu in node.gpus}
     warnings = [*plan.warnings, *node.faults]
+    if config.mig and args.simulate:
+        warnings += _check_partitions(config, node, args.mig_strategy)
     if args.json:
         daemons = [_as_json(daemon, gpus, layout) for daemon in plan.daemons]
         print(json.dumps({"daemons": daemons, "warnings": warnings}, indent=2))
@@ -61,6 +63,15 @@ def execute(args: Namespace) -> int:
     return 0
 
 
+def _check_partitions(config: Config, node: Node, mig_strategy: str | None) -> Iterator[str]:
+    """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
+    from mpsd.mig.plan import Planner, layout_warnings
+    from mpsd.sim.gpus import partitions_of
+
+    plans = [Planner(config.mig).plan(partitions_of(gpu)) for gpu in node.gpus]
+    return layout_warnings(plans, mig_strategy or config.mig_strategy)
+
+
 def _why_none(config: Config) -> str:
     if config.mps:
         return "there is no whole GPU to share"
@@ -70,6 +81,8 @@ def _why_none(config: Config) -> str:
             for name, entry in sharing.by_name().items()
         )
         return f"the config uses time-slicing ({', '.join(shares)})"
+    if config.mig:
+        return "the config uses MIG (see `mpsd mig plan`)"
     return "the config shares no GPU"
 
 

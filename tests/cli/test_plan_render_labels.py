@@ -108,3 +108,16 @@ def test_a_gpu_that_every_mig_entry_misses_is_a_warning(mpsd):
     (warning,) = warnings("a100-40gb = 7")
     assert "NVIDIA A100-SXM4-80GB, so it gets one whole-GPU instance" in warning
     assert warnings() == warnings("a100-40gb = 7", "a100-80gb = 1") == []
+
+
+@pytest.mark.parametrize(
+    ("line", "node", "code", "said"),
+    [
+        ("a100-40gb = 7", "2xa100.40gb", 0, "the config uses MIG"),
+        ('a100-40gb = "1g.6gb"', "a100.40gb", 2, "has no profile 1g.6gb"),
+        ("a100-40gb = 7", "a100.40gb,t4", 2, "run it with mixed"),
+    ],
+)
+def test_strict_checks_the_mig_settings_too(mpsd, line, node, code, said):
+    result, out, err = mpsd(partitioned(line), "plan", "--simulate", node, "--strict")
+    assert (result, said in out + err) == (code, True)
