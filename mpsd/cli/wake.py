@@ -52,6 +52,8 @@ def execute(args: Namespace) -> int:
 
 def _settle(args: Namespace, layout: Layout) -> bool:
     """True once the file as it is now has been read, or is sure to be."""
+    if (status := read_status(layout)).pid is not None and not _has_read(args, status):
+        return False  # nothing to ask systemd until that supervisor has read it or has gone
     unit = manager.state_of(SERVICE)  # first, so that the status is no older than this
     status = read_status(layout)
     if unit.main_pid:  # it watches the file itself, but may be on its way out
