@@ -2,6 +2,7 @@ import pytest
 
 from integration.vm.guest import Guest
 from integration.vm.image import build_image
+from integration.vm.service import Service
 from integration.vm.software import driver_files, mpsd_files
 
 
@@ -23,10 +24,27 @@ def guest(node_files):
         yield guest
 
 
+@pytest.fixture(scope="module")
+def installed(guest):
+    service = Service(guest)
+    service.install()
+    yield service
+    service.uninstall()
+
+
+@pytest.fixture
+def service(installed):
+    """The units of a plain `mpsd install`, stopped, with no config; and a device plugin's unit."""
+    yield installed
+    installed.reset()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and (guest := getattr(item, "funcargs", {}).get("guest")):
-        journal = guest.attempt("journalctl --boot --lines=120 --output=short-monotonic")
+        journal = guest.attempt(
+            "journalctl --boot --lines=60 --output=short-monotonic --no-hostname"
+        )
         report.sections.append(("the guest's journal", journal.output))
     return report

@@ -98,11 +98,15 @@ class Guest:
     def wait_until(self, script: str, *, timeout_s: int = COMMAND_S) -> str:
         """Repeat a script until it succeeds, and return that run's output."""
         deadline = time.monotonic() + timeout_s
-        while (result := self.attempt(script, timeout_s=timeout_s)).code != 0:
-            if time.monotonic() > deadline:
-                raise GuestError(f"`{script}` still fails after {timeout_s} s:\n{result.output}")
-            time.sleep(0.5)  # the guest's one processor has the awaited work to do
-        return result.output
+        while True:
+            began = time.monotonic()
+            code, output = self.attempt(script, timeout_s=timeout_s)
+            if code == 0:
+                return output
+            if began > deadline:
+                raise GuestError(f"`{script}` still fails after {timeout_s} s:\n{output}")
+            # Leave most of the guest's processor to the work that is awaited.
+            time.sleep(min(0.2 + 4 * (time.monotonic() - began), 4))
 
     def put(self, files: Files) -> None:
         """Copy files in. Each gets the SELinux type of the directory that it lands in."""
