@@ -1,5 +1,6 @@
 """The supervisor on the real host: its parts wired together, its signals and its event loop."""
 
+import gc
 import logging
 import signal
 from argparse import Namespace
@@ -74,6 +75,11 @@ async def _serve(
         signal.SIGQUIT: supervisor.stop,  # as for NVIDIA's daemon
         signal.SIGTERM: supervisor.detach if args.on_term == "detach" else supervisor.stop,
     }
+    # Errors and cancelled tasks leave cycles, which at the usual thresholds add up to a mebibyte.
+    # With the modules set aside, a full collection is cheap enough to be frequent.
+    gc.freeze()
+    gc.collect()
+    gc.set_threshold(700, 1, 1)
     if stop:
         supervisor.stop()
     outcome: Phase | MpsdError

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from mpsd.host import files
 
 MAX_LOG_BYTES = 1 << 20  # the root is usually a tmpfs, so this is memory
-_READ_BYTES = 1 << 17
-_READ_LINES = 1000  # of a flood, the newest: each costs time, and memory that is never given back
+_READ_BYTES = 1 << 16
+_READ_LINES = 500  # of a flood, the newest: each costs time, and memory that is never given back
 _RELAYED_LINES = 20  # per read, so that a flood cannot drown mpsd's own log
 _KEPT_LINES = 200
 _LINE_CHARS = 300
