@@ -84,7 +84,7 @@ class Status(NamedTuple):
     reason: str = ""  # one line on the whole node
     pid: int | None = None
     config_file: str = ""
-    config_digest: str = ""  # of the config whose plan is in force, limits included
+    config_digest: str = ""  # of the config in force, limits included; empty between two
     last_reload: Reload | None = None
     reloads: dict[str, int] = {}  # by ReloadResult  # noqa: RUF012 (never mutated)
     warnings: tuple[str, ...] = ()

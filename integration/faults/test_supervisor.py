@@ -258,3 +258,15 @@ def test_mpsd_killed_at_each_step_of_a_stop(scene, node, successor):
             assert node.mpsd("stop").returncode == 0
             scene.check_stopped()
     assert step > 5
+
+
+def test_a_root_that_only_a_broken_config_names_is_still_found(scene, node):
+    del node.env["MPSD_ROOT"]
+    names_the_root = f"flags: {{mpsRoot: {node.root}}}\n"
+    node.configure(config() + names_the_root)
+    pid = scene.start()
+    scene.kill_mpsd()
+    node.configure(BROKEN + names_the_root)
+    assert scene.start() == pid
+    assert node.mpsd("stop").returncode == 0
+    scene.check_stopped()

@@ -16,7 +16,7 @@ from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, procfs
 from mpsd.host.child import ChildCall
-from mpsd.host.process import Process
+from mpsd.host.process import MAY_NOT_SIGNAL, Process
 
 SAFE_AGE_S = 1.0  # v0.20.0 needs 8 ms, or 40 ms under load; nothing shows when that is over
 _SYSTEMCTL_TIMEOUT_S = 4.0
@@ -109,13 +109,12 @@ def hang_up(found: Found) -> bool:
         if process is None:
             return False
         with process:
-            process.send_signal(signal.SIGHUP)
+            if process.send_signal(signal.SIGHUP):
+                return True
+        cause = f"not permitted; {MAY_NOT_SIGNAL}"
     except OSError as error:
-        raise HostError(
-            f"cannot signal the device plugin (pid {found.pid}): {error.strerror}; run mpsd as "
-            "root with CAP_KILL, and look for an SELinux or AppArmor denial"
-        ) from None
-    return True
+        cause = f"{error.strerror}; check mpsd's limit on open files"
+    raise HostError(f"cannot signal the device plugin (pid {found.pid}): {cause}")
 
 
 @lru_cache(maxsize=1)  # a refused file is looked at again and again

@@ -50,7 +50,7 @@ def execute(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         raise ConfigError("no command given; as in `mpsd exec -- python train.py`")
-    layout = options.supervised_layout(args)
+    layout = options.find_layout(args)
     spec = _wait_for_daemon(layout, args.resource, args.timeout)
     environment = {
         **os.environ,

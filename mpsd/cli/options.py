@@ -118,23 +118,26 @@ def layout_for(args: Namespace, config: "Config | None") -> Layout:
 
 def find_layout(args: Namespace) -> Layout:
     """The root of a running node, for commands that must work even when its config is broken."""
-    config = None
-    if args.root is None:
-        with suppress(ConfigError):
-            config = load_config(args)
-    return layout_for(args, config)
+    if args.root is not None:
+        return layout_for(args, None)
+    from mpsd.host import config_file
+
+    path = args.config_file or config_file.DEFAULT_CONFIG_FILE
+    status = read_status(layout := Layout(DEFAULT_ROOT))
+    if status.pid is not None and Path(status.config_file) == path.absolute():
+        return layout  # the usual case, without the cost of parsing
+    with suppress(ConfigError):
+        return layout_for(args, load_config(args))
+    with suppress(ConfigError):
+        return salvaged_layout(args, config_file.read_bytes(path, regular_only=True))
+    return layout
 
 
-def supervised_layout(args: Namespace) -> Layout:
-    """`find_layout`, without parsing a config whose supervisor is on the default root."""
-    if args.root is None:
-        from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+def salvaged_layout(args: Namespace, refused: bytes) -> Layout:
+    """`layout_for`, given a config that cannot be read as a whole."""
+    from mpsd.config.reader import salvage_root
 
-        status = read_status(layout := Layout(DEFAULT_ROOT))
-        path = args.config_file or DEFAULT_CONFIG_FILE
-        if status.pid is not None and Path(status.config_file) == path.absolute():
-            return layout
-    return find_layout(args)
+    return Layout(Path(args.root or salvage_root(refused) or DEFAULT_ROOT).absolute())
 
 
 def plugin_for(args: Namespace, rendered: Path | None = None) -> "Plugin | None":

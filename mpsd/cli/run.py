@@ -130,10 +130,11 @@ def _run(args: Namespace, driver: Driver | None) -> Phase:
     config: Config | None = None
     try:
         config = draft.parse()
+        layout = options.layout_for(args, config)
     except ConfigError:
-        if not has_leftovers(options.layout_for(args, None)):
+        if not has_leftovers(layout := options.salvaged_layout(args, draft.data)):
             raise  # otherwise there is a last good plan to keep, or daemons to watch over
-    layout = source.layout = options.layout_for(args, config)
+    source.layout = layout
     fresh = not has_leftovers(layout)
     off = config is not None and not config.wants_mps
     if config and off and fresh and args.when_idle == "exit" and not announcers.any_optional(args):
@@ -152,7 +153,8 @@ def _run(args: Namespace, driver: Driver | None) -> Phase:
 
     from mpsd.cli.serve import serve  # the event loop loads while the survey runs
 
-    if config and survey and (node := survey.peek(min(_EARLY_SURVEY_S, args.driver_timeout))):
+    node = survey.peek(min(_EARLY_SURVEY_S, args.driver_timeout)) if survey else None
+    if config and node and not node.faults:
         source.plan(config, node.gpus)  # to be refused, if at all, before the root is touched
     return serve(args, layout, source, child_driver)
 

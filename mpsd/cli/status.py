@@ -42,7 +42,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    layout = options.supervised_layout(args)
+    layout = options.find_layout(args)
     if args.watch:
         _watch(layout, args.json)
     report = _report(layout, read_status(layout))

@@ -5,7 +5,7 @@ import os
 from mpsd.control.layout import Layout
 from mpsd.errors import HostError
 from mpsd.host import files, procfs
-from mpsd.host.process import Process
+from mpsd.host.process import MAY_NOT_SIGNAL, Process
 
 
 def find_supervisor(layout: Layout) -> Process | None:
@@ -24,4 +24,7 @@ def find_supervisor(layout: Layout) -> Process | None:
     if process and files.lock_holder_at(lock) != pid:  # the pid changed owner meanwhile
         process.close()
         return None
+    if process and not process.send_signal(0):
+        process.close()
+        raise HostError(f"not permitted to signal the supervisor (pid {pid}); {MAY_NOT_SIGNAL}")
     return process

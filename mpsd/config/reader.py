@@ -33,6 +33,12 @@ def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
     )
 
 
+def salvage_root(data: bytes) -> str | None:
+    """`flags.mpsRoot` of a file that is refused, if its line is still whole."""
+    found = re.search(rb"""(?m)^[^#\n]*?\bmpsRoot"?: *["']?(/[\w./+@-]*)""", data)
+    return found[1].decode() if found else None
+
+
 def _read(text: Text, notes: Notes, name: str | None, *, outermost: bool) -> Config:
     if _BASE64.fullmatch(text.content):
         raise ConfigError(

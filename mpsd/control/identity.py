@@ -82,7 +82,8 @@ def servers_of(daemon: Identity) -> list[Identity]:
         server = identify(pid, daemon.pipe_dir)  # first, so that the checks below are about it
         if (
             server is not None
-            and procfs.runs_program(pid, SERVER_BINARY)
+            and pid != daemon.pid
+            and (procfs.runs_program(pid, SERVER_BINARY) or procfs.is_exiting(pid, SERVER_BINARY))
             # A session's number is used again once all of its members are gone.
             and procfs.environment(pid).get(PIPE_VARIABLE, daemon.pipe_dir) == daemon.pipe_dir
         ):

@@ -12,6 +12,10 @@ from mpsd.host import linux, procfs
 if TYPE_CHECKING:
     import subprocess
 
+MAY_NOT_SIGNAL = "run mpsd as root with CAP_KILL, and look for an SELinux or AppArmor denial"
+
+_MAX_POLL_MS = 2**31 - 1
+
 _held: set[int] = set()  # children whose exit status a Process is still to collect
 
 
@@ -72,7 +76,7 @@ class Process:
         """Whether it has ended; blocks for up to `within_s`."""
         poller = select.poll()
         poller.register(self._fd, select.POLLIN)
-        return bool(poller.poll(max(within_s, 0.0) * 1000))
+        return bool(poller.poll(min(max(within_s, 0.0) * 1000, _MAX_POLL_MS)))
 
     async def wait(self) -> None:
         import anyio  # not at the top: the commands that have no event loop start faster
@@ -94,9 +98,15 @@ class Process:
             return "ended"
         return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
 
-    def send_signal(self, signum: int) -> None:
-        with suppress(ProcessLookupError):
+    def send_signal(self, signum: int) -> bool:
+        """False if we may not. A process that has ended needs no signal."""
+        try:
             linux.pidfd_send_signal(self._fd, signum)
+        except ProcessLookupError:
+            pass
+        except PermissionError:
+            return False
+        return True
 
     def kill(self) -> None:
         """SIGKILL, and the moment that it takes. One stuck in the kernel is reaped later."""

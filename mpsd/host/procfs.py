@@ -53,6 +53,15 @@ def runs_program(pid: int, *names: str) -> bool:
     return any(os.path.basename(word) in names for word in words[:2])
 
 
+def is_exiting(pid: int, name: str) -> bool:
+    """Whether that program waits in the kernel on its way out, as for a driver to close a GPU.
+
+    Its command line is gone by then, and the kernel keeps only the start of its name.
+    """
+    found = stat(pid)
+    return bool(found and (found.name, found.state) == (name[:15], "D") and not command_line(pid))
+
+
 def environment(pid: int) -> dict[str, str]:
     """Empty if it cannot be read."""
     pairs = (entry.partition("=") for entry in _read(f"/proc/{pid}/environ").split("\0"))

@@ -47,7 +47,9 @@ class Supervisor:
         self.probes_held_until = 0.0
         self._source, self._store, self._site_for = source, store, site_for
         self._saved = saved = store.load()
-        self.hardware = Hardware(driver, saved, exclusive=settings.exclusive, save=self._save)
+        self.hardware = Hardware(
+            driver, saved, exclusive=settings.exclusive, save=self._save, on_release=self._released
+        )
         self._reloader = Reloader(source, self, watch=settings.watch)
         self._publisher = Publisher()
         self._plan: Plan | None = None
@@ -128,10 +130,9 @@ class Supervisor:
             self._publisher.bell.ring()
 
     def _slot(self, resource: str) -> Slot:
-        return Slot(resource, self._site_for(resource), self.hardware, self._release)
+        return Slot(resource, self._site_for(resource), self.hardware)
 
-    def _release(self, resource: str) -> None:
-        self.hardware.release(resource)
+    def _released(self) -> None:
         self._hardware_bell.ring()
         for keeper in self._keepers.values():
             if keeper.state is State.WAITING:
@@ -139,11 +140,20 @@ class Supervisor:
 
     # For the reloader: mpsd.supervisor.reloader.Target.
 
-    async def gpus_for(self, config: Config) -> tuple[Gpu, ...]:
+    async def plan_for(self, config: Config) -> Plan:
+        gpus = await self._gpus_for(config)
+        try:
+            return self._source.plan(config, gpus)
+        except ConfigError as error:
+            if gpus and (fault := self.hardware.unseen_fault):  # the config may name that GPU
+                raise HostError(f"{fault}; without it, {error}") from None
+            raise
+
+    async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
         await self._learn_adopted_gpus()
         if not config.wants_mps:
             return ()
-        if self._plan is None and self.hardware.gpus and self._all_adopted():
+        if self._plan is None and self.hardware.gpus and self._adopted():
             return self.hardware.gpus  # daemons that are serving need not wait for the driver
         try:
             node = await self.hardware.survey()
@@ -175,7 +185,8 @@ class Supervisor:
 
     def keep_last_plan(self, error: ConfigError | HostError) -> bool:
         refused = isinstance(error, ConfigError)
-        if self._plan is None and self._saved.plan and self._gpus_are_known():
+        was_draining = refused and self._saved.config_digest and self._keepers  # its plan is "off"
+        if self._plan is None and (self._saved.plan or was_draining) and self._gpus_are_known():
             self._follow(Plan(daemons=self._saved.plan, warnings=()), self._saved.config_digest)
         elif self._plan is None and isinstance(error, ConfigError):
             if not self._keepers and self._reloader.last is None:
@@ -187,6 +198,8 @@ class Supervisor:
 
     def _follow(self, plan: Plan, digest: str) -> None:
         assert self._tasks
+        if self._plan is None or plan.daemons != self._plan.daemons:
+            self._digest_in_force = ""  # some daemons will have left the last config before others
         self._plan, self._planned_digest, self._saved = plan, digest, SavedState()
         wanted: dict[str, DaemonSpec] = {spec.resource: spec for spec in plan.daemons}
         for resource in wanted.keys() - self._keepers.keys():
@@ -212,9 +225,8 @@ class Supervisor:
     def _gpus_are_known(self) -> bool:
         return all(tenure.knows_its_gpus for tenure in self._tenures())
 
-    def _all_adopted(self) -> bool:
-        live = [tenure for tenure in self._tenures() if tenure.adopted and tenure.live]
-        return 0 < len(live) == len(self._keepers)
+    def _adopted(self) -> list[Tenure]:
+        return [tenure for tenure in self._tenures() if tenure.adopted and tenure.live]
 
     async def _learn_adopted_gpus(self) -> None:
         if not self._gpus_are_known():
@@ -310,7 +322,7 @@ class Supervisor:
         status = self._status()
         if anyio.current_time() < self._quiet_until:
             unverified = {daemon.state for daemon in status.daemons} - {State.READY}
-            checking = unverified == {State.STARTING} and self._all_adopted()
+            checking = unverified == {State.STARTING} and len(self._adopted()) == len(self._keepers)
             if checking and self._ending is None:
                 return
             self._quiet_until = 0.0
@@ -352,7 +364,7 @@ class Supervisor:
         self._store.save(
             SavedState(
                 plan=self._plan.daemons if self._plan else self._saved.plan,
-                config_digest=self._planned_digest or self._saved.config_digest,
+                config_digest=self._planned_digest if self._plan else self._saved.config_digest,
                 daemons=tuple(tenure.record for tenure in self._tenures()),
                 original_modes=dict(self.hardware.original_modes),
                 driver_version=self.hardware.driver_version,

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import anyio
 
@@ -23,7 +23,13 @@ class Hardware:
     exclusive while a resource owns it, and as it was otherwise. `settle` makes that so."""
 
     def __init__(
-        self, driver: AsyncDriver, saved: SavedState, *, exclusive: bool, save: Callable[[], None]
+        self,
+        driver: AsyncDriver,
+        saved: SavedState,
+        *,
+        exclusive: bool,
+        save: Callable[[], None],
+        on_release: Callable[[], None],
     ) -> None:
         self.node: Node | None = None
         self.gpus = saved.gpus  # lost ones included
@@ -35,6 +41,7 @@ class Hardware:
         self._driver = driver
         self.exclusive = exclusive
         self._save = save
+        self._on_release = on_release
         self._owners: dict[str, str] = {}
         self._modes: dict[str, ComputeMode] = {}  # as last seen or set; absent when in doubt
         lock = anyio.Lock()  # shared, so that a survey never reports a mode that is being changed
@@ -50,7 +57,13 @@ class Hardware:
         """Which of its GPUs are gone, or that the node has one that was never reached."""
         if lost := [str(gpu.index) for gpu in spec.gpus if gpu.uuid in self.lost]:
             return f"GPU {', '.join(lost)} is lost; look for Xid errors in `dmesg`, and reset it"
-        return self.node.faults[0] if self.node and self.node.faults and not self.lost else ""
+        return self.unseen_fault
+
+    @property
+    def unseen_fault(self) -> str:
+        """What is wrong with a GPU that was never reached, and so is in no plan."""
+        faults = self.node.faults if self.node else ()
+        return faults[0] if len(faults) > len(self.lost) else ""
 
     def owner(self, uuid: str) -> str | None:
         return self._owners.get(uuid)
@@ -83,11 +96,18 @@ class Hardware:
             if causes := [failures[uuid] for uuid in uuids if uuid in failures]:
                 raise HostError(causes[0])
 
-    def release(self, resource: str) -> None:
+    def release(self, resource: str, *, but: Container[str] = ()) -> None:
         """Give up its GPUs. The next `settle` restores their modes."""
-        if resource in self._owners.values():
-            self._owners = {uuid: name for uuid, name in self._owners.items() if name != resource}
-            self.surveyed_at = -math.inf  # the last survey may list its servers
+        owned = (uuid for uuid, name in self._owners.items() if name == resource)
+        if freed := [uuid for uuid in owned if uuid not in but]:
+            for uuid in freed:
+                del self._owners[uuid]
+            self.outdate_survey()
+            self._on_release()
+
+    def outdate_survey(self) -> None:
+        """The last one may list servers that have ended since."""
+        self.surveyed_at = -math.inf
 
     @property
     def settled(self) -> bool:

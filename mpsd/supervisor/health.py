@@ -52,6 +52,9 @@ class Health:
         except LimitsError as error:
             return Outcome(Event.OBSTRUCTED, str(error))
         except BusyError as error:
+            if tenure.record.fell_silent:
+                still = SilentError(f"the control daemon has stopped answering, and {error}")
+                return await self._judge_silence(tenure, daemon, still)
             if not tenure.record.verified:
                 return Outcome(Event.OBSTRUCTED, f"cannot set the limits: {error}")
             doubt = f"not probed: {error}"
@@ -77,8 +80,10 @@ class Health:
         said = f", saying {last_line!r}" if last_line else ""
         return f"{cause} as it started{said}; see its log/control.log, and run `mpsd doctor`"
 
-    def degraded_reason(self, wanted: DaemonSpec | None) -> str:
+    def degraded_reason(self, tenure: Tenure | None, wanted: DaemonSpec | None) -> str:
         reasons = [self._hardware.describe_losses(wanted)] if wanted else []
+        if tenure and wanted and (back := self._come_back(tenure, wanted)):
+            reasons.append(f"it started without GPU {back}, and is replaced once it has no clients")
         since = anyio.current_time() - _FAILURE_WINDOW_S
         if len(self._failed_at) == _FAILURES_TO_DEGRADE and self._failed_at[0] > since:
             reasons.append(f"its log says that servers keep failing{self._quote()}")
@@ -100,6 +105,7 @@ class Health:
             await anyio.sleep(_RETRY_S)
 
     async def _judge_silence(self, tenure: Tenure, daemon: Daemon, silence: SilentError) -> Outcome:
+        tenure.record = tenure.record._replace(fell_silent=True)
         if self._site.servers(daemon.identity):
             self._withdraw(str(silence))
         occupants = await tenure.occupants(ask_daemon=False)
@@ -170,8 +176,14 @@ class Health:
         have, reachable = set(record.spec.uuids), set(wanted.uuids) - hardware.lost
         if hardware.node and record.driver_version not in ("", hardware.driver_version):
             return f"the driver is {hardware.driver_version}, and its was {record.driver_version}"
-        if reachable - have:
-            return "a GPU has come back"
+        if back := self._come_back(tenure, wanted):
+            return f"GPU {back} has come back"
         if record.client_fault and reachable and have - reachable:
             return "no server can start with a GPU lost"
         return ""
+
+    def _come_back(self, tenure: Tenure, wanted: DaemonSpec) -> str:
+        if not (tenure.record.short_of_gpus and tenure.fits(wanted)):
+            return ""
+        accounted_for = self._hardware.lost.union(tenure.record.spec.uuids)
+        return ", ".join(str(gpu.index) for gpu in wanted.gpus if gpu.uuid not in accounted_for)

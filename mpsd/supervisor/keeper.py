@@ -82,7 +82,7 @@ class Keeper:
 
     def status(self) -> DaemonStatus:
         life, tenure = self._life, self.slot.tenure
-        degraded = self._health.degraded_reason(self.wanted)
+        degraded = self._health.degraded_reason(tenure, self.wanted)
         status = DaemonStatus(
             resource=self.slot.resource,
             state=self.state,
@@ -118,6 +118,7 @@ class Keeper:
         }
         while (state := self._life.state) is not State.STOPPED or self.wanted:
             outcome: Outcome | None
+            self.slot.shed(self.wanted)
             if state in steps and self.wanted and self._in_demand:
                 outcome = await steps[state](self.wanted)
             elif state in steps:

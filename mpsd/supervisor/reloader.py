@@ -8,7 +8,6 @@ import anyio
 
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
-from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.status import IDLE_REASON, Reload, ReloadResult
 from mpsd.supervisor.ports import Draft, Source
@@ -20,7 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class Target(Protocol):
-    async def gpus_for(self, config: Config) -> tuple[Gpu, ...]: ...
+    async def plan_for(self, config: Config) -> Plan:
+        """Raises ConfigError or HostError, by whose fault it is."""
 
     def would_drain(self, plan: Plan) -> bool: ...
 
@@ -86,7 +86,7 @@ class Reloader:
     async def _load(self, draft: Draft) -> tuple[ReloadResult, str]:
         try:
             config = draft.parse()
-            plan = self._source.plan(config, await self._target.gpus_for(config))
+            plan = await self._target.plan_for(config)
         except (ConfigError, HostError) as error:
             kept = " (the running plan is unchanged)" if self._target.keep_last_plan(error) else ""
             refused = isinstance(error, ConfigError)

@@ -1,6 +1,6 @@
 """A resource's place on the node: one daemon after another, and what can stand in their way."""
 
-from collections.abc import Callable
+from contextlib import suppress
 
 import anyio
 
@@ -13,18 +13,17 @@ from mpsd.supervisor.state import DaemonRecord
 from mpsd.supervisor.tenure import Tenure
 
 END_GRACE_S = 4.0  # for a daemon, or a server, between being asked to end and SIGKILL
+_BRIEF_OUTAGE_S = 0.5
+_LOOK_S = 5.0  # how long a repair waits for the driver
 
 
 class Slot:
-    def __init__(
-        self, resource: str, site: Site, hardware: Hardware, release: Callable[[str], None]
-    ) -> None:
+    def __init__(self, resource: str, site: Site, hardware: Hardware) -> None:
         self.resource = resource
         self.site = site
         self.tenure: Tenure | None = None
         self.restarts = 0
         self._hardware = hardware
-        self._release = release
         self._has_spawned = False
 
     def take_over(self, record: DaemonRecord | None) -> None:
@@ -53,14 +52,16 @@ class Slot:
 
     async def obstacle(self, wanted: DaemonSpec) -> str:
         """Why a daemon cannot start yet. Empty if it can."""
-        # A repair still owns its GPUs, and must not depend on the driver.
-        repair = self.tenure is not None and (self._has_spawned or self.tenure.adopted)
-        return (
-            await self._orphans()
-            or await self._stranger()
-            or self._neighbour(wanted)
-            or ("" if repair else await self._jobs(wanted))
-        )
+        if obstacle := await self._orphans() or await self._stranger() or self._neighbour(wanted):
+            return obstacle
+        if self.tenure is None or not (self._has_spawned or self.tenure.adopted):
+            return await self._jobs(wanted)
+        # A repair must not depend on the driver. But without a daemon CUDA bypasses MPS, so in
+        # a longer outage a job may have taken a GPU for itself.
+        if anyio.current_time() - self.tenure.closed_at > _BRIEF_OUTAGE_S:
+            with anyio.move_on_after(_LOOK_S), suppress(HostError):
+                return await self._jobs(wanted)
+        return ""
 
     async def spawn(self, wanted: DaemonSpec) -> tuple[Tenure, Daemon]:
         hardware, last = self._hardware, self.tenure
@@ -73,13 +74,16 @@ class Slot:
         if last or self._has_spawned:
             self.restarts += 1
         self._has_spawned = True
+        short = spec != wanted or bool(hardware.unseen_fault)
+        reachable = {gpu.uuid for gpu in hardware.gpus} - hardware.lost if short else set()
         record = DaemonRecord(
             daemon.identity,
             spec,
             driver_version=hardware.driver_version,
-            short_of_gpus=spec != wanted or bool(hardware.node and hardware.node.faults),
+            short_of_gpus=short,
             restarts=self.restarts,
             client_fault=last.record.client_fault if last else "",
+            passed_over=tuple(sorted(reachable.difference(spec.uuids))),
         )
         if last:
             last.close()
@@ -104,7 +108,12 @@ class Slot:
         if self.tenure:
             self.tenure.close()
         self.tenure = None
-        self._release(self.resource)
+        self._hardware.release(self.resource)
+
+    def shed(self, wanted: DaemonSpec | None) -> None:
+        """Give up GPUs that its daemon was started without, once the plan no longer has them."""
+        specs = (wanted, self.tenure and self.tenure.record.spec)
+        self._hardware.release(self.resource, but={u for spec in specs if spec for u in spec.uuids})
 
     async def _orphans(self) -> str:
         """A dead daemon's server still holds its GPUs. One that serves nobody is ended."""
@@ -152,4 +161,7 @@ class Slot:
 
 
 def _unkillable(pid: int) -> str:
-    return f"pid {pid} has outlived SIGKILL, so it is stuck in the driver; reset the GPU or reboot"
+    return (
+        f"pid {pid} has outlived SIGKILL; give mpsd CAP_KILL if it lacks that, or else the "
+        "process is stuck in the driver: reset the GPU or reboot"
+    )

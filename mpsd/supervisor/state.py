@@ -31,6 +31,8 @@ class DaemonRecord(NamedTuple):
     restarts: int = 0
     old_clients: tuple[int, ...] = ()
     client_fault: str = ""  # why cuInit last failed, until it passes
+    passed_over: tuple[str, ...] = ()  # if short: the reachable GPUs that it was not given
+    fell_silent: bool = False  # and has not answered since
 
 
 class SavedState(NamedTuple):

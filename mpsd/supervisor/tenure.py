@@ -1,7 +1,10 @@
 """One control daemon, from its spawn or adoption until it and its servers are gone."""
 
 import logging
+import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 import anyio
@@ -46,6 +49,7 @@ class Tenure:
         self.adopted = adopted
         self.servers: tuple[int, ...] = ()
         self.clients: tuple[Client, ...] = ()
+        self.closed_at = math.inf  # when its daemon was seen to have ended
         self._site = site
         self._hardware = hardware
         self._answering = False
@@ -93,7 +97,9 @@ class Tenure:
     def fits(self, wanted: DaemonSpec) -> bool:
         """Whether this daemon can be what is wanted, given other limits at the most."""
         have, want = set(self.record.spec.uuids), set(wanted.uuids)
-        same_gpus = have <= want if self.record.short_of_gpus else have == want
+        same_gpus = have == want
+        if self.record.short_of_gpus:  # a GPU that comes back is no change of config
+            same_gpus = have <= want and want.isdisjoint(self.record.passed_over)
         return same_gpus and wanted.multi_user == self.record.spec.multi_user
 
     def narrowed(self, wanted: DaemonSpec) -> DaemonSpec:
@@ -154,17 +160,23 @@ class Tenure:
             lists = []
         pids = sorted({client.pid for clients in lists for client in clients or ()})
         if not pids and (None in lists or not 0 < len(uuids) == len(lists)):
-            return f"MPS server {self.servers[0]}, whose clients the driver cannot list"
+            return (
+                f"MPS server {self.servers[0]}, whose clients the driver cannot list "
+                f"(if it has none, `kill {self.servers[0]}`)"
+            )
         self.clients = self._marked(tuple(Client(pid, self.servers[0]) for pid in pids))
         return self._name_clients()
 
     async def terminate_clients(self) -> None:
-        """Have the server end their GPU work: a signal could corrupt it for the others."""
+        """Have the server end their GPU work: a signal could corrupt it for the others.
+
+        The caller sets the deadline.
+        """
         for client in self.clients:
             if client.pid and (daemon := self.live):
                 log.warning("%s: terminating client %d", self.record.spec.resource, client.pid)
                 with suppress(ControlError):
-                    await daemon.terminate(client)
+                    await _until_heard(partial(daemon.terminate, client))
 
     async def end_daemon(self, grace_s: float) -> None:
         """Ask it to quit if it is answering, and kill it in any case. Safe to repeat."""
@@ -189,6 +201,7 @@ class Tenure:
                 for server in servers:
                     log.info("%s: ending MPS server %d", self.record.spec.resource, server.pid)
                     group.start_soon(self._site.end_server, server, grace_s)
+            self._hardware.outdate_survey()
             servers = self._site.servers(self.record.identity)
         self.servers, self.clients = tuple(server.pid for server in servers), ()
         return list(self.servers)
@@ -196,10 +209,11 @@ class Tenure:
     def close(self) -> None:
         if self.daemon:
             self.daemon.close()
-            self.daemon = None
+            self.daemon, self.closed_at = None, anyio.current_time()
 
     def _saw(self, reading: Reading) -> None:
         self._answering = True
+        self.record = self.record._replace(fell_silent=False)
         self.servers, self.clients = reading.servers, self._marked(reading.clients)
 
     def _marked(self, clients: tuple[Client, ...]) -> tuple[Client, ...]:
@@ -212,6 +226,13 @@ class Tenure:
         names = [self._site.describe(client.pid) for client in self.clients[:_NAMED_CLIENTS]]
         more = ", ..." if len(self.clients) > len(names) else ""
         return f"{count(len(self.clients), 'client')}: {', '.join(names)}{more}"
+
+
+async def _until_heard(ask: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        with suppress(BusyError):
+            return await ask()
+        await anyio.sleep(0.1)
 
 
 def _limits(spec: DaemonSpec) -> tuple[int | None, ...]:

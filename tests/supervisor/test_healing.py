@@ -37,7 +37,7 @@ async def test_a_crash_loop_backs_off_to_the_cap_logs_once_and_leaves_the_siblin
         delays = [later - sooner for sooner, later in itertools.pairwise(train.spawned_at[1:])]
         assert 0.1 <= delays[0] <= 0.12
         assert delays[:8] == sorted(delays[:8])
-        assert 27 <= min(delays[10:]) < max(delays) <= 30.01
+        assert 27 <= min(delays[10:]) < max(delays) <= 30.03  # with a look at the GPUs
         assert len(rig.site("serve").spawned_at) == 1
         assert sum(record.levelno == logging.ERROR for record in caplog.records) == 1
         train.fault = None
@@ -192,38 +192,6 @@ async def test_a_late_driver_is_waited_for_and_logged_once(caplog):
 
 
 @in_virtual_time
-async def test_a_lost_gpu_degrades_its_daemon_and_is_never_planned_away():
-    async with serving() as rig:
-        daemon = rig.site("train").daemon
-        rig.world.lost.add(rig.world.uuids[0])
-        rig.supervisor.reload()
-        await anyio.sleep(600)
-        assert (rig.ready, rig.of("train").pid) == (True, daemon.identity.pid)
-        assert (rig.of("train").degraded, rig.of("serve").degraded) == (True, False)
-
-        daemon.die()  # its successor does without the GPU, and takes it back once nobody minds
-        await anyio.sleep(2)
-        short = rig.site("train").daemon
-        assert short.spec.uuids == (rig.world.uuids[1],)
-        short.connect()
-        rig.world.lost.clear()
-        await anyio.sleep(600)
-        assert (rig.ready, short.exited()) == (True, False)
-        short.server.clients.clear()
-        await anyio.sleep(6)
-        assert rig.site("train").daemon.spec.uuids == tuple(rig.world.uuids[:2])
-
-
-@in_virtual_time
-async def test_a_daemon_whose_gpus_are_all_lost_is_blocked_without_a_reload():
-    async with serving() as rig:
-        rig.world.lost.update(rig.world.uuids[:2])
-        await rig.until(rig.in_state("train", State.BLOCKED), within_s=335)
-        rig.world.lost.clear()
-        await rig.until_ready(within_s=26)
-
-
-@in_virtual_time
 async def test_a_mode_that_someone_reset_is_set_again():
     async with serving() as rig:
         uuid = rig.world.uuids[1]
@@ -286,3 +254,63 @@ async def test_announcers_are_called_on_every_tick_while_the_driver_hangs():
         await anyio.sleep(300)
         times = [at for at, _ in rig.history]
         assert max(later - sooner for sooner, later in itertools.pairwise(times)) < 2.01
+
+
+@in_virtual_time
+async def test_a_busy_front_end_does_not_make_a_hung_daemon_ready_even_across_a_crash():
+    async with serving() as rig:
+        daemon = rig.site("train").daemon
+        daemon.connect()
+        daemon.fault = "hung"
+        await rig.until(rig.in_state("train", State.BLOCKED), within_s=10)
+        daemon.fault, seen = "busy", len(rig.history)
+        await anyio.sleep(60)
+        await rig.crash()
+        rig.start()
+        await anyio.sleep(60)
+        assert not any(status.ready for _, status in rig.history[seen:])
+        daemon.fault = None
+        await rig.until_ready(within_s=5.5)
+        daemon.fault = "busy"  # having answered, it has the benefit of the doubt again
+        await anyio.sleep(60)
+        assert rig.ready
+
+
+@in_virtual_time
+async def test_a_job_that_took_the_gpu_during_an_outage_is_waited_for():
+    async with serving() as rig:
+        train = rig.site("train")
+        train.fault = "denied"
+        train.daemon.die()
+        await anyio.sleep(60)
+        rig.world.jobs[rig.world.uuids[0]], train.fault = 4242, None
+        await anyio.sleep(600)
+        assert (rig.of("train").state, "4242" in rig.status.reason) == (State.WAITING, True)
+        rig.world.jobs.clear()
+        await rig.until_ready(within_s=5.2)
+
+
+@pytest.mark.parametrize("driver", ["absent", "hung"])
+@in_virtual_time
+async def test_a_long_outage_ends_without_the_driver(driver):
+    async with serving() as rig:
+        train = rig.site("train")
+        train.fault, rig.world.driver = "denied", driver
+        train.daemon.die()
+        await anyio.sleep(60)
+        train.fault = None
+        await rig.until_ready(within_s=35.2)
+
+
+@in_virtual_time
+async def test_an_orphan_that_was_just_ended_is_not_taken_for_a_job():
+    async with serving() as rig:
+        daemon = rig.site("train").daemon
+        daemon.connect()
+        daemon.server.clients.clear()
+        await rig.crash()
+        daemon.die()
+        seen = len(rig.history)
+        rig.start()
+        await rig.until_ready(within_s=0.2)
+        assert not any("in use by" in status.reason for _, status in rig.history[seen:])

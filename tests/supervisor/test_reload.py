@@ -55,11 +55,11 @@ async def test_new_limits_reach_a_live_server_and_the_old_clients_are_named():
 @in_virtual_time
 async def test_a_config_is_not_in_force_until_its_limits_are():
     async with serving() as rig:
-        daemon, before = rig.site("train").daemon, rig.status.config_digest
+        daemon = rig.site("train").daemon
         daemon.fault = "busy"
         rig.source.write(config(train=(8, [0, 1]), serve=SERVE))
         await anyio.sleep(60)
-        assert (rig.ready, rig.status.config_digest) == (True, before)
+        assert (rig.ready, rig.status.config_digest) == (True, "")
         daemon.fault = None
         await rig.until(lambda: rig.status.config_digest == rig.source.draft.digest, 5.5)
 
@@ -277,3 +277,65 @@ async def test_resources_that_start_together_share_their_driver_calls():
         rig.start()
         await rig.until_ready()
         assert rig.world.driver_calls == 2
+
+
+@in_virtual_time
+async def test_the_last_config_is_not_in_force_once_a_daemon_has_left_it():
+    async with serving() as rig:
+        before = rig.status.config_digest
+        rig.site("serve").daemon.fault = "busy"
+        rig.source.write(config(train=(8, [0, 1]), serve=(8, [2, 3])))
+        await anyio.sleep(10)
+        assert rig.of("train").limits.replicas == 8
+        assert rig.status.config_digest not in (before, rig.source.draft.digest)
+
+
+@in_virtual_time
+async def test_a_drain_to_off_goes_on_after_a_crash_under_a_broken_config():
+    async with serving() as rig:
+        daemon = rig.site("train").daemon
+        daemon.connect()
+        rig.source.write("")
+        await anyio.sleep(10)
+        await rig.crash()
+        rig.source.write(BROKEN)
+        rig.start()
+        await anyio.sleep(10)
+        assert rig.of("train").state is State.DRAINING
+        daemon.server.clients.clear()
+        await rig.until(lambda: rig.ending, within_s=6)
+        assert (pids(rig), rig.world.modes) == ([], rig.world.original_modes)
+
+
+@in_virtual_time
+async def test_a_stop_that_left_something_behind_is_not_taken_for_a_plan_of_off():
+    async with serving() as rig:
+        rig.world.driver = "hung"
+        await rig.stop()
+        assert (rig.world.store.state.is_empty, rig.world.store.state.config_digest) == (False, "")
+
+
+@in_virtual_time
+async def test_a_live_daemon_is_adopted_at_once_though_its_sibling_died_and_the_driver_hangs():
+    async with serving() as rig:
+        await rig.crash()
+        rig.site("train").daemon.die()
+        rig.world.driver = "hung"
+        rig.start()
+        await rig.until(rig.in_state("serve", State.READY), within_s=0.1)
+
+
+@in_virtual_time
+async def test_a_stop_terminates_its_clients_though_the_front_end_is_busy_for_a_moment():
+    async with serving() as rig:
+        daemon = rig.site("train").daemon
+        daemon.connect()
+        server = daemon.server
+        await anyio.sleep(6)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(rig.stop)
+            await anyio.sleep(9.9)
+            daemon.fault = "busy"
+            await anyio.sleep(0.5)
+            daemon.fault = None
+        assert server.clients == []

@@ -19,4 +19,19 @@ def test_the_config_names_the_root_unless_its_supervisor_is_on_the_default_one(
     status = Status(ready=True, pid=pid, config_file=str(tmp_path / serves))
     monkeypatch.setattr(options, "read_status", lambda layout: status)
     args = Namespace(root=None, config_file=config_file, config_name=None)
-    assert options.supervised_layout(args).root == Path(root)
+    assert options.find_layout(args).root == Path(root)
+
+
+@pytest.mark.parametrize(
+    ("text", "root"),
+    [
+        ("flags:\n  mpsRoot: /named # here\nsharing: [", "/named"),
+        ('{"flags": {"mpsRoot": "/a-b/c.d"}, "version": 7}', "/a-b/c.d"),
+        ("flags: {mpsRoot: '/named'}\nsharing: [", "/named"),
+        ("flags:\n  # mpsRoot: /old\nsharing: [", DEFAULT_ROOT),
+    ],
+)
+def test_a_broken_config_still_names_the_root(tmp_path, text, root):
+    (config_file := tmp_path / "broken.yaml").write_text(text)
+    args = Namespace(root=None, config_file=config_file, config_name=None)
+    assert options.find_layout(args).root == Path(root)
