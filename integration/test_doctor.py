@@ -140,6 +140,13 @@ def test_it_takes_the_config_of_the_running_supervisor(node, host):
     host.finds("config", "ok", f"{node.config_file}: MPS is on")
 
 
+def test_it_takes_the_config_of_a_supervisor_that_has_ended(node, host):
+    host.start()
+    host.paste("mpsd stop")
+    del node.env["MPSD_CONFIG_FILE"]
+    host.finds("supervisor", "fail", "nobody serves it")
+
+
 def test_a_broken_config(node, host):
     node.configure(sharing(replicas="many"))
     host.finds("config", "fail", f"{node.config_file}:5")

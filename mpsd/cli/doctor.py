@@ -79,7 +79,7 @@ def _observe(args: Namespace) -> Scene:
     config_error = driver_error = ""
     if args.config_file is None:
         status = read_status(layout := options.find_layout(args))
-        if status.pid is not None and os.path.isfile(status.config_file):
+        if os.path.isfile(status.config_file):
             args.root, args.config_file = layout.root, Path(status.config_file)
     try:
         config = options.load_config(args)
