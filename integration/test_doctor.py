@@ -229,6 +229,12 @@ def test_a_daemon_started_by_hand_on_another_directory(node, host):
     host.cures("other-daemons", "fail", f"on another pipe directory, {node.base}/by hand/pipe")
 
 
+def test_the_daemon_of_an_mpsd_on_another_root_is_not_to_be_quit(node, host):
+    host.start()
+    fix = host.finds("other-daemons", "fail", f"an mpsd on {node.root}", "--root", node.base)
+    assert fix.startswith(f"mpsd doctor --root {node.root}")
+
+
 def test_another_daemon_on_other_gpus_is_only_a_warning(node, host):
     node.configure(standalone(train=(2, [0])))
     host.start_daemon(node.base / "other/pipe", CUDA_VISIBLE_DEVICES=node.nvml.uuids[1])

@@ -7,8 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from mpsd.announce.plugin_process import search
+from mpsd.announce.status_file import read_status
 from mpsd.control.binary import PIPE_VARIABLE
-from mpsd.control.layout import CONTROL_BINARY, DEFAULT_ROOT
+from mpsd.control.layout import CONTROL_BINARY, DEFAULT_ROOT, Layout
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
 from mpsd.doctor.scene import Scene
 from mpsd.gpu.model import Gpu
@@ -66,6 +67,9 @@ def check_other_daemons(scene: Scene) -> Findings:
         if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, "control_lock")) == pid:
             end = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
         message = f"pid {pid} is a control daemon on another pipe directory, {pipe_dir}"
+        if root := _root_of_other_mpsd(pid, Path(pipe_dir)):
+            message = f"pid {pid} is the control daemon of an mpsd on {root}"
+            end = shell("mpsd", "doctor", "--root", root) + "  # if that is the root you meant"
         if wanted & gpus_of(pid, scene.gpus):
             yield fail(f"{message}, and its servers compete for the same GPUs", end)
         else:
@@ -112,6 +116,15 @@ def check_plugin(scene: Scene) -> Findings:
             )
         else:
             yield ok(f"{who} sees this root")
+
+
+def _root_of_other_mpsd(daemon: int, pipe_dir: Path) -> Path | None:
+    if not procfs.is_peer(daemon):  # a pod could point us at any file
+        return None
+    root = pipe_dir.parent.parent.parent  # ROOT/nvidia.com/NAME/pipe
+    status = read_status(Layout(root))
+    supervised = status.pid is not None and daemon in (each.pid for each in status.daemons)
+    return root if supervised else None
 
 
 def _executable(pid: int) -> str:
