@@ -15,6 +15,7 @@ from integration.doubles.control import fetched, on, on_every
 from integration.doubles.plugin import stock_program
 from integration.rig import DOUBLES, GPU, MPSD, Client, sharing, standalone
 from integration.waiting import eventually
+from mpsd.control.layout import CONTROL_BINARY
 from mpsd.doctor.checks import CHECKS
 from mpsd.gpu.model import ComputeMode
 from mpsd.sim.gpus import parse_node
@@ -233,6 +234,12 @@ def test_the_daemon_of_an_mpsd_on_another_root_is_not_to_be_quit(node, host):
     host.start()
     fix = host.finds("other-daemons", "fail", f"an mpsd on {node.root}", "--root", node.base)
     assert fix.startswith(f"mpsd doctor --root {node.root}")
+
+
+def test_a_program_that_only_names_the_control_binary_is_no_daemon(node, host):
+    (node.base / CONTROL_BINARY).write_text("up\n")
+    host.spawn("tail", "-f", node.base / CONTROL_BINARY).wait_log("up")  # or journalctl -f -t
+    host.finds("other-daemons", "ok", "no stray")
 
 
 def test_another_daemon_on_other_gpus_is_only_a_warning(node, host):

@@ -24,9 +24,10 @@ def control_daemons() -> list[int]:
     found = {
         pid: stat.parent
         for pid in procfs.pids()
-        if procfs.runs_program(pid, CONTROL_BINARY)
+        if (stat := procfs.stat(pid))
+        and stat.name == CONTROL_BINARY[:15]  # the kernel's cut; an argument is not enough
+        and procfs.runs_program(pid, CONTROL_BINARY)
         and not {"-d", "-f"}.isdisjoint(procfs.command_line(pid))
-        and (stat := procfs.stat(pid))
     }
     return [pid for pid, parent in found.items() if parent not in found]  # a fork, for a server
 
