@@ -4,8 +4,10 @@ The doctor looks at every process, so each node here has PID and mount namespace
 """
 
 import json
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -14,7 +16,7 @@ import pytest
 from integration.doubles.control import fetched, on, on_every
 from integration.doubles.plugin import stock_program
 from integration.rig import DOUBLES, GPU, MPSD, Client, sharing, standalone
-from integration.waiting import eventually
+from integration.waiting import eventually, wait_gone
 from mpsd.control.layout import CONTROL_BINARY
 from mpsd.doctor.checks import CHECKS
 from mpsd.gpu.model import ComputeMode
@@ -194,6 +196,19 @@ def test_mig_on(node, host):
 def test_a_gpu_left_exclusive(node, host):
     node.nvml.set_compute_mode(1, ComputeMode.EXCLUSIVE_PROCESS)
     host.cures("compute-mode", "fail", "GPU 1 is in mode EXCLUSIVE_PROCESS with no control daemon")
+
+
+def test_the_fix_for_an_exclusive_gpu_spares_the_jobs_on_another(node, host):
+    node.configure(standalone(train=(2, [0])))
+    node.env["MPSD_STANDALONE"] = "true"
+    host.start()
+    os.kill(supervisor := node.status().pid, signal.SIGKILL)
+    wait_gone(supervisor)
+    node.nvml.set_compute_mode(1, ComputeMode.EXCLUSIVE_PROCESS)
+    (finding,) = host.doctor()["compute-mode"]
+    host.paste(finding["fix"])
+    assert node.daemon_pid("nvidia.com/train")
+    host.finds("compute-mode", "ok", "no GPU is left")
 
 
 def test_no_host_pid_namespace(host):

@@ -79,7 +79,8 @@ def check_compute_mode(scene: Scene) -> Findings:
     served = {uuid for pid in control_daemons() for uuid in gpus_of(pid, scene.gpus)}
     if scene.supervised:  # it keeps the mode while it repairs a daemon
         served.update(*(daemon.limits.uuids for daemon in scene.status.daemons if daemon.limits))
-    ours = not scene.supervised and scene.layout.state_file.exists()
+    # `mpsd stop` would also end the daemons that still run, and their jobs.
+    ours = not (scene.supervised or scene.daemon_pids()) and scene.layout.state_file.exists()
     # On a node that shares nothing, an administrator may well want exclusive GPUs.
     meant_to_share = scene.config and scene.config.sharing and not scene.settings.standalone
     for gpu in scene.gpus:
