@@ -80,6 +80,19 @@ def test_it_exits_0_only_while_a_supervisor_vouches_for_ready(node):
     assert node.mpsd("stop").returncode == 0
 
 
+def test_without_a_supervisor_a_daemon_is_not_said_to_have_no_clients(node):
+    mpsd = node.start()
+    node.wait_ready()
+    job = node.connect()
+    mpsd.stop(signal.SIGKILL)
+    text, report = node.mpsd("status").stdout, status_json(node)
+    job.leave()
+    node.mpsd("stop")
+    (row,) = (line.split() for line in text.splitlines() if line.startswith(f"{GPU} "))
+    assert row[-1] == "?"
+    assert "jobs may be running" in report["clients_note"]
+
+
 def test_it_stays_light_and_needs_no_front_end(node):
     node.start()
     node.wait_ready()

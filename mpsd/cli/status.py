@@ -12,7 +12,7 @@ from typing import NoReturn
 from mpsd.announce.clients import describe_clients
 from mpsd.announce.status_file import read_status
 from mpsd.cli import colour, options
-from mpsd.cli.status_view import Report, as_json, as_text
+from mpsd.cli.status_view import Report, as_json, as_text, is_unwatched
 from mpsd.control.layout import Layout
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
@@ -76,7 +76,9 @@ def _watch(layout: Layout, in_json: bool) -> NoReturn:
 
 def _report(layout: Layout, status: Status) -> Report:
     node, gap, same_pids = None, "", True
-    if any(client.pid for daemon in status.daemons for client in daemon.clients):
+    if any(is_unwatched(daemon, status) for daemon in status.daemons):
+        gap = "unknown until mpsd is started again, so jobs may be running"
+    elif any(client.pid for daemon in status.daemons for client in daemon.clients):
         same_pids = procfs.counts_pids_as_we_do(status.pid or 0)
         if not same_pids:
             gap = "mpsd runs in another PID namespace; run `mpsd status` there to see who they are"

@@ -43,6 +43,11 @@ def as_text(report: Report, now: float) -> str:
     return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections)))
 
 
+def is_unwatched(daemon: DaemonStatus, status: Status) -> bool:
+    """Whether it runs with no supervisor to count its clients."""
+    return status.pid is None and daemon.pid is not None
+
+
 def _summary(status: Status, now: float) -> Iterator[str]:
     verdict = paint("ready", GREEN) if status.ready else paint("not ready", RED)
     yield f"{verdict}: {printable(status.reason)}" if status.reason else verdict
@@ -60,7 +65,7 @@ def _summary(status: Status, now: float) -> Iterator[str]:
 def _daemons(status: Status, now: float) -> Iterator[str]:
     if not status.daemons:
         return
-    rows = [_daemon_row(daemon, now) for daemon in status.daemons]
+    rows = [_daemon_row(daemon, status, now) for daemon in status.daemons]
     header, *lines = table(_DAEMON_COLUMNS.split(), rows).split("\n")
     yield header
     for daemon, row, line in zip(status.daemons, rows, lines, strict=True):
@@ -68,7 +73,7 @@ def _daemons(status: Status, now: float) -> Iterator[str]:
         yield line.replace(f"  {row[1]}", f"  {paint(str(row[1]), colour)}", 1)
 
 
-def _daemon_row(daemon: DaemonStatus, now: float) -> list[object]:
+def _daemon_row(daemon: DaemonStatus, status: Status, now: float) -> list[object]:
     uptime_s = _uptime_s(daemon, now)
     return [
         daemon.resource,
@@ -77,7 +82,7 @@ def _daemon_row(daemon: DaemonStatus, now: float) -> list[object]:
         "-" if uptime_s is None else _span(uptime_s),
         daemon.restarts,
         *(_limits(daemon.limits) if daemon.limits else "----"),
-        len(daemon.clients),
+        "?" if is_unwatched(daemon, status) else len(daemon.clients),
     ]
 
 
