@@ -12,6 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 from integration.doubles.control import STAND_IN, fetched, on, on_real
+from integration.doubles.nvml import FakeNvml
 from integration.rig import DOUBLES, GPU, MPSD, Client, sharing
 from integration.waiting import DEADLINE_S, eventually
 from mpsd.status import State
@@ -150,6 +151,18 @@ def test_a_hung_driver_costs_only_the_clients_memory(node):
     assert report["ready"]
     assert report["daemons"][0]["clients"][0]["pid"] == job.pid
     assert "did not answer" in report["clients_note"]
+
+
+def test_watch_does_not_keep_calling_a_hung_driver(node):
+    node.start()
+    node.wait_ready()
+    node.connect()
+    hung = FakeNvml.create(node.base / "hung")  # for the watcher alone
+    hung.hang("nvmlInit")
+    watch = node.spawn(*MPSD, "status", "--watch", "--json", env=hung.env)
+    watch.wait_log("did not answer")
+    watch.wait_log(f'"pid": {node.connect().pid},')
+    assert len(hung.calls("nvmlInit")) == 1
 
 
 @on_real

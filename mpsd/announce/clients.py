@@ -8,6 +8,8 @@ from mpsd.host import procfs
 from mpsd.host.cgroup import workload_of
 from mpsd.status import Client, DaemonStatus
 
+SURVEY_RETRY_S = 300.0  # each call into a hung driver may leave a process stuck in the kernel
+
 
 class GpuUse(NamedTuple):
     index: int  # type: ignore[assignment]  # shadows tuple.index

@@ -12,6 +12,7 @@ from typing import NoReturn
 import anyio
 
 from mpsd.announce import metrics, metrics_http
+from mpsd.announce.clients import SURVEY_RETRY_S
 from mpsd.announce.metrics_http import Reply
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
@@ -22,7 +23,6 @@ from mpsd.text import printable
 REFRESH_S = 15.0  # of the heartbeat and of the clients' memory
 STALLED_AFTER_S = 60.0  # without a call from the supervisor's loop
 _SURVEY_GAP_S = 1.0  # however fast clients come and go
-_SURVEY_RETRY_S = 300.0  # each call into a hung driver may leave a process stuck in the kernel
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -124,7 +124,7 @@ class MetricsExporter:
                     self._node, self._survey_fault = await self._survey(), ""
                 except HostError as error:
                     self._node, self._survey_fault = None, f"client memory is unknown: {error}"
-                due = anyio.current_time() + (_SURVEY_RETRY_S if self._survey_fault else REFRESH_S)
+                due = anyio.current_time() + (SURVEY_RETRY_S if self._survey_fault else REFRESH_S)
                 surveyed, self._text = pids, None
             await anyio.sleep(_SURVEY_GAP_S)
 
