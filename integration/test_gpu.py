@@ -1,11 +1,13 @@
 """On a real GPU, with the node's own driver and MPS programs: `make test-gpu`.
 
 These change no setting of a GPU and need no root. They want GPU 0 to be Volta or later, in the
-default compute mode, with about 8 GiB free. The last four print what only a GPU can tell.
+default compute mode, with about 8 GiB free; one also takes 4 GiB of a second GPU, if there is one.
+The last four print what only a GPU can tell.
 """
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -89,14 +91,21 @@ class Job:
         self.program = node.spawn(*launcher, *JOB, env=env, stdin=subprocess.PIPE, bufsize=0)
 
     def __call__(self, order):
-        answered = self.program.log.count("\n")
+        answered = len(self._answers())
         self.program.stdin.write(f"{order}\n".encode())
-        eventually(lambda: self.program.log.count("\n") > answered, f"an answer to {order}")
-        return int(self.program.log.splitlines()[answered])
+        eventually(
+            lambda: self._answers()[answered:] or self.program.poll() is not None,
+            f"an answer to {order}",
+        )
+        assert self._answers()[answered:], f"the job has ended: {self.program.log}"
+        return int(self._answers()[answered])
+
+    def _answers(self):
+        """The log has its standard error too, where `mpsd exec` says that it waits."""
+        return re.findall(r"^(-?[0-9]+)\n", self.program.log, re.MULTILINE)
 
 
 def through_mpsd(node):
-    node.wait_ready()  # or exec would say that it waits, among the job's answers
     return Job(node, *MPSD, "exec", "--")
 
 
@@ -150,7 +159,7 @@ def test_what_a_server_and_its_client_do_when_the_daemon_dies(node, tell):
     tell(f"10 s after SIGKILL of the daemon its server {server}, and the client {outcome}")
     job.program.stop(signal.SIGKILL)
     mpsd.send_signal(signal.SIGCONT)
-    node.wait_daemon(lambda daemon: daemon.state == "ready" and daemon.pid != before.pid)
+    node.wait_daemon(lambda daemon: daemon.pid not in (None, before.pid))
     assert through_mpsd(node)("allocate 64") == 64
 
 
@@ -186,7 +195,11 @@ def test_limits_go_by_position_among_the_daemons_gpus(node, gpus, tell):
 def test_whether_the_daemon_takes_one_front_end_at_a_time(node, gpus, tell):
     node.start_daemon(env={"CUDA_VISIBLE_DEVICES": gpus[0].uuid})
     holder = node.hold_front_end()
-    answered = node.control.call(node.pipe_dir(), GET_THREADS).stdout
-    tell(f"a second front end is {'answered' if answered else 'turned away'}")
+    try:
+        answer = node.control.call(node.pipe_dir(), GET_THREADS, timeout=10).stdout
+        outcome = "answered" if answer else "turned away"
+    except subprocess.TimeoutExpired:
+        outcome = "kept waiting"
+    tell(f"a second front end is {outcome}")
     holder.finish()
     assert node.ask(GET_THREADS) == ["100.0"]
