@@ -1,4 +1,4 @@
-"""The supervisor: a keeper for each resource, kept in step with the plan."""
+"""The supervisor: it gives the plan to the keepers, and their status to the announcers."""
 
 import logging
 import os
@@ -12,16 +12,13 @@ from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.plan import Plan
-from mpsd.spec import DaemonSpec
 from mpsd.status import IDLE_REASON, Phase, ReloadResult, State, Status
+from mpsd.supervisor.crew import Crew
 from mpsd.supervisor.hardware import Hardware
-from mpsd.supervisor.keeper import Keeper
 from mpsd.supervisor.ports import Announcer, AsyncDriver, Settings, Site, Source, Store
 from mpsd.supervisor.publisher import RETRY_S, Publisher, headline
 from mpsd.supervisor.reloader import Reloader
-from mpsd.supervisor.slot import Slot
 from mpsd.supervisor.state import SavedState
-from mpsd.supervisor.tenure import Tenure
 from mpsd.supervisor.timing import Backoff, Bell
 
 # A survey costs a process and a driver start. In probe intervals:
@@ -45,7 +42,7 @@ class Supervisor:
         self.settings = settings
         self.config: Config | None = None
         self.probes_held_until = 0.0
-        self._source, self._store, self._site_for = source, store, site_for
+        self._source, self._store = source, store
         self._saved = saved = store.load()
         self.hardware = Hardware(
             driver, saved, exclusive=settings.exclusive, save=self._save, on_release=self._released
@@ -60,14 +57,8 @@ class Supervisor:
         self._ended = anyio.Event()
         self._hardware_bell = Bell()
         self._tasks: TaskGroup | None = None
-        self._running: set[str] = set()
-        self._keepers: dict[str, Keeper] = {}
-        records = {record.spec.resource: record for record in saved.daemons}
-        for resource in sorted({*records, *resources_on_disk}):
-            slot = self._slot(resource)
-            slot.take_over(records.get(resource))
-            if slot.tenure:
-                self._keepers[resource] = Keeper(slot, self)
+        self._crew = Crew(self, site_for)
+        self._crew.take_over(saved.daemons, resources_on_disk)
         self._quiet_until = anyio.current_time() + _ADOPTION_S
 
     async def run(self, announcers: Mapping[str, Announcer]) -> Phase:
@@ -88,9 +79,8 @@ class Supervisor:
             leftover = await self._stop_everything() if self._ending is Phase.STOPPING else ""
             publishing.cancel_scope.cancel()
         self._publish()
-        for keeper in self._keepers.values():
-            if keeper.slot.tenure:
-                keeper.slot.tenure.close()
+        for tenure in self._crew.tenures():
+            tenure.close()
         if self._refusal or leftover:
             raise self._refusal or HostError(leftover)
         assert self._ending
@@ -129,12 +119,9 @@ class Supervisor:
         else:
             self._publisher.bell.ring()
 
-    def _slot(self, resource: str) -> Slot:
-        return Slot(resource, self._site_for(resource), self.hardware)
-
     def _released(self) -> None:
         self._hardware_bell.ring()
-        for keeper in self._keepers.values():
+        for keeper in self._crew:
             if keeper.state is State.WAITING:
                 keeper.look_again()
 
@@ -150,15 +137,15 @@ class Supervisor:
             raise
 
     async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
-        await self._learn_adopted_gpus()
+        await self._crew.learn_its_gpus()
         if not config.wants_mps:
             return ()
-        if self._plan is None and self.hardware.gpus and self._adopted():
+        if self._plan is None and self.hardware.gpus and self._crew.adopted():
             return self.hardware.gpus  # daemons that are serving need not wait for the driver
         try:
             node = await self.hardware.survey()
         except HostError:
-            if self._keepers and self.hardware.gpus:
+            if self._crew and self.hardware.gpus:
                 return self.hardware.gpus
             raise
         if not self.hardware.gpus:
@@ -167,12 +154,7 @@ class Supervisor:
         return self.hardware.gpus
 
     def would_drain(self, plan: Plan) -> bool:
-        wanted = {spec.resource: spec for spec in plan.daemons}
-        return any(
-            (self._plan is None or keeper.wanted)
-            and not keeper.slot.can_become(wanted.get(resource))
-            for resource, keeper in self._keepers.items()
-        )
+        return self._crew.would_drain(plan)
 
     def take(self, config: Config, plan: Plan, digest: str) -> bool:
         differs = self._plan is None or plan.daemons != self._plan.daemons
@@ -185,11 +167,12 @@ class Supervisor:
 
     def keep_last_plan(self, error: ConfigError | HostError) -> bool:
         refused = isinstance(error, ConfigError)
-        was_draining = refused and self._saved.config_digest and self._keepers  # its plan is "off"
-        if self._plan is None and (self._saved.plan or was_draining) and self._gpus_are_known():
+        was_draining = refused and self._saved.config_digest and self._crew  # its plan is "off"
+        has_saved_plan = self._saved.plan or was_draining
+        if self._plan is None and has_saved_plan and self._crew.knows_its_gpus():
             self._follow(Plan(daemons=self._saved.plan, warnings=()), self._saved.config_digest)
         elif self._plan is None and isinstance(error, ConfigError):
-            if not self._keepers and self._reloader.last is None:
+            if not self._crew and self._reloader.last is None:
                 self._refusal = error
                 self._end(Phase.STOPPING, str(error))
         elif self._plan and not self._plan.daemons and not refused:
@@ -201,39 +184,9 @@ class Supervisor:
         if self._plan is None or plan.daemons != self._plan.daemons:
             self._digest_in_force = ""  # some daemons will have left the last config before others
         self._plan, self._planned_digest, self._saved = plan, digest, SavedState()
-        wanted: dict[str, DaemonSpec] = {spec.resource: spec for spec in plan.daemons}
-        for resource in wanted.keys() - self._keepers.keys():
-            self._keepers[resource] = Keeper(self._slot(resource), self)
-        self._keepers = dict(sorted(self._keepers.items()))
-        for resource, keeper in self._keepers.items():
-            keeper.want(wanted.get(resource))
-            if resource not in self._running:
-                self._running.add(resource)
-                self._tasks.start_soon(self._keep, keeper)
+        self._crew.follow(plan, self._tasks)
         self._hardware_bell.ring()
         self.changed()
-
-    async def _keep(self, keeper: Keeper) -> None:
-        await keeper.run()
-        self._running.remove(keeper.slot.resource)
-        del self._keepers[keeper.slot.resource]
-        self.changed()
-
-    def _tenures(self) -> list[Tenure]:
-        return [keeper.slot.tenure for keeper in self._keepers.values() if keeper.slot.tenure]
-
-    def _gpus_are_known(self) -> bool:
-        return all(tenure.knows_its_gpus for tenure in self._tenures())
-
-    def _adopted(self) -> list[Tenure]:
-        return [tenure for tenure in self._tenures() if tenure.adopted and tenure.live]
-
-    async def _learn_adopted_gpus(self) -> None:
-        if not self._gpus_are_known():
-            await self.hardware.survey()
-            for tenure in self._tenures():
-                if not tenure.knows_its_gpus:
-                    tenure.learn_its_gpus()
 
     async def _tend_hardware(self) -> None:
         """Notice GPUs that go, come or lose their mode, and finish restoring modes."""
@@ -252,7 +205,7 @@ class Supervisor:
                 if self._plan.daemons or self.settings.always_survey:
                     await hardware.survey(max_age_s=max_age_s)
                     self._plan_for_new_gpus()
-                if not any(keeper.state is State.STARTING for keeper in self._keepers.values()):
+                if not any(keeper.state is State.STARTING for keeper in self._crew):
                     await hardware.settle()
                 fault = ""
                 backoff.reset()
@@ -280,17 +233,7 @@ class Supervisor:
         deadline = anyio.current_time() + timeout_s
         self._plan, self._saved = None, SavedState()
         self._publish()
-        for keeper in self._keepers.values():
-            keeper.begin_stop()
-        with anyio.move_on_after(timeout_s / 4), suppress(HostError):
-            await self._learn_adopted_gpus()
-        async with anyio.create_task_group() as stops:
-            for keeper in self._keepers.values():
-                stops.start_soon(keeper.stop, deadline - timeout_s / 4 - anyio.current_time())
-        self._keepers = {
-            name: keeper for name, keeper in self._keepers.items() if keeper.slot.tenure
-        }
-        leftovers = [keeper.status().reason for keeper in self._keepers.values()]
+        leftovers = await self._crew.stop(timeout_s * 3 / 4)
         try:
             # Late is better than a GPU left exclusive.
             with anyio.fail_after(max(deadline - anyio.current_time(), 2.0)):
@@ -309,32 +252,32 @@ class Supervisor:
             self._publish()
             if self._is_idle() and self.settings.exit_when_idle and not self._reloader.has_work():
                 self._end(Phase.IDLE, IDLE_REASON)
-            await anyio.sleep(_PAUSE_PER_DAEMON_S * max(len(self._keepers) - 1, 0))
+            await anyio.sleep(_PAUSE_PER_DAEMON_S * max(len(self._crew) - 1, 0))
             soon = self._publisher.failing or anyio.current_time() < self._quiet_until
             await self._publisher.bell.wait(min(self.settings.tick_s, RETRY_S if soon else 1e9))
 
     def _publish(self) -> None:
         if self._is_idle() and not self._reloader.loading:
             self.hardware.forget()
-        if self._plan and all(k.settled for k in self._keepers.values() if k.wanted):
+        if self._plan and all(k.settled for k in self._crew if k.wanted):
             self._digest_in_force = self._planned_digest
         self._publisher.attempt("saved state", self._save)
         status = self._status()
         if anyio.current_time() < self._quiet_until:
             unverified = {daemon.state for daemon in status.daemons} - {State.READY}
-            checking = unverified == {State.STARTING} and len(self._adopted()) == len(self._keepers)
-            if checking and self._ending is None:
+            all_adopted = len(self._crew.adopted()) == len(self._crew)
+            if all_adopted and unverified == {State.STARTING} and self._ending is None:
                 return
             self._quiet_until = 0.0
         self._publisher.publish(status)
 
     def _is_idle(self) -> bool:
-        off = self._plan is not None and not self._plan.daemons and not self._keepers
+        off = self._plan is not None and not self._plan.daemons and not self._crew
         surveyed = self.hardware.node is not None or not self.settings.always_survey
         return off and self.hardware.settled and surveyed
 
     def _status(self) -> Status:
-        daemons = tuple(keeper.status() for keeper in self._keepers.values())
+        daemons = tuple(keeper.status() for keeper in self._crew)
         last = self._reloader.last
         ready = self._plan is not None and all(d.state is State.READY for d in daemons if d.planned)
         if self._ending:
@@ -365,7 +308,7 @@ class Supervisor:
             SavedState(
                 plan=self._plan.daemons if self._plan else self._saved.plan,
                 config_digest=self._planned_digest if self._plan else self._saved.config_digest,
-                daemons=tuple(tenure.record for tenure in self._tenures()),
+                daemons=tuple(tenure.record for tenure in self._crew.tenures()),
                 original_modes=dict(self.hardware.original_modes),
                 driver_version=self.hardware.driver_version,
                 gpus=self.hardware.gpus,
