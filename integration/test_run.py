@@ -91,6 +91,16 @@ def test_with_nothing_to_share_it_announces_ready_and_exits_without_nvml(node, c
     assert node.mpsd("wait", "--timeout", "0").returncode == 0
 
 
+def test_a_config_that_is_refused_while_mps_is_off_shows_in_the_status(node):
+    node.configure("")
+    assert node.mpsd("run").returncode == 0
+    node.configure(sharing(replicas="many"))
+    assert node.mpsd("run").returncode == 2
+    assert node.layout.ready.exists()
+    assert "refused" in node.mpsd("status").stdout
+    assert "refused" in node.mpsd("wait", "--timeout", "0").stderr
+
+
 def test_when_idle_wait_stays_up_and_follows_the_config_on_and_off(node):
     node.configure("")
     mpsd = node.start("--when-idle", "wait")

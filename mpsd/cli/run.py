@@ -12,9 +12,10 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
+from mpsd.announce.status_file import StatusFile, read_status
 from mpsd.cli import announcers, logs, options
 from mpsd.cli.parser import duration, positive_duration
-from mpsd.cli.source import FileSource
+from mpsd.cli.source import FileDraft, FileSource
 from mpsd.config.model import Config
 from mpsd.control.instance import InstanceLock, has_leftovers
 from mpsd.control.layout import Layout
@@ -127,6 +128,17 @@ def execute(args: Namespace, driver: Driver | None = None) -> int:
 def _run(args: Namespace, driver: Driver | None) -> Phase:
     source = FileSource(args)
     read_at, draft = time.time(), source.read()
+    try:
+        return _start(args, driver, source, draft, read_at)
+    except ConfigError as error:
+        refusal = Reload(ReloadResult.REFUSED, str(error), read_at, draft.digest)
+        _add_to_idle_status(options.salvaged_layout(args, draft.data), source.name, refusal)
+        raise
+
+
+def _start(
+    args: Namespace, driver: Driver | None, source: FileSource, draft: FileDraft, read_at: float
+) -> Phase:
     config: Config | None = None
     try:
         config = draft.parse()
@@ -178,3 +190,11 @@ def _announce_off(layout: Layout, name: str, reload: Reload, warnings: tuple[str
         for announcer in announcers.standard(layout).values():
             announcer.announce(status)
     log.info("%s: %s shares nothing through it", IDLE_REASON, name)
+
+
+def _add_to_idle_status(layout: Layout, name: str, refusal: Reload) -> None:
+    """MPS stays off, since that is the last good plan, and no supervisor is left to say why."""
+    status = read_status(layout)
+    if (status.phase, status.pid, status.config_file) == (Phase.IDLE, None, name):
+        with suppress(HostError), InstanceLock(layout):
+            StatusFile(layout).announce(status._replace(last_reload=refusal))
