@@ -35,7 +35,9 @@ class Parser(argparse.ArgumentParser):
         flags = [a for a in self._actions if a.option_strings and a.default != argparse.SUPPRESS]
         parsed, rest = super().parse_known_args(args, namespace)
         words = list(args or ())
-        words = words[: words.index("--")] if "--" in words else words
+        for action in self._actions:
+            if action.nargs == argparse.REMAINDER:  # another program's words
+                del words[len(words) - len(getattr(parsed, action.dest)) :]
         given = {word.partition("=")[0] for word in words}
         for flag in flags:
             if given.isdisjoint(flag.option_strings):

@@ -57,3 +57,11 @@ def test_a_bad_variable_is_refused_by_name(parse, name, text):
 def test_a_misspelt_command_gets_the_nearest(capsys):
     assert main(["statsu"]) == 2
     assert "did you mean 'status'?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dashes", [[], ["--"]])
+def test_a_jobs_own_flags_do_not_hide_a_variable(monkeypatch, dashes):
+    monkeypatch.setenv("MPSD_ROOT", "/ours")
+    monkeypatch.setenv("MPSD_TIMEOUT", "9")
+    args = command_parser("exec").parse_args(["--timeout=1", *dashes, "train", "--root", "data"])
+    assert (args.root, args.timeout) == (Path("/ours"), 1)
