@@ -71,8 +71,12 @@ class Keeper:
 
     @property
     def state(self) -> State:
-        leaving = self._life.state is State.READY and not self._in_demand  # its task is yet to see
-        return State.DRAINING if leaving else self._life.state
+        """Ahead of its task, which may be yet to see that the daemon is unwanted or dead."""
+        if self._life.state is not State.READY:
+            return self._life.state
+        if not self._in_demand:
+            return State.DRAINING
+        return State.READY if self.slot.tenure and self.slot.tenure.live else State.STARTING
 
     @property
     def settled(self) -> bool:
@@ -82,10 +86,11 @@ class Keeper:
 
     def status(self) -> DaemonStatus:
         life, tenure = self._life, self.slot.tenure
-        degraded = self._health.degraded_reason(tenure, self.wanted)
+        daemon = tenure and tenure.live  # before the state, which then cannot be ready without it
+        state, degraded = self.state, self._health.degraded_reason(tenure, self.wanted)
         status = DaemonStatus(
             resource=self.slot.resource,
-            state=self.state,
+            state=state,
             reason=life.reason,
             restarts=self.slot.restarts,
             clients=tenure.clients if tenure else (),
@@ -96,9 +101,9 @@ class Keeper:
             servers=tenure.servers if tenure else (),
             server_exits=self._health.server_exits,
             recovery_s=life.recovery_s,
-            limits_pending=self.state is State.READY and not self.settled,
+            limits_pending=state is State.READY and not self.settled,
         )
-        if tenure is None or (daemon := tenure.live) is None:
+        if not (tenure and daemon):
             return status
         return status._replace(
             pid=daemon.identity.pid,

@@ -52,9 +52,9 @@ class Rig:
         self.status = status
         self.history.append((anyio.current_time(), status))
         for daemon in status.daemons:
-            if daemon.state is State.READY and daemon.pid is not None:
-                assert daemon.limits, "ready before its limits had read back"
-            elif daemon.planned and daemon.state is not State.READY:
+            if daemon.state is State.READY:
+                assert daemon.limits, "ready while dead, or before its limits had read back"
+            elif daemon.planned:
                 assert not status.ready
 
     async def crash(self):

@@ -314,3 +314,11 @@ async def test_an_orphan_that_was_just_ended_is_not_taken_for_a_job():
         rig.start()
         await rig.until_ready(within_s=0.2)
         assert not any("in use by" in status.reason for _, status in rig.history[seen:])
+
+
+@in_virtual_time
+async def test_a_dead_daemon_is_not_ready_even_before_its_task_has_run():
+    async with serving() as rig:
+        rig.site("train").daemon.die()
+        rig.supervisor.changed(urgent=True)
+        assert (rig.ready, rig.of("train").state) == (False, State.STARTING)
