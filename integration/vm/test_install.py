@@ -28,7 +28,7 @@ def test_install_run_and_remove(guest):
         assert guest.run(f"stat -c %a {root}/shm; mountpoint -q {root}/shm") == "1777"
         assert "systemctl disable --now mpsd" in guest.attempt("mpsd install --remove").output
     finally:
-        guest.run("systemctl disable --now mpsd")
-        guest.run(guest.wait_until("mpsd install --remove").rpartition("next: ")[2])
+        printed = guest.run("systemctl disable --now mpsd; mpsd install --remove")
+        guest.run(printed.rpartition("next: ")[2])
         guest.run(f"busybox umount {root}/shm; rm -r {root} {config} {program} /etc/default/mpsd")
     assert (guest.run(listing), service.processes()) == (before, "")

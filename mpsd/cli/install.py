@@ -8,6 +8,7 @@ The mpsd-mig units are written too, and do nothing until they are enabled.
 import os
 import re
 import sys
+import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -26,6 +27,8 @@ mpsd install --remove
 
 _UNIT_DIRECTORY = Path("/etc/systemd/system")
 _OLDEST_SYSTEMD = 244  # an older one ignores RestartKillSignal, and a restart would end every job
+_CLEAN_UP = "mpsd-cleanup.service"  # active for as long as there may be daemons
+_CLEAN_UP_S = 90.0
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -63,13 +66,19 @@ def execute(args: Namespace) -> int:
     directory = args.dest or _UNIT_DIRECTORY
     wanted = {} if args.remove else units.render(_installation(args))
     live = args.dest is None and manager.is_running()
-    in_use = live and manager.state_of("mpsd-cleanup.service").active != "inactive"
+    clean_up = _settled_clean_up() if live else "inactive"
+    in_use = clean_up != "inactive"
     if live and wanted and (version := manager.version()) < _OLDEST_SYSTEMD:
         raise HostError(
             f"the units need systemd {_OLDEST_SYSTEMD} or later, and this is {version}; "
             "run `mpsd run --when-idle wait` from a unit of your own"
         )
     if in_use and any(n.endswith(".mount") and n not in wanted for n in units.installed(directory)):
+        if clean_up == "failed":
+            raise HostError(
+                f"{_CLEAN_UP} has failed, and may have left daemons; run `mpsd stop`, then "
+                f"`systemctl reset-failed {_CLEAN_UP}`"
+            )
         verb = "disable --now" if args.remove else "stop"
         raise HostError(
             f"{units.SERVICE} is in use, and nothing would stop its daemons after this change; "
@@ -81,6 +90,16 @@ def execute(args: Namespace) -> int:
     if changes or wanted:
         print(f"next: {_next_command(args, in_use=in_use)}")
     return 0
+
+
+def _settled_clean_up() -> str:
+    """`systemctl stop mpsd` returns while the clean-up that it sets off is still running."""
+    deadline = time.monotonic() + _CLEAN_UP_S
+    while (state := manager.state_of(_CLEAN_UP).active) == "deactivating":
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.25)
+    return state
 
 
 def _installation(args: Namespace) -> units.Installation:

@@ -162,3 +162,18 @@ def test_a_systemd_that_would_end_jobs_at_a_restart_is_refused(systemd, dest):
     systemd["--version"] = "systemd 239 (239-82.el8)\n"
     assert main(["install"]) == 1
     assert not dest.exists()
+
+
+def test_remove_waits_for_the_clean_up_that_follows_a_stop(systemd, dest, monkeypatch):
+    main(["install"])
+    states = iter(["deactivating", "deactivating", "inactive"])
+    monkeypatch.setattr(manager, "state_of", lambda _: manager.UnitState(next(states), 0))
+    assert main(["install", "--remove"]) == 0
+    assert not tree(dest)
+
+
+def test_after_a_failed_clean_up_remove_names_what_helps(systemd, capsys):
+    main(["install"])
+    systemd["show"] = "ActiveState=failed\n"
+    assert main(["install", "--remove"]) == 1
+    assert "`mpsd stop`, then `systemctl reset-failed mpsd-cleanup" in capsys.readouterr().err
