@@ -7,6 +7,7 @@ The mpsd-mig units are written too, and do nothing until they are enabled.
 
 import os
 import re
+import shlex
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -84,8 +85,9 @@ def execute(args: Namespace) -> int:
             f"{units.SERVICE} is in use, and nothing would stop its daemons after this change; "
             f"run `systemctl {verb} mpsd` first, which ends the MPS jobs"
         )
+    notes = _beyond_a_restart(directory, wanted) if in_use else []
     changes = units.synchronise(directory, wanted)
-    for line in changes or [f"nothing to change in {directory}"]:
+    for line in [*changes, *notes] or [f"nothing to change in {directory}"]:
         print(printable(line))
     if changes or wanted:
         print(f"next: {_next_command(args, in_use=in_use)}")
@@ -100,6 +102,23 @@ def _settled_clean_up() -> str:
             break
         time.sleep(0.25)
     return state
+
+
+def _beyond_a_restart(directory: Path, wanted: dict[str, str]) -> list[str]:
+    """A restart keeps the daemons with the mounts that they have, and leaves the tmpfs alone."""
+    notes = []
+    for name, text in wanted.items():
+        if name == units.SERVICE and units.differs(directory / name, text, "BindPaths"):
+            notes.append(
+                "note: running daemons keep their /dev/shm; after the next command, run "
+                "`systemctl stop mpsd && systemctl start mpsd`, which ends the MPS jobs"
+            )
+        if name.endswith(".mount") and units.differs(directory / name, text, "Options"):
+            notes.append(
+                "note: the tmpfs keeps its size; after the next command, run "
+                f"`systemctl reload {shlex.quote(name)}`, which disturbs no job"
+            )
+    return notes
 
 
 def _installation(args: Namespace) -> units.Installation:

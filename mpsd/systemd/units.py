@@ -77,6 +77,14 @@ def installed(directory: Path) -> list[str]:
     return [str(path.relative_to(directory)) for path in candidates if _is_ours(path)]
 
 
+def differs(path: Path, text: str, setting: str) -> bool:
+    """Whether the unit at `path`, if there is one, has this setting otherwise than `text` has."""
+    lines = re.compile(rf"(?m)^{setting}=.*")
+    with suppress(OSError):
+        return lines.findall(path.read_text(errors="replace")) != lines.findall(text)
+    return False
+
+
 def synchronise(directory: Path, units: Mapping[str, str]) -> list[str]:
     """Make `units` the only files of ours in the directory. Returns a line for each change."""
     changes = []

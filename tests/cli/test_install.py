@@ -177,3 +177,21 @@ def test_after_a_failed_clean_up_remove_names_what_helps(systemd, capsys):
     systemd["show"] = "ActiveState=failed\n"
     assert main(["install", "--remove"]) == 1
     assert "`mpsd stop`, then `systemctl reset-failed mpsd-cleanup" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flag", "advice"),
+    [
+        ("--host-shm", "`systemctl stop mpsd && systemctl start mpsd`"),
+        ("--shm-size=1Gi", "`systemctl reload run-nvidia-mps-shm.mount`"),
+    ],
+)
+def test_a_change_that_no_restart_applies_is_pointed_out(systemd, capsys, flag, advice):
+    main(["install", flag])
+    systemd["show"] = "ActiveState=active\n"
+    main(["install", flag, "--plugin-unit=other"])
+    assert "note:" not in capsys.readouterr().out
+    for flags in ([], [flag]):
+        main(["install", *flags])
+        printed = capsys.readouterr().out
+        assert (printed.count("note:"), advice in printed) == (1, True)
