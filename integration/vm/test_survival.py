@@ -63,7 +63,7 @@ def test_a_stop_between_two_supervisors_cleans_up(guest, service):
 def test_a_mistyped_flag_costs_no_daemon_until_the_unit_is_stopped(guest, service):
     service.start(4)
     daemon = service.daemon_pid()
-    guest.run("echo MPSD_PROBE_INTERVAL=often >> /etc/default/mpsd")
+    guest.run("echo MPSD_LOG_FORMAT=xml >> /etc/default/mpsd")  # `mpsd stop` reads it too
     assert guest.attempt("systemctl restart mpsd").code == 1
     assert service.show("ActiveState", "Job", unit="mpsd-cleanup") == ["active", ""]
     assert (service.show("ActiveState"), service.daemon_pid()) == (["failed"], daemon)
