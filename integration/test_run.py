@@ -122,6 +122,7 @@ def test_wait_blocks_until_ready_and_says_why_when_it_gives_up(node):
     node.wait_status(lambda status: status.pid and "driver" in status.reason)
     impatient = node.mpsd("wait", "--timeout", "200ms")
     assert (impatient.returncode, "driver" in impatient.stderr) == (1, True)
+    waiting.wait_log("driver")  # with no timeout, there is no other moment to say it
     assert waiting.poll() is None
     node.nvml.load_driver()
     assert waiting.finish() == 0

@@ -5,6 +5,8 @@ once the supervisor has applied that file as it is now. The file may also be the
 `mpsd run --plugin-config` keeps.
 """
 
+import sys
+import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -14,12 +16,15 @@ from mpsd.cli.waiting import await_status, full_name, why_not_ready
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
 from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, Status
+from mpsd.text import printable
 
 EXAMPLES = """
 mpsd wait --timeout 2m
 mpsd wait --config-file /etc/nvidia-k8s-device-plugin/settings.yaml
 mpsd wait --resource nvidia.com/gpu.shared --timeout 0
 """
+
+_FIRST_WORD_S, _NEXT_WORD_S = 2.0, 10.0
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -42,7 +47,18 @@ def execute(args: Namespace) -> int:
             return stale if status.ready else why_not_ready(status, args.resource) or stale
         return why_not_ready(status, args.resource)
 
-    status = await_status(options.find_layout(args), lambda now: not obstacle(now), args.timeout)
+    said, quiet_until = "", time.monotonic() + _FIRST_WORD_S
+
+    def is_final(status: Status) -> bool:
+        """With no timeout, as in the plugin's unit, the reason is given along the way."""
+        nonlocal said, quiet_until
+        reason = obstacle(status)
+        if args.timeout is None and reason not in ("", said) and time.monotonic() > quiet_until:
+            print(f"mpsd: waiting: {printable(reason)}", file=sys.stderr, flush=True)
+            said, quiet_until = reason, time.monotonic() + _NEXT_WORD_S
+        return not reason
+
+    status = await_status(options.find_layout(args), is_final, args.timeout)
     if reason := obstacle(status):
         raise HostError(f"not ready: {reason}")
     return 0
