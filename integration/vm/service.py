@@ -23,10 +23,10 @@ _PATIENT_FLAGS = "MPSD_PROBE_TIMEOUT=30\nMPSD_DRIVER_TIMEOUT=120\nMPSD_STOP_TIME
 # Like NVIDIA's, it asks the daemon under /mps at start and on SIGHUP. It notes each answer.
 _PLUGIN = f"""#!/bin/bash
 export CUDA_MPS_PIPE_DIRECTORY=/mps/nvidia.com/gpu/pipe
-ask() {{
+ask() (  # a subshell, so that a signal waits until the answer is noted
     answer=$(echo get_default_active_thread_percentage | {CONTROL_BINARY}) || answer=nothing
     echo "$1 $answer" >> /run/plugin.log
-}}
+)
 trap 'ask hup' HUP
 ask start
 sleep infinity &

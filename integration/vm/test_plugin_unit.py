@@ -12,6 +12,12 @@ BREAK_DRIVER = f"echo 9 > {NVML_DIR}/fault.nvmlInit"
 MEND_DRIVER = f"rm {NVML_DIR}/fault.nvmlInit"
 
 
+@pytest.fixture(autouse=True)
+def rare_probes(guest, service):
+    """The plugin asks only once, and an emulated probe keeps the daemon busy for long."""
+    guest.run("echo MPSD_PROBE_INTERVAL=10m >> /etc/default/mpsd")
+
+
 def first_answer(guest):
     return guest.wait_until("grep -m1 . /run/plugin.log")
 
