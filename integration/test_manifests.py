@@ -142,6 +142,12 @@ def test_the_plugin_reads_what_mpsd_writes_from_the_config(tmp_path):
     assert reads["value"] == writes["value"]
 
 
+def test_metrics_listen_where_a_scraper_can_reach_them(tmp_path):
+    _, container = supervisor_of(kustomize(tmp_path, [MANIFESTS / "base"], [MANIFESTS / "metrics"]))
+    args, _ = parse(container["command"], container)
+    assert args.metrics_listen == ("0.0.0.0", named(container["ports"], "metrics")["containerPort"])
+
+
 def test_both_values_files_name_the_same_image():
     chart = yaml.safe_load((DEPLOY / "chart/values.yaml").read_text())["image"]
     operator = yaml.safe_load((DEPLOY / "operator/values.yaml").read_text())["devicePlugin"]

@@ -13,7 +13,7 @@ spec:
         - name: mpsd
           env:
             - name: MPSD_METRICS_LISTEN
-              value: ":9410"
+              value: 0.0.0.0:9410 # "[::]:9410" where pods have IPv6 addresses
           ports:
             - name: metrics
               containerPort: 9410
