@@ -76,8 +76,9 @@ class Deployment:
     """The tests that hold however mpsd is deployed. A subclass has `container` and `objects`."""
 
     @pytest.fixture(scope="class", autouse=True)
-    def deployed(self, cluster, tmp_path_factory):
-        objects = self.objects(tmp_path_factory.mktemp("rendered"), replicas=4)
+    @classmethod
+    def deployed(cls, cluster, tmp_path_factory):
+        objects = cls.objects(tmp_path_factory.mktemp("rendered"), replicas=4)
         cluster.apply(*objects)
         yield
         cluster.delete(*(each for each in objects if each["kind"] == "DaemonSet"))
@@ -87,12 +88,14 @@ class Deployment:
         cluster.guest.run(f"test ! -e {ROOT}/.ready")
 
     @pytest.fixture(scope="class")
-    def pod(self, cluster):
-        until(lambda: is_ready(cluster.pod(self.container)) and cluster.advertised() == 8)
-        return cluster.pod(self.container)
+    @classmethod
+    def pod(cls, cluster):
+        until(lambda: is_ready(cluster.pod(cls.container)) and cluster.advertised() == 8)
+        return cluster.pod(cls.container)
 
     @pytest.fixture(scope="class")
-    def limits(self, cluster, pod):
+    @classmethod
+    def limits(cls, cluster, pod):
         """A function that gives the limits as a pod with one replica finds them."""
         cluster.apply(WORKLOAD)
         until(lambda: is_ready(cluster.pod("workload")))
@@ -129,7 +132,8 @@ class Deployment:
 class TestPlainManifests(Deployment):
     container = "mpsd"
 
-    def objects(self, scratch, replicas):
+    @staticmethod
+    def objects(scratch, replicas):
         objects = kustomize(scratch, [MANIFESTS / "base"], [MANIFESTS / "metrics"])
         (config,) = (each for each in objects if each["kind"] == "ConfigMap")
         config["data"]["config.yaml"] = sharing(replicas)
@@ -148,7 +152,8 @@ class TestPlainManifests(Deployment):
 class TestPatchedChart(Deployment):
     container = "mps-control-daemon-ctr"
 
-    def objects(self, scratch, replicas):
+    @staticmethod
+    def objects(scratch, replicas):
         values = with_config(replicas)
         values["config"]["map"]["eight"] = sharing(8)
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "nvidia"}}
