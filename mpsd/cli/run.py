@@ -4,6 +4,7 @@ SIGHUP or a change of the file applies a new config, and touches only what diffe
 SIGTERM stop the daemons and restore the GPUs. With nothing to share, it says ready and exits.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -117,6 +118,7 @@ def execute(args: Namespace, driver: Driver | None = None) -> int:
     # Held until the supervisor can act on them: an early SIGHUP must not end the process.
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
     os.umask(0o022)
+    gc.disable()  # until `serve`: a start makes many objects and hardly any garbage
     logs.set_up(args.log_format)
     try:
         return EXIT_DETACHED if _run(args, driver) is Phase.DETACHED else 0
@@ -163,8 +165,9 @@ def _start(
         with suppress(HostError):
             survey = child_driver.survey_early()
 
-    from mpsd.cli.serve import serve  # the event loop loads while the survey runs
+    from mpsd.cli.serve import load_event_loop, serve
 
+    load_event_loop()  # while the survey runs
     node = survey.peek(min(_EARLY_SURVEY_S, args.driver_timeout)) if survey else None
     if config and node and not node.faults:
         source.plan(config, node.gpus)  # to be refused, if at all, before the root is touched

@@ -29,6 +29,11 @@ _MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
 log = logging.getLogger(__name__)
 
 
+def load_event_loop() -> None:
+    """anyio imports its backend at first use, which is a third of mpsd's start."""
+    anyio.run(anyio.sleep, 0)
+
+
 def serve(
     args: Namespace, layout: Layout, source: Source, driver: ChildDriver, *, stop: bool = False
 ) -> Phase:
@@ -80,6 +85,7 @@ async def _serve(
     gc.freeze()
     gc.collect()
     gc.set_threshold(700, 1, 1)
+    gc.enable()
     if stop:
         supervisor.stop()
     outcome: Phase | MpsdError

@@ -5,6 +5,7 @@ libraries are heavy, and an open handle blocks a GPU reset, a MIG change or a dr
 Forking is safe because mpsd starts no threads.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -97,6 +98,7 @@ class ChildCall(Generic[T]):
 def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -> NoReturn:
     code = 1
     try:
+        gc.disable()  # a collection would copy the parent's pages, to free what exit frees
         signal.set_wakeup_fd(-1)
         for signum in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
             signal.signal(signum, signal.SIG_IGN)  # the parent decides when this call ends
