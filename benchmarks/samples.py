@@ -14,7 +14,7 @@ from integration.rig import GPU, standalone
 
 SETTLED_S = 1.2  # past the first second, in which a plugin is fragile and a daemon is on trial
 PROBE_INTERVAL_S = 5
-IDLE_WINDOW_S = 60  # the kernel counts collected children in steps of 10 ms
+IDLE_WINDOW_S = 330  # long enough for one of the periodic surveys of the driver
 
 
 def plugin_kind() -> str:

@@ -110,7 +110,8 @@ async def _serve(
 
 def _settings(args: Namespace) -> Settings:
     watchdog_s = watchdog_interval_s()
-    tick_s = min(args.probe_interval, _MAX_TICK_S)
+    # A little late, so that a probe's own publication makes the tick needless.
+    tick_s = min(args.probe_interval, _MAX_TICK_S) * 1.05
     return Settings(
         probe_interval_s=args.probe_interval,
         tick_s=min(tick_s, watchdog_s / 4) if watchdog_s else tick_s,
