@@ -55,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--rows", nargs="+", choices=keys, metavar="ROW", help=f"only these, of: {' '.join(keys)}"
     )
-    parser.add_argument("--rounds", type=int, help="samples of each (default: 3 to 15, by cost)")
+    parser.add_argument("--rounds", type=int, help="samples of each (default: 3 to 45, by cost)")
     parser.add_argument(
         "--bin",
         type=lambda text: Path(text).absolute(),

@@ -24,7 +24,7 @@ class Series(NamedTuple):
     label: str
     function: Callable[..., float]
     arguments: tuple[object, ...] = ()
-    rounds: int = 15
+    rounds: int = 45  # a start varies by a third on a shared host, and the targets are close
     together: bool = False  # its rounds mostly wait, so they run side by side
 
     def sample(self, bin_dir: Path) -> float:
@@ -62,7 +62,7 @@ def _standalone(function: Callable[..., float], resources: int) -> Series:
 
 
 _FLOOR = Series(Who.FLOOR, samples.floor_time)
-_KILLED = {who: _of(who, samples.repair, signal.SIGKILL, 5) for who in (MPSD, NVIDIA)}
+_KILLED = {who: _of(who, samples.repair, signal.SIGKILL, 5, rounds=15) for who in (MPSD, NVIDIA)}
 
 ROWS = [
     Row(
@@ -118,9 +118,9 @@ ROWS = [
         "slow-driver",
         "The same, 100 ms driver, 8 GPUs",
         Unit.TIME,
-        _of(MPSD, samples.exec_to_ready, 8, 0.1, rounds=7),
+        _of(MPSD, samples.exec_to_ready, 8, 0.1, rounds=15),
         1 / 2,
-        _of(NVIDIA, samples.exec_to_ready, 8, 0.1, rounds=7),
+        _of(NVIDIA, samples.exec_to_ready, 8, 0.1, rounds=15),
     ),
     Row(
         "gpus",
