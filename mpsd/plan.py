@@ -18,6 +18,10 @@ VOLTA = 7
 CUDA_CONTEXT_MIB = 300  # a rule of thumb: it varies with the GPU, the driver and the libraries
 
 
+class MissingGpuError(ConfigError):
+    """The config asks for a GPU that is not among those given."""
+
+
 class Plan(NamedTuple):
     daemons: tuple[DaemonSpec, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -153,7 +157,7 @@ def _standalone_claims(
                 )
         claims[resource] = _join(claims[resource], claim, warnings) if resource in claims else claim
     if not claims:
-        raise ConfigError(
+        raise MissingGpuError(
             f"{sharing.entries[0].where}: MPS would serve nothing: no entry names a GPU of this "
             f"node, and {offered}; correct `name`, or the patterns under resources.gpus"
         )
@@ -172,7 +176,7 @@ def _select(entry: Entry, pool: Sequence[Gpu], free: Sequence[Gpu]) -> tuple[Gpu
         return tuple(pool)
     if isinstance(entry.devices, int):
         if entry.devices > len(free):
-            raise ConfigError(
+            raise MissingGpuError(
                 f"{entry.where}: devices asks for {count(entry.devices, 'GPU')}, and {entry.name} "
                 f"has {len(free)} to give; lower the count"
             )
@@ -181,7 +185,7 @@ def _select(entry: Entry, pool: Sequence[Gpu], free: Sequence[Gpu]) -> tuple[Gpu
     keys = [str(int(ref)) if ref.isdigit() else ref.lower() for ref in entry.devices]
     unknown = [ref for ref, key in zip(entry.devices, keys, strict=True) if key not in known]
     if unknown or not keys:
-        raise ConfigError(
+        raise (MissingGpuError if unknown else ConfigError)(
             f"{entry.where}: devices lists {unknown[0] if unknown else 'nothing'}, but the whole "
             f"GPUs of {entry.name} are {', '.join(str(gpu.index) for gpu in pool)}; "
             "list some of those, by index or UUID"

@@ -137,7 +137,8 @@ def salvaged_layout(args: Namespace, refused: bytes) -> Layout:
     """`layout_for`, given a config that cannot be read as a whole."""
     from mpsd.config.reader import salvage_root
 
-    return Layout(Path(args.root or salvage_root(refused) or DEFAULT_ROOT).absolute())
+    stated = None if args.config_name else salvage_root(refused)  # it may be another config's
+    return Layout(Path(args.root or stated or DEFAULT_ROOT).absolute())
 
 
 def plugin_for(args: Namespace, rendered: Path | None = None) -> "Plugin | None":

@@ -15,6 +15,7 @@ from mpsd.errors import ConfigError
 _PLUGIN_KEYS = {"version", "flags", "sharing"}
 # After any comments: a table's header, or `key =`.
 _TOML = re.compile(r"""(?:\s|#.*)*+(?:\[+ *"?settings\b|\[[^\],{\n]+\]|[\w."' -]++\t*=)""")
+_ROOT_LINE = rb"""(?m)^[^#\n]*?\bmpsRoot"?: *(?:"(/[^"\\\n\0]*)"|'(/[^'\n\0]*)'|(/[^\s,}\0]*))"""
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{40}[A-Za-z0-9+/\n]*+={0,2}\s*+")
 
 
@@ -34,9 +35,9 @@ def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
 
 
 def salvage_root(data: bytes) -> str | None:
-    """`flags.mpsRoot` of a file that is refused, if its line is still whole."""
-    found = re.search(rb"""(?m)^[^#\n]*?\bmpsRoot"?: *["']?(/[\w./+@-]*)""", data)
-    return found[1].decode() if found else None
+    """`flags.mpsRoot` of a file that is refused, if its line is whole and no other differs."""
+    found = {b"".join(spellings) for spellings in re.findall(_ROOT_LINE, data)}
+    return found.pop().decode(errors="surrogateescape") if len(found) == 1 else None
 
 
 def _read(text: Text, notes: Notes, name: str | None, *, outermost: bool) -> Config:

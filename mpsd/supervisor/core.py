@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu, Node
-from mpsd.plan import Plan
+from mpsd.plan import MissingGpuError, Plan
 from mpsd.status import IDLE_REASON, Phase, ReloadResult, State, Status
 from mpsd.supervisor.crew import Crew
 from mpsd.supervisor.hardware import Hardware
@@ -131,8 +131,10 @@ class Supervisor:
         gpus = await self._gpus_for(config)
         try:
             return self._source.plan(config, gpus)
-        except ConfigError as error:
-            if gpus and (fault := self.hardware.unseen_fault):  # the config may name that GPU
+        except MissingGpuError as error:
+            if self.hardware.node is None:
+                raise HostError(f"the driver is yet to answer; as last seen, {error}") from None
+            if fault := self.hardware.unseen_fault:
                 raise HostError(f"{fault}; without it, {error}") from None
             raise
 
@@ -140,7 +142,7 @@ class Supervisor:
         await self._crew.learn_its_gpus()
         if not config.wants_mps:
             return ()
-        if self._plan is None and self.hardware.gpus and self._crew.adopted():
+        if self._reloader.last is None and self.hardware.gpus and self._crew.adopted():
             return self.hardware.gpus  # daemons that are serving need not wait for the driver
         try:
             node = await self.hardware.survey()
@@ -313,5 +315,6 @@ class Supervisor:
                 driver_version=self.hardware.driver_version,
                 gpus=self.hardware.gpus,
                 modes_unknown=self.hardware.modes_unknown,
+                lost_gpus=tuple(sorted(self.hardware.lost)),
             )
         )

@@ -33,7 +33,7 @@ class Hardware:
     ) -> None:
         self.node: Node | None = None
         self.gpus = saved.gpus  # lost ones included
-        self.lost: frozenset[str] = frozenset()
+        self.lost = frozenset(saved.lost_gpus)
         self.driver_version = saved.driver_version
         self.original_modes = dict(saved.original_modes)
         self.modes_unknown = saved.modes_unknown

@@ -25,6 +25,7 @@ class Slot:
         self.restarts = 0
         self._hardware = hardware
         self._has_spawned = False
+        self._last_seen_jobs = ""  # they are waited for until the driver says otherwise
 
     def take_over(self, record: DaemonRecord | None) -> None:
         """Pick up whatever an earlier supervisor left here."""
@@ -60,7 +61,8 @@ class Slot:
         # a longer outage a job may have taken a GPU for itself.
         if anyio.current_time() - self.tenure.closed_at > _BRIEF_OUTAGE_S:
             with anyio.move_on_after(_LOOK_S), suppress(HostError):
-                return await self._jobs(wanted)
+                self._last_seen_jobs = await self._jobs(wanted)
+            return self._last_seen_jobs
         return ""
 
     async def spawn(self, wanted: DaemonSpec) -> tuple[Tenure, Daemon]:
@@ -73,8 +75,10 @@ class Slot:
         daemon = self.site.spawn(spec)
         if last or self._has_spawned:
             self.restarts += 1
-        self._has_spawned = True
+        self._has_spawned, self._last_seen_jobs = True, ""
         short = spec != wanted or bool(hardware.unseen_fault)
+        if last and hardware.node is None:  # nothing newer is known
+            short |= last.record.short_of_gpus
         reachable = {gpu.uuid for gpu in hardware.gpus} - hardware.lost if short else set()
         record = DaemonRecord(
             daemon.identity,

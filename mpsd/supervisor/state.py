@@ -43,6 +43,7 @@ class SavedState(NamedTuple):
     driver_version: str = ""
     gpus: tuple[Gpu, ...] = ()  # every one seen, so that a lost one is not planned away
     modes_unknown: bool = False  # an earlier file was lost, and the original modes with it
+    lost_gpus: tuple[str, ...] = ()
 
     @property
     def is_empty(self) -> bool:

@@ -28,6 +28,8 @@ def test_the_config_names_the_root_unless_its_supervisor_is_on_the_default_one(
         ("flags:\n  mpsRoot: /named # here\nsharing: [", "/named"),
         ('{"flags": {"mpsRoot": "/a-b/c.d"}, "version": 7}', "/a-b/c.d"),
         ("flags: {mpsRoot: '/named'}\nsharing: [", "/named"),
+        ("flags:\n  mpsRoot: /gpu=1/mps\nsharing: [", "/gpu=1/mps"),
+        ("a:\n  mpsRoot: /one\nb:\n  mpsRoot: /two\nsharing: [", DEFAULT_ROOT),
         ("flags:\n  # mpsRoot: /old\nsharing: [", DEFAULT_ROOT),
     ],
 )
@@ -35,3 +37,9 @@ def test_a_broken_config_still_names_the_root(tmp_path, text, root):
     (config_file := tmp_path / "broken.yaml").write_text(text)
     args = Namespace(root=None, config_file=config_file, config_name=None)
     assert options.find_layout(args).root == Path(root)
+
+
+def test_a_broken_file_of_several_configs_does_not_lend_one_the_root_of_another(tmp_path):
+    (config_file := tmp_path / "broken.yaml").write_text("a: 'flags: {mpsRoot: /one}'\nb: [")
+    args = Namespace(root=None, config_file=config_file, config_name="b")
+    assert options.find_layout(args).root == DEFAULT_ROOT

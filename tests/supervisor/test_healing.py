@@ -286,6 +286,10 @@ async def test_a_job_that_took_the_gpu_during_an_outage_is_waited_for():
         rig.world.jobs[rig.world.uuids[0]], train.fault = 4242, None
         await anyio.sleep(600)
         assert (rig.of("train").state, "4242" in rig.status.reason) == (State.WAITING, True)
+        rig.world.driver = "absent"
+        await anyio.sleep(60)
+        assert rig.of("train").state is State.WAITING
+        rig.world.driver = "well"
         rig.world.jobs.clear()
         await rig.until_ready(within_s=5.2)
 

@@ -105,3 +105,40 @@ async def test_an_orphan_beside_a_lost_gpu_is_left_alone_with_a_way_out():
         daemon.die()
         await anyio.sleep(60)
         assert f"`kill {daemon.server.pid}`" in rig.of("train").reason
+
+
+@in_virtual_time
+async def test_a_restart_of_mpsd_does_not_take_a_lost_gpu_for_one_that_came_back():
+    async with serving() as rig:
+        short = await start_short(rig)
+        short.server.clients.clear()
+        await rig.detach()
+        rig.start()
+        await anyio.sleep(60)
+        assert (short.exited(), rig.ready) == (False, True)
+
+
+@in_virtual_time
+async def test_an_unreachable_gpu_does_not_excuse_a_config_that_is_wrong_anyway():
+    async with open_rig(exit_when_idle=False) as rig:
+        rig.world.lost.add(rig.world.uuids[5])
+        rig.start()
+        await rig.until_ready()
+        rig.source.write(config(train=(100, [0])))
+        await anyio.sleep(10)
+        assert (rig.ready, rig.status.last_reload.result) == (True, ReloadResult.REFUSED)
+
+
+@in_virtual_time
+async def test_a_gpu_that_arrived_while_mpsd_was_away_can_be_configured():
+    async with open_rig() as rig:
+        rig.world.lost.add(rig.world.uuids[5])
+        rig.source.write(config(serve=SERVE))
+        rig.start()
+        await rig.until_ready()
+        await rig.detach()
+        rig.world.lost.clear()
+        rig.source.write(config(serve=SERVE, train=(2, [5])))
+        rig.start()
+        await rig.until(rig.in_state("train", State.READY), within_s=1)
+        assert rig.of("serve").restarts == 0
