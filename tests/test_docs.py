@@ -43,7 +43,8 @@ def test_each_command_parses_and_those_that_need_no_node_run(page, tmp_path, mon
     for language, text in blocks(page, "sh", "console", *SAVED_AS):
         for name in SAVED_AS.get(language, "").split():
             Path(name).write_text(text)
-        for command in COMMAND.findall(text.replace("\\\n", " ")):
+        typed = "\n".join(re.findall(r"(?m)^\$ .*", text)) if language == "console" else text
+        for command in COMMAND.findall(typed.replace("\\\n", " ")):
             words = shlex.split(command)
             args = command_parser(words[0]).parse_args(words[1:])
             offline = "--simulate" in words or words[0] == "render"
