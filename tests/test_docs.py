@@ -32,7 +32,8 @@ def test_the_command_reference_and_the_state_diagram_are_current():
     pages = runpy.run_path(str(CHECKOUT / "docs/generate.py"))["pages"]()
     assert pages
     for path, text in pages.items():
-        assert path.read_text() == text, "run `make docs`"
+        # By words, since each Python lays a help out in its own way.
+        assert path.read_text().split() == text.split(), "run `make docs`"
 
 
 @each_page
