@@ -11,6 +11,7 @@ import signal
 import socket
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -192,6 +193,11 @@ class Chaos:
             yield name
 
 
+def watches_its_config(process):
+    descriptors = Path(f"/proc/{process.pid}/fd").iterdir()
+    return any("inotify" in os.path.realpath(descriptor) for descriptor in descriptors)
+
+
 def at_rest(process):
     """Its descriptors and children between probes."""
     samples = []
@@ -205,6 +211,7 @@ def at_rest(process):
 def test_one_supervisor_keeps_its_promises_and_leaks_nothing(scene):
     chaos = Chaos(scene)
     process = psutil.Process(scene.mpsd.pid)
+    eventually(lambda: watches_its_config(process))  # it opens that descriptor just after ready
     held, memory, faults = at_rest(process), [process.memory_info().rss], Counter()
     for name in chaos.run(FAULTS, spare=["kill_mpsd"]):
         faults[name] += 1
