@@ -10,8 +10,8 @@ from mpsd.status import State
 
 SHOW = ("sh", "-c", 'echo "$CUDA_MPS_PIPE_DIRECTORY $CUDA_VISIBLE_DEVICES"')
 _AS_USER = """
-import locale, os, shutil, sys
-import mpsd.cli.exec, mpsd.cli.main  # while the checkout can still be read
+import os, sys, warnings, mpsd.cli.main
+mpsd.cli.main.command_parser("exec")  # its imports, while the checkout and Python can be read
 os.setuid(1000)
 sys.exit(mpsd.cli.main.main(sys.argv[1:]))
 """

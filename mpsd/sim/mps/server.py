@@ -1,5 +1,6 @@
 """The MPS server. It holds its clients' connections, so it keeps them when its daemon dies."""
 
+import array  # noqa: F401 (recv_fds would import it as a user who may not be able to read it)
 import os
 import select
 import signal
