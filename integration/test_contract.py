@@ -28,6 +28,22 @@ def call(node, *commands, **options):
     return done.returncode, done.stdout, done.stderr
 
 
+def heard(node, *commands, **options):
+    """`call`, repeated until it gets the front end, which the last caller frees a moment late."""
+    logs = [node.layout.of(GPU).control_log, *node.base.glob("*-daemon.log")]
+
+    def times_logged():
+        return sum(log.read_text().count(f"Cmd:{commands[0]}") for log in logs if log.exists())
+
+    before = times_logged()
+
+    def attempt():
+        result = call(node, *commands, **options)
+        return times_logged() > before and result
+
+    return eventually(attempt)
+
+
 def cu_init(node, libcuda):
     code = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
     library = libcuda if node.control.kind == STAND_IN else fetched("libcuda")
@@ -57,7 +73,7 @@ def test_its_files_and_their_modes(node):
 @pytest.mark.parametrize("command", ["quit", "quit -t 1"])
 def test_quit_frees_the_lock_and_leaves_the_sockets(node, command):
     daemon = node.start_daemon()
-    assert call(node, command)[1] == ""
+    assert heard(node, command)[1] == ""
     assert daemon.finish() == 0
     assert node.daemon_pid() is None
     assert sorted(os.listdir(node.pipe_dir())) == ["control", "control_lock", "control_privileged"]
@@ -85,7 +101,7 @@ def test_in_the_background_it_has_its_own_session_and_log(node):
     pid = node.daemon_pid()
     assert os.getsid(pid) != os.getsid(0)
     assert node.ask(GET_THREADS) == ["100.0"]
-    call(node, "quit")
+    heard(node, "quit")
     wait_gone(pid)
     assert "Cmd:quit" in node.layout.of(GPU).control_log.read_text()
 
@@ -153,7 +169,7 @@ def test_errors_are_replies_with_exit_0(node):
         if node.control.kind == "535"
         else "Server 7 not found\n",
     }
-    assert call(node, *replies) == (0, "".join(replies.values()), "")
+    assert heard(node, *replies) == (0, "".join(replies.values()), "")
 
 
 def test_the_log_lines_of_a_probe(node):
@@ -204,7 +220,7 @@ def test_a_front_end_that_gave_up_on_a_stopped_daemon_changes_nothing(node):
 def test_its_owner_still_gets_answers_without_a_file_that_clients_need(node, name):
     node.start_daemon()
     (node.pipe_dir() / name).unlink()
-    assert call(node, GET_THREADS) == (0, "100.0\n", "")
+    assert heard(node, GET_THREADS) == (0, "100.0\n", "")
 
 
 def test_it_follows_a_link_at_its_lock(node):
@@ -235,7 +251,7 @@ def test_a_failed_server_shows_only_in_the_log_and_the_exit_status(node):
     assert node.ask(f"start_server -uid {os.getuid()}") == []
     eventually(lambda: re.search(r"Server \d+ exited with status 1", daemon.log))
     assert re.search(rf"Starting new server \d+ for user {os.getuid()}", daemon.log)
-    call(node, "quit")
+    heard(node, "quit")
     assert daemon.finish() == 1
 
 
@@ -267,9 +283,9 @@ def test_a_server_shares_its_daemons_session_and_outlives_it(node):
 def test_quit_waits_for_a_server_and_a_timeout_kills_it(node):
     daemon, server = start_stuck_server(node)
     with pytest.raises(subprocess.TimeoutExpired):
-        call(node, "quit", timeout=1)
+        heard(node, "quit", timeout=1)
     assert alive(server)
-    call(node, "quit -t 1")
+    heard(node, "quit -t 1")
     daemon.finish()
     wait_gone(server)
 
