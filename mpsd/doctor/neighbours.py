@@ -25,7 +25,7 @@ def control_daemons() -> list[int]:
         pid: stat.parent
         for pid in procfs.pids()
         if (stat := procfs.stat(pid))
-        and stat.name == CONTROL_BINARY[:15]  # the kernel's cut; an argument is not enough
+        and stat.is_named(CONTROL_BINARY)  # an argument is not enough
         and procfs.runs_program(pid, CONTROL_BINARY)
         and not {"-d", "-f"}.isdisjoint(procfs.command_line(pid))
     }

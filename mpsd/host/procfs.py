@@ -23,6 +23,9 @@ class ProcessStat(NamedTuple):
     def age_s(self) -> float:
         return uptime() - self.started_at
 
+    def is_named(self, program: str) -> bool:
+        return self.name == program[:15]  # all that the kernel keeps
+
 
 def uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
@@ -56,10 +59,10 @@ def runs_program(pid: int, *names: str) -> bool:
 def is_exiting(pid: int, name: str) -> bool:
     """Whether that program waits in the kernel on its way out, as for a driver to close a GPU.
 
-    Its command line is gone by then, and the kernel keeps only the start of its name.
+    Its command line is gone by then.
     """
     found = stat(pid)
-    return bool(found and (found.name, found.state) == (name[:15], "D") and not command_line(pid))
+    return bool(found and found.is_named(name) and found.state == "D" and not command_line(pid))
 
 
 def environment(pid: int) -> dict[str, str]:
