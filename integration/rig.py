@@ -224,8 +224,7 @@ class Node:
             return holder.poll() is None and holder
 
         def heard(holder):
-            logs = [self.layout.of(resource).control_log, *self.base.glob("*-daemon.log")]
-            return any(f"hold_{holder.pid}" in log.read_text() for log in logs if log.exists())
+            return f"hold_{holder.pid}" in self.daemon_log(resource)
 
         return eventually(attempt, "the daemon's slot")
 
@@ -260,6 +259,11 @@ class Node:
     def daemon_pid(self, resource=GPU):
         """Who holds the daemon's lock, whatever mpsd says."""
         return files.lock_holder_at(self.layout.of(resource).control_lock)
+
+    def daemon_log(self, resource=GPU):
+        """What its daemons have logged, whether mpsd or `start_daemon` started them."""
+        logs = [self.layout.of(resource).control_log, *self.base.glob("*-daemon.log")]
+        return "".join(log.read_text() for log in logs if log.exists())
 
     def ask(self, *commands, resource=GPU):
         """The daemon's own replies, as lines."""

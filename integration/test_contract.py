@@ -30,16 +30,12 @@ def call(node, *commands, **options):
 
 def heard(node, *commands, **options):
     """`call`, repeated until it gets the front end, which the last caller frees a moment late."""
-    logs = [node.layout.of(GPU).control_log, *node.base.glob("*-daemon.log")]
-
-    def times_logged():
-        return sum(log.read_text().count(f"Cmd:{commands[0]}") for log in logs if log.exists())
-
-    before = times_logged()
+    line = f"Cmd:{commands[0]}"
+    before = node.daemon_log().count(line)
 
     def attempt():
         result = call(node, *commands, **options)
-        return times_logged() > before and result
+        return node.daemon_log().count(line) > before and result
 
     return eventually(attempt)
 
