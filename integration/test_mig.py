@@ -294,6 +294,13 @@ class TestReboot:
         said, reboots = self.ask(node, code=1)
         assert (f"pid {renderer.pid}" in said, reboots) == (True, 0)
 
+    def test_not_while_a_gpu_cannot_be_asked_who_uses_it(self, node):
+        apply(node)
+        job(node, 1, instance=1)
+        node.nvml.fail("nvmlDeviceGetHandleByIndex", Error.NO_PERMISSION, gpu=1)
+        said, reboots = self.ask(node, code=1)
+        assert ("cannot reach GPU 1" in said, reboots) == (True, 0)
+
     def test_not_for_a_gpu_that_is_merely_open(self, node):
         node.nvml.set_mig_activation(0, Error.IN_USE)
         assert "has the GPU open" in apply(node, code=1).stderr

@@ -1,11 +1,11 @@
 """Reboot for a pending MIG mode, once."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from mpsd.errors import HostError
-from mpsd.gpu.partitions import MigGpu
+from mpsd.gpu.partitions import MigNode
 from mpsd.host import procfs
 from mpsd.mig.node import Host
 from mpsd.mig.plan import Planner
@@ -30,7 +30,7 @@ def reboot_if_required(host: Host, reboot: Callable[[str], None]) -> bool:
                 f"worked; look at `dmesg` and `nvidia-smi -q`, then reboot by hand, or remove "
                 f"{host.state.record_file} and apply again to allow one more"
             )
-        if objection := _who_would_suffer(host, node.gpus):
+        if objection := _who_would_suffer(host, node):
             raise HostError(f"not rebooting: {need}, but {objection}")
         check_survives_reboot(host.state)
         host.state.save(record._replace(rebooted_for=Modes(boot_id, required)))
@@ -38,11 +38,16 @@ def reboot_if_required(host: Host, reboot: Callable[[str], None]) -> bool:
         return True
 
 
-def _who_would_suffer(host: Host, gpus: Sequence[MigGpu]) -> str | None:
-    planner = host.inform(Planner(None), gpus)
-    if users := dict.fromkeys(user for seen in gpus for user in planner.users(seen)):
+def _who_would_suffer(host: Host, node: MigNode) -> str | None:
+    planner = host.inform(Planner(None), node.gpus)
+    if users := dict.fromkeys(user for seen in node.gpus for user in planner.users(seen)):
         return f"the GPUs are in use by {', '.join(users)}; drain the node and try again"
-    if any(seen.gpu.processes is None for seen in gpus):
+    if node.faults:
+        return (
+            f"a job may be on a GPU that does not answer ({node.faults[0]}); "
+            "drain the node and reboot by hand"
+        )
+    if any(seen.gpu.processes is None for seen in node.gpus):
         return "the driver does not say who uses the GPUs; drain the node and reboot by hand"
     return None
 
