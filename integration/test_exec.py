@@ -104,3 +104,16 @@ def test_it_says_when_the_command_will_queue_behind_another_user(node):
     node.connect(uid=1001)
     node.wait_daemon(lambda daemon: daemon.clients)
     assert "will queue until the clients of uid 1001 have left" in node.mpsd("exec", "true").stderr
+
+
+@pytest.mark.root
+def test_it_says_when_the_servers_have_another_dev_shm(node):
+    node.layout.shm.mkdir(parents=True)
+    bind = f'mount --bind {node.layout.shm} /dev/shm; exec "$@"'
+    as_in_the_unit = ("unshare", "--mount", "sh", "-ec", bind, "sh")
+    node.start(command=(*as_in_the_unit, *MPSD, "run"))
+    node.wait_ready()
+    code, said = as_user(node)
+    assert (code, "mpsd install --host-shm" in said, said.endswith("ran\n")) == (0, True, True)
+    alike = node.spawn(*as_in_the_unit, *MPSD, "exec", "echo", "ran")
+    assert (alike.finish(), alike.log) == (0, "ran\n")

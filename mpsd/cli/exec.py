@@ -102,7 +102,9 @@ def _wait_for_daemon(layout: Layout, resource: str | None, timeout_s: float) -> 
     daemon = _choose(status, resource)
     if daemon is None or daemon.limits is None:  # it was seen to die an instant ago
         raise HostError("not running the command: the control daemon has just ended; try again")
-    _warn_of_queue(status, daemon)
+    if procfs.counts_pids_as_we_do(status.pid or 0):
+        _warn_of_queue(daemon)
+        _warn_of_other_shm(daemon)
     return daemon.limits
 
 
@@ -141,12 +143,22 @@ def _unreachable(path: Path) -> str:
     return ""
 
 
-def _warn_of_queue(status: Status, daemon: DaemonStatus) -> None:
-    if not daemon.clients or not procfs.counts_pids_as_we_do(status.pid or 0):
+def _warn_of_queue(daemon: DaemonStatus) -> None:
+    if not daemon.clients:
         return
     owner = procfs.uid(daemon.clients[0].server)
     if owner not in (None, os.geteuid()) and not (daemon.limits and daemon.limits.multi_user):
         _say(f"the command will queue until the clients of uid {owner} have left {daemon.resource}")
+
+
+def _warn_of_other_shm(daemon: DaemonStatus) -> None:
+    """Not a refusal: which drivers need the two to match is not established."""
+    theirs = procfs.mounted_at(daemon.pid or 0, "/dev/shm")
+    if theirs and theirs != procfs.mounted_at(os.getpid(), "/dev/shm"):
+        _say(
+            "the MPS servers have another /dev/shm than this command, which may then fail to "
+            "connect; for jobs on the host, use `mpsd install --host-shm`"
+        )
 
 
 def _say(text: str) -> None:

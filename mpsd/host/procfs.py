@@ -86,6 +86,13 @@ def cgroups(pid: int) -> str:
     return _read(f"/proc/{pid}/cgroup")
 
 
+def mounted_at(pid: int, path: str) -> tuple[str, str] | None:
+    """The device and the directory on it that the process sees there. Any user may ask this."""
+    mounts = (line.split(" ") for line in _read(f"/proc/{pid}/mountinfo").split("\n"))
+    stack = [(fields[2], fields[3]) for fields in mounts if fields[4:5] == [path]]
+    return stack[-1] if stack else None
+
+
 def counts_pids_as_we_do(pid: int) -> bool:
     """Whether the process is in the PID namespace of our /proc. Any user may ask this."""
     return len(_status_field(pid, "NSpid")) == 1
