@@ -91,14 +91,31 @@ def test_with_nothing_to_share_it_announces_ready_and_exits_without_nvml(node, c
     assert node.mpsd("wait", "--timeout", "0").returncode == 0
 
 
-def test_a_config_that_is_refused_while_mps_is_off_shows_in_the_status(node):
+@pytest.mark.parametrize("replicas", ["many", 49])
+def test_a_config_that_is_refused_while_mps_is_off_shows_in_status_and_metrics(node, replicas):
+    metrics = node.env["MPSD_METRICS_FILE"] = node.base / "mpsd.prom"
     node.configure("")
     assert node.mpsd("run").returncode == 0
-    node.configure(sharing(replicas="many"))
+    assert "mpsd_last_reload_successful 1" in metrics.read_text()
+    node.configure(sharing(replicas))
     assert node.mpsd("run").returncode == 2
     assert node.layout.ready.exists()
     assert "refused" in node.mpsd("status").stdout
     assert "refused" in node.mpsd("wait", "--timeout", "0").stderr
+    assert "mpsd_last_reload_successful 0" in metrics.read_text()
+    assert 'mpsd_reloads_total{result="refused"} 1' in metrics.read_text()
+
+
+def test_an_unreachable_gpu_delays_no_refusal_but_that_of_a_config_that_names_it(node):
+    node.nvml.lose(1)
+    node.configure(sharing(replicas=49))
+    assert node.mpsd("run").returncode == 2
+    assert not node.root.exists()
+    node.configure(standalone(train=(2, [1])))
+    node.start("--standalone")
+    node.wait_status(lambda status: "cannot reach GPU 1" in status.reason)
+    node.nvml.recover(1)
+    node.wait_ready()
 
 
 def test_when_idle_wait_stays_up_and_follows_the_config_on_and_off(node):

@@ -1,6 +1,7 @@
 """The status as Prometheus metrics. docs/metrics.md lists them."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
@@ -8,7 +9,9 @@ from prometheus_client.registry import Collector
 
 from mpsd import __version__
 from mpsd.announce.clients import describe_clients
+from mpsd.errors import HostError
 from mpsd.gpu.model import Node
+from mpsd.host import files
 from mpsd.status import DaemonStatus, Phase, ReloadResult, State, Status
 from mpsd.text import printable
 
@@ -46,6 +49,17 @@ _Sample = tuple[str, dict[str, object], float]
 def render(status: Status, node: Node | None, heartbeat: float) -> bytes:
     """The text format. `node` is a recent survey, if there is one, for the clients' memory."""
     return generate_latest(_Snapshot(list(_samples(status, node, heartbeat))))
+
+
+def write(file: Path, text: bytes) -> None:
+    try:
+        files.make_dirs(file.parent)
+        files.write_atomically(file, text)
+    except OSError as error:
+        raise HostError(
+            f"cannot write {file}: {error.strerror}; check --metrics-file, and "
+            "under systemd add its directory to the unit's ReadWritePaths"
+        ) from None
 
 
 class _Snapshot(Collector):

@@ -16,7 +16,6 @@ from mpsd.announce.clients import SURVEY_RETRY_S
 from mpsd.announce.metrics_http import Reply
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
-from mpsd.host import files
 from mpsd.status import Status
 from mpsd.text import printable
 
@@ -66,13 +65,9 @@ class MetricsExporter:
     def _write(self) -> str:
         if self._file and (text := self._render()) is not self._written:
             try:
-                files.make_dirs(self._file.parent)
-                files.write_atomically(self._file, text)
-            except OSError as error:
-                return (
-                    f"cannot write {self._file}: {error.strerror}; check --metrics-file, and "
-                    "under systemd add its directory to the unit's ReadWritePaths"
-                )
+                metrics.write(self._file, text)
+            except HostError as error:
+                return str(error)
             self._written = text
         return ""
 

@@ -23,6 +23,7 @@ from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S, Driver
 from mpsd.host import selinux
+from mpsd.plan import MissingGpuError
 from mpsd.status import IDLE_REASON, Phase, Reload, ReloadResult, Status
 
 EXAMPLES = """
@@ -134,7 +135,7 @@ def _run(args: Namespace, driver: Driver | None) -> Phase:
         return _start(args, driver, source, draft, read_at)
     except ConfigError as error:
         refusal = Reload(ReloadResult.REFUSED, str(error), read_at, draft.digest)
-        _add_to_idle_status(options.salvaged_layout(args, draft.data), source.name, refusal)
+        _add_to_idle_status(args, options.salvaged_layout(args, draft.data), source.name, refusal)
         raise
 
 
@@ -169,8 +170,12 @@ def _start(
 
     load_event_loop()  # while the survey runs
     node = survey.peek(min(_EARLY_SURVEY_S, args.driver_timeout)) if survey else None
-    if config and node and not node.faults:
-        source.plan(config, node.gpus)  # to be refused, if at all, before the root is touched
+    if config and node:
+        try:
+            source.plan(config, node.gpus)  # to be refused, if at all, before the root is touched
+        except MissingGpuError:
+            if not node.faults:  # else it may mean the GPU that is unreachable, which is waited for
+                raise
     return serve(args, layout, source, child_driver)
 
 
@@ -195,9 +200,15 @@ def _announce_off(layout: Layout, name: str, reload: Reload, warnings: tuple[str
     log.info("%s: %s shares nothing through it", IDLE_REASON, name)
 
 
-def _add_to_idle_status(layout: Layout, name: str, refusal: Reload) -> None:
+def _add_to_idle_status(args: Namespace, layout: Layout, name: str, refusal: Reload) -> None:
     """MPS stays off, since that is the last good plan, and no supervisor is left to say why."""
     status = read_status(layout)
     if (status.phase, status.pid, status.config_file) == (Phase.IDLE, None, name):
+        counts = {**status.reloads, refusal.result: status.reloads.get(refusal.result, 0) + 1}
+        status = status._replace(last_reload=refusal, reloads=counts)
         with suppress(HostError), InstanceLock(layout):
-            StatusFile(layout).announce(status._replace(last_reload=refusal))
+            StatusFile(layout).announce(status)
+            if args.metrics_file:
+                from mpsd.announce import metrics
+
+                metrics.write(args.metrics_file, metrics.render(status, None, time.time()))
