@@ -13,6 +13,7 @@ from integration.rig import CHECKOUT, sharing
 DEPLOY = CHECKOUT / "deploy"
 MANIFESTS = DEPLOY / "manifests"
 IMAGE = "registry.example.com/k8s-device-plugin:v0.20.0-mpsd"
+CHART_MPS = "nvdp-nvidia-device-plugin-mps-control-daemon"
 
 
 def tool(name):
@@ -34,11 +35,15 @@ def kustomize(scratch, resources, components=()):
     return list(yaml.safe_load_all(output.stdout))
 
 
+def chart(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} does not name the chart's directory")
+    return Path(os.environ[variable]).absolute()
+
+
 def helm(scratch, chart_variable, *values):
     """Render the chart in the directory that this variable names. Values are files or dicts."""
-    if not os.environ.get(chart_variable):
-        pytest.skip(f"{chart_variable} does not name the chart's directory")
-    command = [tool("helm"), "template", "nvdp", os.environ[chart_variable], "--namespace=nvidia"]
+    command = [tool("helm"), "template", "nvdp", chart(chart_variable), "--namespace=nvidia"]
     for each in values:
         command += ["--values", each if isinstance(each, Path) else "-"]
     given = yaml.safe_dump(next((each for each in values if isinstance(each, dict)), {}))
@@ -52,8 +57,8 @@ def with_config(replicas):
 
 
 def patched_chart(scratch, own_values):
-    chart = helm(scratch, "NVIDIA_PLUGIN_CHART", own_values, DEPLOY / "chart/values.yaml")
-    return kustomize(scratch, [chart], [DEPLOY / "chart"])
+    rendered = helm(scratch, "NVIDIA_PLUGIN_CHART", own_values, DEPLOY / "chart/values.yaml")
+    return kustomize(scratch, [rendered], [DEPLOY / "chart"])
 
 
 def named(objects, name):

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from integration.manifests import (
+    CHART_MPS,
     DEPLOY,
     IMAGE,
     MANIFESTS,
@@ -21,8 +22,6 @@ from integration.manifests import (
 from mpsd.cli import control_daemon
 from mpsd.cli.main import command_parser
 from mpsd.config.reader import read_config
-
-CHART_MPS = "nvdp-nvidia-device-plugin-mps-control-daemon"
 
 # Where there is no chart: a DaemonSet of its name, with everything that the patch must undo.
 LIKE_THE_CHART = f"""

@@ -24,6 +24,14 @@ def node_image() -> Image:
     return build_image(packages=PACKAGES, files={f"/usr/bin/{p}": tool(p) for p in PROGRAMS})
 
 
+def make_certificate(directory: Path, address: str):
+    """cert.pem and key.pem, for an API server."""
+    names = f"subjectAltName=IP:{address}"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    output = ["-keyout", directory / "key.pem", "-out", directory / "cert.pem"]
+    subprocess.run(["openssl", *request.split(), "-addext", names, *output], check=True)
+
+
 class Cluster:
     """The API is called with curl: kubectl takes many seconds to start under emulation."""
 
@@ -32,10 +40,7 @@ class Cluster:
 
     def start(self, images: Path, scratch: Path):
         self._install_driver(scratch)
-        names = "subjectAltName=IP:10.96.0.1"
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-        output = ["-keyout", scratch / "key.pem", "-out", scratch / "cert.pem"]
-        subprocess.run(["openssl", *request.split(), "-addext", names, *output], check=True)
+        make_certificate(scratch, "10.96.0.1")
         files = [*NODE.iterdir(), *scratch.glob("*.pem")]
         self.guest.put({f"/etc/kubernetes/{path.name}": path for path in files})
         self.guest.run("cp /etc/kubernetes/containerd.toml /etc/containerd/config.toml")
