@@ -17,8 +17,10 @@ from integration import rig
 from integration.doubles import container
 from integration.doubles.plugin import stock_program
 from integration.waiting import DEADLINE_S
+from mpsd.control.commands import SENTINEL
 
 CONTROL_VERSION = "550"
+PROBE_INTERVAL_S = 5
 
 # The least that a Python program with mpsd's libraries can cost.
 FLOOR = """
@@ -28,12 +30,23 @@ async def main():
 anyio.run(main)
 """
 
+# The least that probing can cost: it runs the front end, and checks and publishes nothing.
+BARE_PROBE = f"""
+import anyio, subprocess, sys
+async def main():
+    while True:
+        await anyio.sleep({PROBE_INTERVAL_S})
+        subprocess.check_output(sys.argv[1], input=sys.argv[2], text=True)
+anyio.run(main)
+"""
+
 
 class Who(StrEnum):
     MPSD = "mpsd"
     NVIDIA = "NVIDIA's daemon"
     FLOOR = "floor"
     SLEEP = "sleep infinity"
+    BARE = "bare probe loop"
 
 
 def when(happened: Callable[[], object], within_s: float = DEADLINE_S) -> float:
@@ -88,6 +101,11 @@ class Node(rig.Node):
                     stderr=log,
                     process_group=0,
                 )
+        elif who is Who.BARE:
+            self.start_daemon()
+            batch = f"get_default_device_pinned_mem_limit 0\nget_server_list\n{SENTINEL}\n"
+            argv = (self.bin_dir / "python", "-c", BARE_PROBE, self.control.path, batch)
+            self.supervisor = self.spawn(*argv, env=self.control.environment(self.pipe_dir()))
         elif who is Who.SLEEP:
             self.supervisor = self.spawn("sleep", "infinity")
         else:
@@ -101,7 +119,7 @@ class Node(rig.Node):
     def serve(self, who: Who, *flags: str) -> float:
         """Launch a contender, and return the seconds until `.ready`, if it writes one."""
         started_at = self.launch(who, *flags)
-        ready_at = when(lambda: who in (Who.FLOOR, Who.SLEEP) or self.layout.ready.exists())
+        ready_at = when(lambda: who not in (Who.MPSD, Who.NVIDIA) or self.layout.ready.exists())
         assert ready_at < inf, f"{who} did not get ready\n{self.logs()}"
         return ready_at - started_at
 

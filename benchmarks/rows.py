@@ -179,7 +179,9 @@ ROWS = [
         Unit.CPU,
         _of(MPSD, samples.idle_cpu, rounds=3, together=True),
         0.001,
-        beside=(_of(NVIDIA, samples.idle_cpu, rounds=3, together=True),),
+        beside=tuple(
+            _of(who, samples.idle_cpu, rounds=3, together=True) for who in (Who.BARE, NVIDIA)
+        ),
     ),
     *(
         Row(

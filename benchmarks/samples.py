@@ -7,13 +7,12 @@ import time
 from math import inf
 from pathlib import Path
 
-from benchmarks.node import FLOOR, Node, Who, when
+from benchmarks.node import FLOOR, PROBE_INTERVAL_S, Node, Who, when
 from integration.doubles.kubelet import Kubelet
 from integration.doubles.plugin import DevicePlugin
 from integration.rig import GPU, standalone
 
 SETTLED_S = 1.2  # past the first second, in which a plugin is fragile and a daemon is on trial
-PROBE_INTERVAL_S = 5
 IDLE_WINDOW_S = 330  # long enough for one of the periodic surveys of the driver
 
 
@@ -116,6 +115,7 @@ def serving_memory(bin_dir: Path, who: Who) -> float:
 
 
 def idle_cpu(bin_dir: Path, who: Who) -> float:
+    time.sleep(random.uniform(0, PROBE_INTERVAL_S))  # in step, samples would share warm caches
     with Node(bin_dir) as node:
         node.serve(who)
         time.sleep(SETTLED_S)
