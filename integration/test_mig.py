@@ -301,6 +301,23 @@ class TestReboot:
         said, reboots = self.ask(node, code=1)
         assert ("cannot reach GPU 1" in said, reboots) == (True, 0)
 
+    @pytest.mark.parametrize(
+        ("error", "reboots"), [(Error.NO_PERMISSION, 0), (Error.NOT_SUPPORTED, 1)]
+    )
+    def test_not_while_graphics_jobs_may_be_hidden(self, node, error, reboots):
+        apply(node)
+        node.nvml.fail("nvmlDeviceGetGraphicsRunningProcesses", error, gpu=1)
+        assert self.ask(node, code=1 - reboots)[1] == reboots
+
+    def test_a_reset_is_still_required_after_its_gpu_was_unreachable(self, node):
+        apply(node)
+        node.nvml.fail("nvmlDeviceGetHandleByIndex", Error.NO_PERMISSION, gpu=0)
+        apply(node, code=1)
+        said, reboots = self.ask(node, code=1)
+        assert ("cannot reach GPU 0" in said, reboots) == (True, 0)
+        node.nvml.heal()
+        assert self.ask(node)[1] == 1
+
     def test_not_for_a_gpu_that_is_merely_open(self, node):
         node.nvml.set_mig_activation(0, Error.IN_USE)
         assert "has the GPU open" in apply(node, code=1).stderr

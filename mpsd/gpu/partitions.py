@@ -41,7 +41,12 @@ class MigGpu(NamedTuple):
     pending_enabled: bool = False  # the mode that the next reset brings
     profiles: tuple[MigProfile, ...] = ()  # some drivers list none until MIG mode is on
     instances: tuple[GpuInstance, ...] = ()
-    graphics: tuple[GpuProcess, ...] = ()  # OpenGL and Vulkan, which `gpu.processes` leaves out
+    # OpenGL and Vulkan, which `gpu.processes` leaves out. None if the driver will not say.
+    graphics: tuple[GpuProcess, ...] | None = ()
+
+    @property
+    def may_hide_users(self) -> bool:
+        return self.gpu.processes is None or self.graphics is None
 
     @property
     def pids(self) -> list[int]:

@@ -28,6 +28,7 @@ def apply(host: Host, planner: Planner, report: Callable[[Gpu, Step], None]) -> 
         planner = host.inform(planner, node.gpus)
         due = [plan for plan in map(planner.plan, node.gpus) if plan.actionable]
         pending = record.resets_required(node.gpus, boot_id)
+        pending |= record.out_of_sight(node.gpus, boot_id)
         problems: dict[str, MpsdError] = {}
         changed = False
         for plan in due:

@@ -15,6 +15,7 @@ from mpsd.gpu.nvml_session import (
     Nvml,
     each_gpu,
     explain,
+    optional,
     session,
 )
 from mpsd.gpu.partitions import (
@@ -68,7 +69,7 @@ def change(uuid: str, index: int, planner: Callable[[MigGpu], GpuPlan]) -> Progr
 
 def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
     gpu = read_gpu(nvml, index, handle)
-    graphics = listed_processes(nvml, nvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or ()
+    graphics = listed_processes(nvml, partial(_graphics_processes, nvml), handle)
     if not gpu.mig_capable:
         return MigGpu(gpu, graphics=graphics)
     profiles = tuple(
@@ -90,6 +91,12 @@ def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
     instances.sort(key=lambda instance: instance.start)
     pending_enabled = bool(nvml.nvmlDeviceGetMigMode(handle)[1])
     return MigGpu(gpu, pending_enabled, profiles, tuple(instances), graphics)
+
+
+def _graphics_processes(nvml: Nvml, gpu: Handle) -> Any:
+    """A GPU that cannot draw has none. Any other error leaves it open."""
+    list_of = nvml.nvmlDeviceGetGraphicsRunningProcesses_v3
+    return optional(nvml, list_of, gpu, absent=(NOT_SUPPORTED,)) or ()
 
 
 def _instances(nvml: Nvml, gpu: Handle, profile: MigProfile) -> Iterator[GpuInstance]:

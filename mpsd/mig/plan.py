@@ -77,7 +77,7 @@ class Planner(NamedTuple):
             fix = "run `mpsd stop`" if seen.gpu.uuid in self.daemons else "drain the GPU"
             return f"it is in use by {', '.join(users)}; {fix}, then apply again"
         # The driver would protect a busy slice, but not the idle ones removed before it.
-        if seen.gpu.processes is None and any(s.action is Action.DESTROY_COMPUTE for s in steps):
+        if seen.may_hide_users and any(s.action is Action.DESTROY_COMPUTE for s in steps):
             return "the driver does not say who uses it; run as root, on the host"
         if seen.gpu.mig_enabled and steps[-1].action is Action.AWAIT_PROFILES:
             return "the driver lists no MIG profile for it; compare with `nvidia-smi mig -lgip`"

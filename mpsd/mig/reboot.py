@@ -20,6 +20,11 @@ def reboot_if_required(host: Host, reboot: Callable[[str], None]) -> bool:
     with host.state.locked():
         record, node = host.state.load(), host.survey()
         required = record.resets_required(node.gpus, boot_id)  # someone may have reset them since
+        if node.faults and record.out_of_sight(node.gpus, boot_id):
+            raise HostError(
+                f"not rebooting: a GPU that waited for a reset does not answer ({node.faults[0]}); "
+                "drain the node and reboot by hand"
+            )
         if not required:
             return False
         indices = [str(seen.gpu.index) for seen in node.gpus if seen.gpu.uuid in required]
@@ -47,7 +52,7 @@ def _who_would_suffer(host: Host, node: MigNode) -> str | None:
             f"a job may be on a GPU that does not answer ({node.faults[0]}); "
             "drain the node and reboot by hand"
         )
-    if any(seen.gpu.processes is None for seen in node.gpus):
+    if any(seen.may_hide_users for seen in node.gpus):
         return "the driver does not say who uses the GPUs; drain the node and reboot by hand"
     return None
 

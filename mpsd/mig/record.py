@@ -34,6 +34,12 @@ class Record(NamedTuple):
             if recorded.get(seen.gpu.uuid) == seen.pending_enabled != seen.gpu.mig_enabled
         }
 
+    def out_of_sight(self, gpus: Sequence[MigGpu], boot_id: str) -> dict[str, bool]:
+        """The modes that were recorded in this boot for GPUs that are not among these."""
+        recorded = self.pending.enabled if self.pending.boot_id == boot_id else {}
+        visible = {seen.gpu.uuid for seen in gpus}
+        return {uuid: mode for uuid, mode in recorded.items() if uuid not in visible}
+
     def may_reboot(self, boot_id: str) -> bool:
         """Asking again within one boot is no second reboot: the first has not happened."""
         return not self.rebooted_for.enabled or self.rebooted_for.boot_id == boot_id
