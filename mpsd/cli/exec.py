@@ -157,7 +157,8 @@ def _warn_of_other_shm(daemon: DaemonStatus) -> None:
     if theirs and theirs != procfs.mounted_at(os.getpid(), "/dev/shm"):
         _say(
             "the MPS servers have another /dev/shm than this command, which may then fail to "
-            "connect; for jobs on the host, use `mpsd install --host-shm`"
+            "connect; run it with theirs, or on a node without the device plugin's pods, give "
+            "them the host's with `mpsd install --host-shm`"
         )
 
 
