@@ -13,7 +13,7 @@ from pathlib import Path
 from mpsd import codec
 from mpsd.announce.plugin_process import Plugin
 from mpsd.announce.status_file import read_status
-from mpsd.cli import options, run
+from mpsd.cli import offline, options, run
 from mpsd.cli.colour import DIM, GREEN, RED, YELLOW, paint
 from mpsd.doctor.checks import CHECKS, examine
 from mpsd.doctor.finding import Finding, Verdict
@@ -22,7 +22,6 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
-from mpsd.plan import make_plan
 from mpsd.text import count, printable
 
 EXAMPLES = """
@@ -93,9 +92,9 @@ def _observe(args: Namespace) -> Scene:
         driver_error = str(error)
     if config and node:
         try:
-            plan = make_plan(
-                config, node.gpus, mig_strategy=args.mig_strategy, standalone=args.standalone
-            )
+            plan = offline.plan_on(node, args, config)
+        except HostError:
+            pass  # the check of the driver names the GPU
         except ConfigError as error:
             if status.pid is None:  # else its own verdict counts: it may have other flags
                 config_error = str(error)

@@ -8,7 +8,6 @@ from argparse import ArgumentParser, Namespace
 
 from mpsd.cli import offline, options
 from mpsd.labels import make_labels
-from mpsd.plan import make_plan
 
 EXAMPLES = """
 mpsd labels
@@ -29,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     config = options.load_config(args)
     node = offline.survey(args)
-    plan = make_plan(config, node.gpus, mig_strategy=args.mig_strategy, standalone=args.standalone)
+    plan = offline.plan_on(node, args, config)
     labels = make_labels(config, node.gpus, plan, mig_strategy=args.mig_strategy)
     offline.warn(plan.warnings + labels.warnings + node.faults)
     offline.emit(args, labels.text(added_only=args.added_labels_only))

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mpsd.cli import options
+from mpsd.config.model import Config
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
+from mpsd.plan import MissingGpuError, Plan, make_plan
 from mpsd.text import printable
 
 
@@ -41,6 +43,18 @@ def survey(args: Namespace) -> Node:
         return call_driver(NvmlDriver().survey).result()
     except HostError as error:
         raise HostError(f"{error}; or describe the GPUs, as in --simulate 8xa100.40gb") from None
+
+
+def plan_on(node: Node, args: Namespace, config: Config) -> Plan:
+    """A GPU that the config names and the driver cannot reach is the host's fault."""
+    try:
+        return make_plan(
+            config, node.gpus, mig_strategy=args.mig_strategy, standalone=args.standalone
+        )
+    except MissingGpuError as error:
+        if node.faults:
+            raise HostError(f"{node.faults[0]}; without it, {error}") from None
+        raise
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -13,7 +13,6 @@ from mpsd.config.model import Config
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu, Node
-from mpsd.plan import make_plan
 from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.text import count, table
 
@@ -43,7 +42,7 @@ def execute(args: Namespace) -> int:
     if not node.driver_version and (args.mig_strategy or config.mig_strategy) == "mixed":
         with suppress(HostError):  # only to warn of GPUs without slices
             node = offline.survey(args)
-    plan = make_plan(config, node.gpus, mig_strategy=args.mig_strategy, standalone=args.standalone)
+    plan = offline.plan_on(node, args, config)
     layout = options.layout_for(args, config)
     for daemon in plan.daemons:
         layout.check_fits(daemon.resource)
