@@ -112,6 +112,11 @@ def test_the_config_is_never_overwritten(node, flag):
     assert "would overwrite the config" in result.stderr
 
 
+def test_no_two_outputs_share_a_file(node):
+    result = node.mpsd("run", "--plugin-config", "out", "--metrics-file", node.base / "out")
+    assert (result.returncode, "give each its own file" in result.stderr) == (2, True)
+
+
 def test_labels_follow_readiness_and_the_config(node, labels):
     supervisor = node.start("--labels-file", labels)
     assert wait_text(labels, "mps.ready=true").startswith(node.mpsd("labels").stdout)

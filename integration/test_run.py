@@ -1,5 +1,6 @@
 """`mpsd run` from start to stop, and what it does with bad input."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -91,8 +92,9 @@ def test_with_nothing_to_share_it_announces_ready_and_exits_without_nvml(node, c
     assert node.mpsd("wait", "--timeout", "0").returncode == 0
 
 
-@pytest.mark.parametrize("replicas", ["many", 49])
-def test_a_config_that_is_refused_while_mps_is_off_shows_in_status_and_metrics(node, replicas):
+@pytest.mark.parametrize(("replicas", "driver_s"), [("many", 0), (49, 0), (49, 2.5)])
+def test_a_refusal_while_mps_is_off_keeps_ready_and_shows(node, replicas, driver_s):
+    node.nvml.set_init_delay(driver_s)  # a slow one outlasts the look before the root is touched
     metrics = node.env["MPSD_METRICS_FILE"] = node.base / "mpsd.prom"
     node.configure("")
     assert node.mpsd("run").returncode == 0
@@ -104,6 +106,40 @@ def test_a_config_that_is_refused_while_mps_is_off_shows_in_status_and_metrics(n
     assert "refused" in node.mpsd("wait", "--timeout", "0").stderr
     assert "mpsd_last_reload_successful 0" in metrics.read_text()
     assert 'mpsd_reloads_total{result="refused"} 1' in metrics.read_text()
+
+
+@pytest.mark.parametrize("at_fault", ["config", "root"])
+def test_a_failed_start_after_a_boot_leaves_no_ready_in_the_metrics(node, at_fault):
+    metrics = node.env["MPSD_METRICS_FILE"] = node.base / "mpsd.prom"
+    node.configure("")
+    assert node.mpsd("run").returncode == 0
+    shutil.rmtree(node.root)
+    if at_fault == "config":
+        node.configure(sharing("many"))
+    else:
+        node.root.touch()
+    assert node.mpsd("run").returncode != 0
+    assert "mpsd_ready 0" in metrics.read_text()
+    assert "mpsd_last_reload_successful 0" in metrics.read_text()
+    assert not node.root.is_dir()
+
+
+@pytest.mark.parametrize("config", ["", sharing(), sharing("many")])
+def test_the_metrics_never_overwrite_the_config(node, config):
+    node.configure(config)
+    mpsd = node.start("--metrics-file", node.config_file)
+    assert mpsd.finish() == 2
+    assert "--metrics-file would overwrite the config" in mpsd.log
+    assert node.config_file.read_text() == config
+
+
+@pytest.mark.parametrize("command", ["plan", "labels", "doctor"])
+def test_no_command_blames_the_config_for_an_unreachable_gpu(node, command):
+    node.configure(standalone(train=(2, [1])))
+    node.nvml.lose(1)
+    done = node.mpsd(command, "--standalone")
+    assert (done.returncode, "cannot reach GPU 1" in done.stdout + done.stderr) == (1, True)
+    assert "after correcting the file" not in done.stdout
 
 
 def test_an_unreachable_gpu_delays_no_refusal_but_that_of_a_config_that_names_it(node):

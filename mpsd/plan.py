@@ -1,6 +1,6 @@
 """A config and a node's GPUs to the control daemons that should run. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -40,8 +40,12 @@ def make_plan(
     *,
     mig_strategy: str | None = None,
     standalone: bool = False,
+    held: Mapping[str, str] | None = None,
 ) -> Plan:
-    """Raises ConfigError if these GPUs cannot be shared as the config asks."""
+    """Raises ConfigError if these GPUs cannot be shared as the config asks.
+
+    `held` is the resource that has each GPU now, by UUID. A count of `devices` keeps those.
+    """
     strategy = mig_strategy or config.mig_strategy
     warnings = list(config.warnings)
     if not standalone:
@@ -58,7 +62,7 @@ def make_plan(
     if not gpus:
         warnings.append("MPS is configured, but this node has no GPU; check `nvidia-smi -L`")
     if standalone:
-        claims = _standalone_claims(config, config.mps, gpus_to_share, warnings)
+        claims = _standalone_claims(config, config.mps, gpus_to_share, held or {}, warnings)
     else:
         claims = _plugin_claims(config.mps, gpus_to_share)
     daemons = []
@@ -130,7 +134,11 @@ def _plugin_claims(sharing: Sharing, gpus: Sequence[Gpu]) -> dict[str, _Claim]:
 
 
 def _standalone_claims(
-    config: Config, sharing: Sharing, gpus: Sequence[Gpu], warnings: list[str]
+    config: Config,
+    sharing: Sharing,
+    gpus: Sequence[Gpu],
+    held: Mapping[str, str],
+    warnings: list[str],
 ) -> dict[str, _Claim]:
     if not gpus:
         return {}
@@ -140,14 +148,24 @@ def _standalone_claims(
     claims: dict[str, _Claim] = {}
     owners: dict[int, str] = {}
     offered = f"this node has {', '.join(pools)}"
-    # Entries that list their GPUs go first, so that a count takes from what they leave.
-    for entry in sorted(sharing.entries, key=lambda entry: isinstance(entry.devices, int)):
-        resource = entry.rename or sharing.offered_as(entry.name)
+
+    def name_of(entry: Entry) -> str:
+        return entry.rename or sharing.offered_as(entry.name)
+
+    def turn(entry: Entry) -> int:
+        """A count takes from what the lists leave, and one that needs more GPUs goes last."""
+        if not isinstance(entry.devices, int):
+            return 0
+        return 1 if entry.devices <= list(held.values()).count(name_of(entry)) else 2
+
+    for entry in sorted(sharing.entries, key=turn):
+        resource = name_of(entry)
         if entry.name not in pools:
             warnings.append(f"{entry.where}: has no effect: it names {entry.name}, and {offered}")
             continue
         pool = pools[entry.name]
         free = [gpu for gpu in pool if owners.get(gpu.index, resource) == resource]
+        free.sort(key=lambda gpu: (held.get(gpu.uuid) != resource, gpu.uuid in held))
         claim = _Claim(entry, _select(entry, pool, free))
         for gpu in claim.gpus:
             if owners.setdefault(gpu.index, resource) != resource:
@@ -180,7 +198,7 @@ def _select(entry: Entry, pool: Sequence[Gpu], free: Sequence[Gpu]) -> tuple[Gpu
                 f"{entry.where}: devices asks for {count(entry.devices, 'GPU')}, and {entry.name} "
                 f"has {len(free)} to give; lower the count"
             )
-        return tuple(free[: entry.devices])
+        return tuple(gpu for gpu in pool if gpu in free[: entry.devices])
     known = {key: gpu.index for gpu in pool for key in (str(gpu.index), gpu.uuid.lower())}
     keys = [str(int(ref)) if ref.isdigit() else ref.lower() for ref in entry.devices]
     unknown = [ref for ref, key in zip(entry.devices, keys, strict=True) if key not in known]

@@ -5,7 +5,7 @@ the part that it has no news of, so that `mpsd run` and `mpsd mig` can share one
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -33,10 +33,14 @@ class LabelsFile(NamedTuple):
         """True if the file changed."""
         return self.write(self.describe(config, node)[0], self.read()[1])
 
-    def describe(self, config: Config, node: Node) -> tuple[str, tuple[str, ...]]:
+    def describe(
+        self, config: Config, node: Node, held: Mapping[str, str] | None = None
+    ) -> tuple[str, tuple[str, ...]]:
         """The first part, and the warnings that come with it."""
         strategy = self.mig_strategy
-        plan = make_plan(config, node.gpus, mig_strategy=strategy, standalone=self.standalone)
+        plan = make_plan(
+            config, node.gpus, mig_strategy=strategy, standalone=self.standalone, held=held
+        )
         labels = make_labels(config, node.gpus, plan, mig_strategy=strategy)
         return labels.text(added_only=self.added_only), plan.warnings + labels.warnings
 
@@ -87,8 +91,9 @@ class LabelsAnnouncer:
         if config is self._config and node is self._node:
             return
         self._config, self._node = config, node
+        held = {uuid: d.resource for d in status.daemons if d.limits for uuid in d.limits.uuids}
         try:
-            described, warnings = self._file.describe(config, node)
+            described, warnings = self._file.describe(config, node, held)
         except ConfigError as error:
             warnings = (f"left as they were, since the GPUs no longer suit the config: {error}",)
         else:

@@ -4,6 +4,7 @@ One with a `run` method gets a task for it while the supervisor lives. One with 
 is awaited after the last announcement. Import each where it is used: most nodes need none.
 """
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from mpsd.announce.systemd import Systemd
 from mpsd.cli import options
 from mpsd.cli.parser import listen_address
 from mpsd.control.layout import Layout
+from mpsd.errors import ConfigError
 from mpsd.status import PLUGIN_CONFIG_TOPIC
 
 if TYPE_CHECKING:
@@ -55,6 +57,16 @@ def add_flags(parser: ArgumentParser) -> None:
     )
 
 
+def check_files(args: Namespace) -> None:
+    """Raises ConfigError if one of them would write over the config, or over another's file."""
+    writers: dict[str, str] = {}
+    for flag in ("plugin_config", "labels_file", "metrics_file"):
+        if getattr(args, flag):
+            path, name = options.output_path(args, flag), f"--{flag.replace('_', '-')}"
+            if (first := writers.setdefault(os.path.realpath(path), name)) != name:
+                raise ConfigError(f"{first} and {name} both name {path}; give each its own file")
+
+
 def any_optional(args: Namespace) -> bool:
     return any(getattr(args, flag) for flag in _OPTIONAL_FLAGS)
 
@@ -70,8 +82,7 @@ def first(args: Namespace, layout: Layout, context: "Context") -> "dict[str, Ann
         return {}
     from mpsd.announce.plugin_config import PluginConfigFile
 
-    path = options.output_path(args, "plugin_config")
-    return {PLUGIN_CONFIG_TOPIC: PluginConfigFile(path, layout, context)}
+    return {PLUGIN_CONFIG_TOPIC: PluginConfigFile(args.plugin_config, layout, context)}
 
 
 def standard(layout: Layout) -> "dict[str, Announcer]":
@@ -86,8 +97,9 @@ def optional(
     if args.labels_file:
         from mpsd.announce.labels_file import LabelsAnnouncer, LabelsFile
 
-        path = options.output_path(args, "labels_file")
-        file = LabelsFile(path, args.mig_strategy, args.added_labels_only, args.standalone)
+        file = LabelsFile(
+            args.labels_file, args.mig_strategy, args.added_labels_only, args.standalone
+        )
         announcers["labels file"] = LabelsAnnouncer(file, context, args.probe_interval)
     if plugin := options.plugin_for(args, args.plugin_config):
         from mpsd.announce.plugin import PluginAnnouncer

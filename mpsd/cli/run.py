@@ -13,18 +13,18 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from mpsd.announce.status_file import StatusFile, read_status
-from mpsd.cli import announcers, logs, options
+from mpsd.announce.status_file import read_status
+from mpsd.cli import announcers, last_word, logs, options
 from mpsd.cli.parser import duration, positive_duration
-from mpsd.cli.source import FileDraft, FileSource
+from mpsd.cli.source import FileSource
 from mpsd.config.model import Config
-from mpsd.control.instance import InstanceLock, has_leftovers
+from mpsd.control.instance import has_leftovers
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S, Driver
 from mpsd.host import selinux
 from mpsd.plan import MissingGpuError
-from mpsd.status import IDLE_REASON, Phase, Reload, ReloadResult, Status
+from mpsd.status import IDLE_REASON, Phase, Reload, ReloadResult
 
 EXAMPLES = """
 mpsd run --config-file /etc/nvidia-k8s-device-plugin/settings.yaml
@@ -129,32 +129,40 @@ def execute(args: Namespace, driver: Driver | None = None) -> int:
 
 
 def _run(args: Namespace, driver: Driver | None) -> Phase:
+    announcers.check_files(args)
     source = FileSource(args)
     read_at, draft = time.time(), source.read()
+    config = refusal = None
     try:
-        return _start(args, driver, source, draft, read_at)
+        config = draft.parse()
+        layout = options.layout_for(args, config)
     except ConfigError as error:
-        refusal = Reload(ReloadResult.REFUSED, str(error), read_at, draft.digest)
-        _add_to_idle_status(args, options.salvaged_layout(args, draft.data), source.name, refusal)
+        refusal, layout = error, options.salvaged_layout(args, draft.data)
+    source.layout, before = layout, read_status(layout)
+    as_off = Reload(ReloadResult.APPLIED, IDLE_REASON, read_at, draft.digest)
+    try:
+        if refusal and not has_leftovers(layout):
+            raise refusal  # otherwise there is a last good plan to keep, or daemons to watch over
+        return _start(args, driver, layout, source, config, as_off)
+    except MpsdError as error:
+        result = ReloadResult.REFUSED if isinstance(error, ConfigError) else ReloadResult.FAILED
+        reload = Reload(result, str(error), read_at, draft.digest)
+        last_word.announce_failure(args, layout, source.name, before, reload)
         raise
 
 
 def _start(
-    args: Namespace, driver: Driver | None, source: FileSource, draft: FileDraft, read_at: float
+    args: Namespace,
+    driver: Driver | None,
+    layout: Layout,
+    source: FileSource,
+    config: Config | None,
+    as_off: Reload,
 ) -> Phase:
-    config: Config | None = None
-    try:
-        config = draft.parse()
-        layout = options.layout_for(args, config)
-    except ConfigError:
-        if not has_leftovers(layout := options.salvaged_layout(args, draft.data)):
-            raise  # otherwise there is a last good plan to keep, or daemons to watch over
-    source.layout = layout
     fresh = not has_leftovers(layout)
     off = config is not None and not config.wants_mps
     if config and off and fresh and args.when_idle == "exit" and not announcers.any_optional(args):
-        reload = Reload(ReloadResult.APPLIED, IDLE_REASON, read_at, draft.digest)
-        _announce_off(layout, source.name, reload, source.plan(config, ()).warnings)
+        last_word.announce_off(layout, source.name, as_off, source.plan(config, (), {}).warnings)
         return Phase.IDLE
 
     from mpsd.gpu.calls import ChildDriver
@@ -171,44 +179,9 @@ def _start(
     load_event_loop()  # while the survey runs
     node = survey.peek(min(_EARLY_SURVEY_S, args.driver_timeout)) if survey else None
     if config and node:
-        try:
-            source.plan(config, node.gpus)  # to be refused, if at all, before the root is touched
+        try:  # to be refused, if at all, before the root is touched
+            source.plan(config, node.gpus, {})
         except MissingGpuError:
             if not node.faults:  # else it may mean the GPU that is unreachable, which is waited for
                 raise
     return serve(args, layout, source, child_driver)
-
-
-def _announce_off(layout: Layout, name: str, reload: Reload, warnings: tuple[str, ...]) -> None:
-    """What the supervisor would announce, without the cost of starting one."""
-    status = Status(
-        ready=True,
-        phase=Phase.IDLE,
-        reason=IDLE_REASON,
-        pid=os.getpid(),
-        config_file=name,
-        config_digest=reload.digest,
-        last_reload=reload,
-        reloads={reload.result: 1},
-        warnings=warnings,
-    )
-    with InstanceLock(layout):
-        for warning in warnings:
-            log.warning("%s", warning)
-        for announcer in announcers.standard(layout).values():
-            announcer.announce(status)
-    log.info("%s: %s shares nothing through it", IDLE_REASON, name)
-
-
-def _add_to_idle_status(args: Namespace, layout: Layout, name: str, refusal: Reload) -> None:
-    """MPS stays off, since that is the last good plan, and no supervisor is left to say why."""
-    status = read_status(layout)
-    if (status.phase, status.pid, status.config_file) == (Phase.IDLE, None, name):
-        counts = {**status.reloads, refusal.result: status.reloads.get(refusal.result, 0) + 1}
-        status = status._replace(last_reload=refusal, reloads=counts)
-        with suppress(HostError), InstanceLock(layout):
-            StatusFile(layout).announce(status)
-            if args.metrics_file:
-                from mpsd.announce import metrics
-
-                metrics.write(args.metrics_file, metrics.render(status, None, time.time()))

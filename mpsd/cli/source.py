@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -74,9 +74,11 @@ class FileSource:
         self._watch = self._watch or FileWatch(self._path)
         await self._watch.touched()
 
-    def plan(self, config: Config, gpus: Sequence[Gpu]) -> Plan:
+    def plan(self, config: Config, gpus: Sequence[Gpu], held: Mapping[str, str]) -> Plan:
         args = self._args
-        plan = make_plan(config, gpus, mig_strategy=args.mig_strategy, standalone=args.standalone)
+        plan = make_plan(
+            config, gpus, mig_strategy=args.mig_strategy, standalone=args.standalone, held=held
+        )
         layout = options.layout_for(args, config)
         if plan.daemons and self.layout not in (None, layout):
             raise ConfigError(

@@ -55,6 +55,7 @@ def execute(args: Namespace) -> int:
         from mpsd.gpu.calls import ChildDriver
         from mpsd.gpu.nvml import NvmlDriver
 
+        announcers.check_files(args)
         driver = ChildDriver(NvmlDriver(), args.driver_timeout)
         serve(args, layout, FileSource(args), driver, stop=True)
     elif supervisor is None:

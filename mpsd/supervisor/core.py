@@ -130,7 +130,7 @@ class Supervisor:
     async def plan_for(self, config: Config) -> Plan:
         gpus = await self._gpus_for(config)
         try:
-            return self._source.plan(config, gpus)
+            return self._source.plan(config, gpus, self.hardware.owners)
         except MissingGpuError as error:
             if self.hardware.node is None:
                 raise HostError(f"the driver is yet to answer; as last seen, {error}") from None
@@ -220,7 +220,7 @@ class Supervisor:
         """A GPU that was unreachable at start is taken in. One that fails is never planned away."""
         if self.config and self._plan and self._plan.daemons:
             with suppress(ConfigError):
-                plan = self._source.plan(self.config, self.hardware.gpus)
+                plan = self._source.plan(self.config, self.hardware.gpus, self.hardware.owners)
                 if plan.daemons != self._plan.daemons and not self.would_drain(plan):
                     self._follow(plan, self._planned_digest)
 

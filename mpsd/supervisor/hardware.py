@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 
 import anyio
 
@@ -65,8 +65,10 @@ class Hardware:
         faults = self.node.faults if self.node else ()
         return faults[0] if len(faults) > len(self.lost) else ""
 
-    def owner(self, uuid: str) -> str | None:
-        return self._owners.get(uuid)
+    @property
+    def owners(self) -> Mapping[str, str]:
+        """The resource that has each GPU, by UUID."""
+        return self._owners
 
     def inherit(self, resource: str, uuids: Iterable[str], *, recorded: bool) -> None:
         """Take over the GPUs of a daemon that an earlier supervisor started."""

@@ -106,7 +106,8 @@ class Source(Protocol):
     async def touched(self) -> None:
         """Return when the file may have changed."""
 
-    def plan(self, config: Config, gpus: Sequence[Gpu]) -> Plan: ...
+    def plan(self, config: Config, gpus: Sequence[Gpu], held: Mapping[str, str]) -> Plan:
+        """See `mpsd.plan.make_plan`."""
 
 
 class Store(Protocol):

@@ -37,7 +37,7 @@ class Slot:
         if self.tenure and (self.tenure.daemon or self.tenure.servers):
             return
         seen = self.site.own_lock_holder()
-        owners = {self._hardware.owner(uuid) for uuid in seen.uuids} if seen else set()
+        owners = {self._hardware.owners.get(uuid) for uuid in seen.uuids} if seen else set()
         if seen and seen.names_its_gpus and owners <= {None, self.resource}:
             found = Tenure.take_over(self.resource, self.site, self._hardware, None)
             self.tenure = found or self.tenure
@@ -134,7 +134,7 @@ class Slot:
 
     def _neighbour(self, wanted: DaemonSpec) -> str:
         for gpu in wanted.gpus:
-            if (owner := self._hardware.owner(gpu.uuid)) not in (None, self.resource):
+            if (owner := self._hardware.owners.get(gpu.uuid)) not in (None, self.resource):
                 return f"GPU {gpu.index} is still with {owner}, which is draining"
         return ""
 

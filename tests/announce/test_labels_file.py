@@ -4,8 +4,9 @@ import pytest
 
 from mpsd.announce.labels_file import LabelsAnnouncer, LabelsFile
 from mpsd.sim.gpus import parse_node
+from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import DaemonStatus, State, Status
-from tests.configs import GPU, mps, read
+from tests.configs import GPU, entry, mps, read
 
 READY = Status(ready=True, daemons=(DaemonStatus(GPU, State.READY),))
 
@@ -72,3 +73,17 @@ def test_two_writers_do_not_undo_each_other(rig):
     assert "gpu.count=4\n" in shared
     assert "mps.ready=true\n" in shared
     assert rig.announce() == shared
+
+
+def test_a_count_is_described_by_the_gpus_that_its_daemon_has(tmp_path):
+    node = parse_node("t4,a100")
+    rig = SimpleNamespace(
+        config=read(mps(entry(devices=1, rename="one"))), node=node, note={}.__setitem__
+    )
+    limits = DaemonSpec("nvidia.com/one", 4, 25, (GpuShare(1, node.gpus[1].uuid, None),))
+    status = Status(
+        ready=True, daemons=(DaemonStatus("nvidia.com/one", State.READY, limits=limits),)
+    )
+    file = LabelsFile(tmp_path / "mpsd", None, added_only=False, standalone=True)
+    LabelsAnnouncer(file, rig, tick_s=5).announce(status)
+    assert "nvidia.com/one.product=NVIDIA-A100" in file.path.read_text()

@@ -142,3 +142,21 @@ async def test_a_gpu_that_arrived_while_mpsd_was_away_can_be_configured():
         rig.start()
         await rig.until(rig.in_state("train", State.READY), within_s=1)
         assert rig.of("serve").restarts == 0
+
+
+@in_virtual_time
+async def test_a_count_keeps_its_gpus_when_an_earlier_one_turns_up():
+    async with open_rig(drain_timeout_s=1) as rig:
+        rig.world.lost.add(rig.world.uuids[0])
+        rig.source.write(config(train=(2, 1)))
+        rig.start()
+        await rig.until_ready()
+        daemon = rig.site("train").daemon
+        daemon.connect()
+        rig.world.lost.clear()
+        rig.supervisor.reload()
+        await anyio.sleep(10)
+        await rig.detach()
+        rig.start()
+        await anyio.sleep(600)
+        assert (rig.ready, daemon.exited()) == (True, False)

@@ -339,3 +339,24 @@ async def test_a_stop_terminates_its_clients_though_the_front_end_is_busy_for_a_
             await anyio.sleep(0.5)
             daemon.fault = None
         assert server.clients == []
+
+
+@in_virtual_time
+async def test_a_count_keeps_its_gpus_whatever_becomes_of_the_other_entries():
+    async with open_rig() as rig:
+        rig.source.write(config(first=(2, 2), kept=(2, 2), last=(2, 2)))
+        rig.start()
+        await rig.until_ready()
+        daemon = rig.site("kept").daemon
+        daemon.connect()
+        everyone_else = len(rig.world.uuids) - 2
+        for entries in (
+            {"kept": (2, 2), "last": (2, 2)},
+            {"kept": (2, 3)},  # a drain, which the next one cancels
+            {"new": (2, everyone_else), "kept": (2, 2)},
+            {"renamed": (2, everyone_else), "kept": (4, 2)},
+        ):
+            rig.source.write(config(**entries))
+            await anyio.sleep(10)
+            assert rig.ready == (entries["kept"][1] == 2)
+        assert not daemon.exited()

@@ -299,5 +299,5 @@ class Source:
         await self._bell.wait()
         await anyio.sleep(0.05)
 
-    def plan(self, config, gpus):
-        return make_plan(config, gpus, standalone=True)
+    def plan(self, config, gpus, held):
+        return make_plan(config, gpus, standalone=True, held=held)
