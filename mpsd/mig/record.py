@@ -20,6 +20,9 @@ class Modes(NamedTuple):
     boot_id: str = ""
     enabled: dict[str, bool] = {}  # by UUID  # noqa: RUF012 (never mutated)
 
+    def of_boot(self, boot_id: str) -> Mapping[str, bool]:
+        return self.enabled if self.boot_id == boot_id else {}
+
 
 class Record(NamedTuple):
     pending: Modes = Modes()  # the driver said that these need a reset
@@ -27,7 +30,7 @@ class Record(NamedTuple):
 
     def resets_required(self, gpus: Sequence[MigGpu], boot_id: str) -> dict[str, bool]:
         """The modes, by UUID, that were recorded in this boot and still wait."""
-        recorded = self.pending.enabled if self.pending.boot_id == boot_id else {}
+        recorded = self.pending.of_boot(boot_id)
         return {
             seen.gpu.uuid: seen.pending_enabled
             for seen in gpus
@@ -36,7 +39,7 @@ class Record(NamedTuple):
 
     def out_of_sight(self, gpus: Sequence[MigGpu], boot_id: str) -> dict[str, bool]:
         """The modes that were recorded in this boot for GPUs that are not among these."""
-        recorded = self.pending.enabled if self.pending.boot_id == boot_id else {}
+        recorded = self.pending.of_boot(boot_id)
         visible = {seen.gpu.uuid for seen in gpus}
         return {uuid: mode for uuid, mode in recorded.items() if uuid not in visible}
 
