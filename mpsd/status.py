@@ -57,6 +57,21 @@ class Client(NamedTuple):
     old_limits: bool = False  # it connected before the limits last changed
 
 
+class LostClient(NamedTuple):
+    """A client whose GPU work has ended for good. Its process may well live on."""
+
+    pid: int  # 0 when it is outside the daemon's PID namespace
+    command: str | None = None  # chosen by the process
+    pod_uid: str | None = None
+    container_id: str | None = None
+
+
+class Loss(NamedTuple):
+    at: float
+    cause: str
+    clients: tuple[LostClient, ...]
+
+
 class DaemonStatus(NamedTuple):
     resource: str
     state: State
@@ -75,6 +90,9 @@ class DaemonStatus(NamedTuple):
     server_exits: int = 0  # failures in the daemon's log, which a pod can forge
     recovery_s: float | None = None  # the length of the last outage
     limits_pending: bool = False  # it is ready, but the plan's newest limits are not yet set
+    last_loss: Loss | None = None  # the last time that a fault ended clients' GPU work
+    lost_clients: int = 0  # in all
+    hazards: dict[str, str] = {}  # by kind: what fails some clients only  # noqa: RUF012
 
 
 class Status(NamedTuple):

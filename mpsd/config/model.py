@@ -60,8 +60,19 @@ class MigChoice(NamedTuple):
     where: str
 
 
+class MigRule(NamedTuple):
+    """One item of a mig-parted config."""
+
+    where: str
+    enabled: bool
+    slices: tuple[tuple[str, int], ...] = ()  # each profile with its count
+    devices: tuple[int, ...] | None = None  # indices; None is all
+    device_filter: tuple[int, ...] = ()  # PCI ids, as 0x20B010DE; empty is any model
+
+
 class MigSettings(NamedTuple):
     profiles: tuple[MigChoice, ...] = ()
+    rules: tuple[MigRule, ...] = ()  # of a mig-parted config, in place of `profiles`
 
 
 class Config(NamedTuple):
