@@ -1,6 +1,14 @@
-"""What one control daemon should be: the planner's output and the supervisor's input."""
+"""What a node should run and offer: the planner's output and the supervisor's input."""
 
+from enum import StrEnum
 from typing import NamedTuple
+
+DEVICES_DIRECTORY = "devices"  # under the root, for the daemons that have one device each
+
+
+class Priority(StrEnum):
+    NORMAL = "normal"
+    LOW = "low"
 
 
 class GpuShare(NamedTuple):
@@ -8,15 +16,57 @@ class GpuShare(NamedTuple):
     index: int  # type: ignore[assignment]  # shadows tuple.index
     uuid: str
     memory_limit_mib: int | None  # per client process; None is no limit
+    parent: str | None = None  # for a MIG slice: the UUID of its GPU, whose index this is
 
 
 class DaemonSpec(NamedTuple):
-    resource: str  # after renaming, such as nvidia.com/gpu.shared
-    replicas: int
+    resource: str  # after renaming, such as nvidia.com/gpu.shared; of tiers, the first
+    replicas: int  # of tiers, their sum
     active_thread_percentage: int
     gpus: tuple[GpuShare, ...]
     multi_user: bool = False
+    priority: Priority = Priority.NORMAL
+    device_name: str | None = None  # such as GPU-1a2b3c4d, for the daemon of one device
+
+    @property
+    def name(self) -> str:
+        """Unique on the node, and its directory under the root.
+
+        A device's own daemon is named after the device, so no renaming of resources moves it.
+        """
+        return f"{DEVICES_DIRECTORY}/{self.device_name}" if self.device_name else self.resource
 
     @property
     def uuids(self) -> tuple[str, ...]:
         return tuple(gpu.uuid for gpu in self.gpus)
+
+
+class OfferKind(StrEnum):
+    MPS = "mps"
+    TIME_SLICING = "time-slicing"
+    WHOLE = "whole"
+
+
+class Share(NamedTuple):
+    """What one workload gets of one device. `replicas` workloads can each have it."""
+
+    index: int  # type: ignore[assignment]  # NVML's, of the GPU; shadows tuple.index
+    uuid: str
+    replicas: int = 1
+    # These four are for MPS alone.
+    active_thread_percentage: int | None = None
+    memory_limit_mib: int | None = None
+    priority: Priority | None = None
+    daemon: str | None = None  # its DaemonSpec.name
+    parent: str | None = None  # for a MIG slice: the UUID of its GPU
+    position: int | None = None  # for a MIG slice: its place among its GPU's slices
+    numa_node: int | None = None
+    healthy: bool | None = None  # in the status alone: a workload started now would get this share
+    reason: str = ""  # why it is not healthy
+
+
+class Offer(NamedTuple):
+    resource: str
+    kind: OfferKind
+    devices: tuple[Share, ...]
+    fail_requests_greater_than_one: bool = False
