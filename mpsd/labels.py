@@ -195,7 +195,7 @@ def _profile_word(profile: str) -> str:
 def _replica_memory(daemon: DaemonSpec) -> _Facts:
     """The least that a replica gets on any of the GPUs, if any has a limit."""
     limits = [gpu.memory_limit_mib for gpu in daemon.gpus if gpu.memory_limit_mib]
-    return {"replica-memory": min(limits)} if limits else {}
+    return {"replica-memory": min(limits)} if limits and daemon.limits_enforced else {}
 
 
 def _flatten(resources: Mapping[str, _Facts], warnings: list[str]) -> dict[str, str]:

@@ -14,8 +14,10 @@ from mpsd.text import count
 MAX_GPUS_PER_DAEMON = 32
 MAX_CLIENTS = 48
 MAX_CLIENTS_BEFORE_VOLTA = 16
+MAX_CLIENTS_ON_NEWER_DRIVERS = 60
+NEWER_DRIVER = 590
 VOLTA = 7
-CUDA_CONTEXT_MIB = 300  # a rule of thumb: it varies with the GPU, the driver and the libraries
+CUDA_CONTEXT_MIB = 517  # with all the threads
 
 
 class MissingGpuError(ConfigError):
@@ -41,10 +43,12 @@ def make_plan(
     mig_strategy: str | None = None,
     standalone: bool = False,
     held: Mapping[str, str] | None = None,
+    driver_version: str = "",
 ) -> Plan:
     """Raises ConfigError if these GPUs cannot be shared as the config asks.
 
     `held` is the resource that has each GPU now, by UUID. A count of `devices` keeps those.
+    An unknown `driver_version` counts as an old one.
     """
     strategy = mig_strategy or config.mig_strategy
     warnings = list(config.warnings)
@@ -67,7 +71,7 @@ def make_plan(
         claims = _plugin_claims(config.mps, gpus_to_share)
     daemons = []
     for resource, claim in sorted(claims.items(), key=lambda item: item[1].gpus[0].index):
-        _check(claim, strategy)
+        _check(claim, strategy, driver_version)
         daemons.append(_daemon(resource, claim, config.mps.multi_user))
         warnings += _limit_warnings(claim, daemons[-1])
     return Plan(tuple(daemons), tuple(warnings))
@@ -199,8 +203,8 @@ def _select(entry: Entry, pool: Sequence[Gpu], free: Sequence[Gpu]) -> tuple[Gpu
                 f"has {len(free)} to give; lower the count"
             )
         return tuple(gpu for gpu in pool if gpu in free[: entry.devices])
-    known = {key: gpu.index for gpu in pool for key in (str(gpu.index), gpu.uuid.lower())}
-    keys = [str(int(ref)) if ref.isdigit() else ref.lower() for ref in entry.devices]
+    known = {key: gpu.index for gpu in pool for key in (str(gpu.index), _bare(gpu.uuid))}
+    keys = [str(int(ref)) if ref.isdigit() else _bare(ref) for ref in entry.devices]
     unknown = [ref for ref, key in zip(entry.devices, keys, strict=True) if key not in known]
     if unknown or not keys:
         raise (MissingGpuError if unknown else ConfigError)(
@@ -210,6 +214,11 @@ def _select(entry: Entry, pool: Sequence[Gpu], free: Sequence[Gpu]) -> tuple[Gpu
         )
     chosen = {known[key] for key in keys}
     return tuple(gpu for gpu in pool if gpu.index in chosen)
+
+
+def _bare(uuid: str) -> str:
+    """A Jetson's UUID lacks the prefix."""
+    return uuid.lower().removeprefix("gpu-")
 
 
 def _join(first: _Claim, second: _Claim, warnings: list[str]) -> _Claim:
@@ -227,7 +236,7 @@ def _join(first: _Claim, second: _Claim, warnings: list[str]) -> _Claim:
     return winner
 
 
-def _check(claim: _Claim, strategy: str) -> None:
+def _check(claim: _Claim, strategy: str, driver_version: str) -> None:
     entry, gpus = claim
     if partitioned := [gpu for gpu in gpus if gpu.mig_enabled]:
         raise ConfigError(
@@ -236,17 +245,43 @@ def _check(claim: _Claim, strategy: str) -> None:
             f"`nvidia-smi -i {partitioned[0].index} -mig 0`"
         )
     oldest = min(gpus, key=lambda gpu: gpu.compute_major)
-    most = MAX_CLIENTS if oldest.compute_major >= VOLTA else MAX_CLIENTS_BEFORE_VOLTA
-    if entry.replicas > most:
+    if entry.replicas > (most := _most_clients(oldest, driver_version)):
+        fix = f"set replicas to {most} or fewer, or share by time-slicing"
+        if entry.replicas <= (later := _most_clients(oldest, str(NEWER_DRIVER))):
+            fix += f"; {most + 1} to {later} replicas need driver {NEWER_DRIVER} or later"
         raise ConfigError(
             f"{entry.where}: {entry.replicas} replicas, but MPS takes at most {most} clients on "
-            f"{_name([oldest])}; set replicas to {most} or fewer, or share by time-slicing"
+            f"{_name([oldest])}; {fix}"
+        )
+    if 0 < len(old := [gpu for gpu in gpus if _before_volta(gpu)]) < len(gpus):
+        newer = [gpu for gpu in gpus if gpu not in old]
+        raise ConfigError(
+            f"{entry.where}: one daemon cannot serve {_name(old)}, from before Volta, beside "
+            f"{_name(newer)}: its server would drop the older; give each kind an entry with "
+            "`devices` and `rename`, under --standalone, or share by time-slicing"
         )
     if len(gpus) > MAX_GPUS_PER_DAEMON:
         raise ConfigError(
             f"{entry.where}: {len(gpus)} GPUs, but one daemon takes at most {MAX_GPUS_PER_DAEMON}; "
             "split them over several entries with `devices`, `rename` and --standalone"
         )
+
+
+def _before_volta(gpu: Gpu) -> bool:
+    return 0 < gpu.compute_major < VOLTA  # 0 is unknown
+
+
+def _most_clients(gpu: Gpu, driver_version: str) -> int:
+    if gpu.compute_major < VOLTA:
+        return MAX_CLIENTS_BEFORE_VOLTA
+    branch = driver_version.partition(".")[0]
+    is_newer = branch.isdecimal() and int(branch) >= NEWER_DRIVER
+    return MAX_CLIENTS_ON_NEWER_DRIVERS if is_newer else MAX_CLIENTS
+
+
+def _context_mib(thread_percentage: int) -> int:
+    """A line through what an H200 took: 59 MiB at 2 %, 79 at 12, 270 at 50 and 517 at 100."""
+    return max(59, CUDA_CONTEXT_MIB - 5 * (100 - thread_percentage))
 
 
 def _daemon(resource: str, claim: _Claim, multi_user: bool) -> DaemonSpec:
@@ -257,6 +292,7 @@ def _daemon(resource: str, claim: _Claim, multi_user: bool) -> DaemonSpec:
         entry.active_thread_percentage or 100 // entry.replicas,
         tuple(GpuShare(gpu.index, gpu.uuid, _memory_limit_mib(entry, gpu)) for gpu in gpus),
         multi_user,
+        limits_enforced=not any(map(_before_volta, gpus)),
     )
 
 
@@ -273,6 +309,14 @@ def _memory_limit_mib(entry: Entry, gpu: Gpu) -> int | None:
 
 def _limit_warnings(claim: _Claim, daemon: DaemonSpec) -> Iterator[str]:
     entry, gpus = claim
+    if not daemon.limits_enforced:
+        if daemon.multi_user:
+            yield f"{entry.where}: multiUser needs Volta or later, unlike {_name(gpus)}; remove it"
+        yield (
+            f"{entry.where}: MPS has no thread or memory limits before Volta, so a client may take "
+            f"all of {_name(gpus)}; cap its memory in the program itself"
+        )
+        return
     limit = entry.memory_limit
     needs_total = limit is None or limit.basis_points
     if needs_total and (silent := [gpu for gpu in gpus if not gpu.memory_mib]):
@@ -285,16 +329,15 @@ def _limit_warnings(claim: _Claim, daemon: DaemonSpec) -> Iterator[str]:
             f"{entry.where}: pinnedDeviceMemoryLimit {limit.text} is more than the memory of "
             f"{_name(small)}, so a client may take all of it; lower it, or write none"
         )
-    shares = [share.memory_limit_mib or CUDA_CONTEXT_MIB for share in daemon.gpus]
-    if (least := min(shares)) < CUDA_CONTEXT_MIB:
+    context_mib = _context_mib(daemon.active_thread_percentage)
+    shares = [share.memory_limit_mib or context_mib for share in daemon.gpus]
+    if (least := min(shares)) < context_mib:
         tight = [gpu for gpu, mib in zip(gpus, shares, strict=True) if mib == least]
         yield (
             f"{entry.where}: a share of {least} MiB on {_name(tight)} may be too small to hold a "
-            f"CUDA context (about {CUDA_CONTEXT_MIB} MiB); use fewer replicas, or raise "
-            "pinnedDeviceMemoryLimit"
+            f"CUDA context (about {context_mib} MiB at {daemon.active_thread_percentage} % of "
+            "threads); raise pinnedDeviceMemoryLimit, or lower activeThreadPercentage"
         )
-    if daemon.multi_user and (old := [gpu for gpu in gpus if gpu.compute_major < VOLTA]):
-        yield f"{entry.where}: multiUser needs Volta or later, unlike {_name(old)}; remove it"
 
 
 def _name(gpus: Sequence[Gpu]) -> str:

@@ -27,6 +27,8 @@ class DaemonSpec(NamedTuple):
     multi_user: bool = False
     priority: Priority = Priority.NORMAL
     device_name: str | None = None  # such as GPU-1a2b3c4d, for the daemon of one device
+    # False before Volta: the daemon keeps its limits and reads them back, but they bind no client.
+    limits_enforced: bool = True
 
     @property
     def name(self) -> str:

@@ -24,7 +24,6 @@ def node(count, memory_mib, major):
         (8, 16384, 7, 48, 2, 341),
         (1, 15360, 7, 48, 2, 320),
         (12, 15360, 7, 2, 50, 7680),
-        (1, 16384, 6, 16, 6, 1024),
         (1, 23028, 8, 7, 14, 3289),
         (4, 23034, 8, 3, 33, 7678),
         (1, 183359, 10, 48, 2, 3819),
@@ -148,7 +147,7 @@ def test_limits_apart_from_the_replica_count(limit, a100_mib, t4_mib):
     ("text", "total_mib", "share_mib", "said"),
     [
         (mps(entry(pinnedDeviceMemoryLimit="100Mi")), 16384, 100, "too small to hold a CUDA"),
-        (mps(entry(48)), 8192, 170, "too small to hold a CUDA context"),
+        (mps(entry(48)), 2048, 42, "too small to hold a CUDA context (about 59 MiB at 2 %"),
         (mps(entry(pinnedDeviceMemoryLimit="20Gi")), 16384, 16384, "more than the memory"),
         (mps(), None, None, "no memory limit on GPU 0"),
         (mps(entry(pinnedDeviceMemoryLimit="50%")), None, None, "no memory limit on GPU 0"),
@@ -163,6 +162,54 @@ def test_doubtful_memory_limits(text, total_mib, share_mib, said):
 def test_a_size_applies_to_a_gpu_that_cannot_report_its_memory():
     result = plan(mps(entry(pinnedDeviceMemoryLimit="1Gi")), node(1, None, 8))
     assert (limits(result), result.warnings) == ({GPU: (25, {0: 1024})}, ())
+
+
+@pytest.mark.parametrize(
+    ("threads", "mib", "warned"),
+    [(2, 59, False), (12, 170, False), (50, 256, True), (50, 512, False), (100, 512, True)],
+)
+def test_a_context_costs_memory_by_its_thread_share(threads, mib, warned):
+    text = mps(entry(activeThreadPercentage=threads, pinnedDeviceMemoryLimit=f"{mib}Mi"))
+    assert bool(plan(text).warnings) == warned
+
+
+def test_before_volta_the_daemon_has_the_plugins_limits_and_they_bind_nobody():
+    result = plan(mps(entry(16)), "p100")
+    assert limits(result) == {GPU: (6, {0: 1024})}
+    assert not result.daemons[0].limits_enforced
+    (warning,) = result.warnings
+    assert "no thread or memory limits before Volta" in warning
+    assert plan(mps(), "v100").daemons[0].limits_enforced
+
+
+def test_gpus_from_before_volta_need_a_daemon_apart_from_newer_ones():
+    assert "GPU 1 (Tesla P100-PCIE-16GB), from before Volta" in refusal(plan, mps(), "t4,p100")
+    apart = mps(entry(devices=[0]), entry(devices=[1], rename="old"))
+    assert [d.limits_enforced for d in standalone(apart, "t4,p100").daemons] == [True, False]
+
+
+@pytest.mark.parametrize("driver", ["590.44.01", "615.71.09", "1000.1"])
+def test_sixty_clients_from_driver_590(driver):
+    assert plan(mps(entry(60)), driver_version=driver).daemons[0].replicas == 60
+    assert "at most 60 clients" in refusal(plan, mps(entry(61)), driver_version=driver)
+    assert "at most 16 clients" in refusal(plan, mps(entry(17)), "p100", driver_version=driver)
+
+
+@pytest.mark.parametrize("driver", ["", "unknown", "580.178.04"])
+def test_the_driver_that_more_replicas_need_is_named(driver):
+    assert "49 to 60 replicas need driver 590" in refusal(
+        plan, mps(entry(49)), driver_version=driver
+    )
+    assert "590" not in refusal(plan, mps(entry(61)), driver_version=driver)
+
+
+@pytest.mark.parametrize("prefix", ["", "GPU-"])
+def test_a_jetsons_uuid_is_found_with_or_without_the_prefix(prefix):
+    jetson = A100._replace(uuid=A100.uuid.removeprefix("GPU-"))
+    text = mps(entry(devices=[prefix + jetson.uuid]))
+    result = standalone(text, [jetson])
+    assert (result.daemons[0].uuids, result.warnings) == ((jetson.uuid,), ())
+    assert any("will refuse" in line for line in plan(text, [jetson]).warnings) == (not prefix)
 
 
 def test_multi_user():

@@ -87,11 +87,13 @@ def _why_none(config: Config) -> str:
 
 def _thread_overcommit(daemon: DaemonSpec) -> float:
     """What all the replicas may take together, in GPUs."""
+    if not daemon.limits_enforced:
+        return float(daemon.replicas)
     return daemon.replicas * daemon.active_thread_percentage / 100
 
 
 def _memory_overcommit(daemon: DaemonSpec, share: GpuShare, gpu: Gpu) -> float | None:
-    if share.memory_limit_mib is None:
+    if share.memory_limit_mib is None or not daemon.limits_enforced:
         return float(daemon.replicas)
     if not gpu.memory_mib:
         return None
@@ -105,9 +107,10 @@ def _as_json(daemon: DaemonSpec, gpus: Mapping[str, Gpu], layout: Layout) -> dic
         "active_thread_percentage": daemon.active_thread_percentage,
         "thread_overcommit": _thread_overcommit(daemon),
         "multi_user": daemon.multi_user,
+        "limits_enforced": daemon.limits_enforced,
         "pipe_dir": str(layout.of(daemon.resource).pipe_dir),
         "gpus": [
-            share._asdict()
+            {"index": share.index, "uuid": share.uuid, "memory_limit_mib": share.memory_limit_mib}
             | {"memory_overcommit": _memory_overcommit(daemon, share, gpus[share.uuid])}
             for share in daemon.gpus
         ],
@@ -129,7 +132,7 @@ def _rows(daemon: DaemonSpec, gpus: Mapping[str, Gpu]) -> Iterator[tuple[object,
             ",".join(str(share.index) for share in shares),
             model,
             daemon.replicas,
-            f"{daemon.active_thread_percentage}%",
-            "no limit" if limit is None else f"{limit} MiB",
+            f"{daemon.active_thread_percentage}%" if daemon.limits_enforced else "no limit",
+            "no limit" if limit is None or not daemon.limits_enforced else f"{limit} MiB",
             ", ".join(f"{what} {by:g}x" for what, by in factors.items() if by > 1) or "none",
         )

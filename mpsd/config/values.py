@@ -3,7 +3,7 @@
 import re
 
 from mpsd.config.model import MemoryLimit
-from mpsd.config.tree import MAX_INTEGER, Field
+from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
 
 _PREFIX = "nvidia.com/"
 _MAX_NAME = 63
@@ -16,6 +16,14 @@ _DURATION = r"infinite|[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|[uµμ]s|ms|s|m|
 
 def quotes_refused(field: Field) -> None:
     field.tolerate("a number or boolean in quotes", "remove the quotes")
+
+
+def refused_unless_standalone(field: Field, what: str, fix: str) -> None:
+    """For what is right in itself, and a fault only where the stock plugin reads the file."""
+    if len(field.notes.standalone_only) < MAX_WARNINGS:
+        message = f"{field.where}: the device plugin will refuse {what}; {fix}"
+        field.notes.standalone_only.append(message)
+        field.notes.plugin_refusals.append(message)
 
 
 def boolean(field: Field) -> bool:
@@ -46,6 +54,9 @@ def devices(field: Field) -> int | tuple[str, ...] | None:
 def _device(field: Field) -> str:
     if isinstance(field.value, str) and re.fullmatch(_DEVICE, field.value):
         return field.value
+    if isinstance(field.value, str) and re.fullmatch(_UUID, field.value):  # as a Jetson gives it
+        refused_unless_standalone(field, "a UUID without GPU-", "write GPU- before it")
+        return f"GPU-{field.value}"
     if field.value is None:  # Go leaves the index at its zero value
         return "0"
     return str(field.as_int(0, MAX_INTEGER, quotes_refused, "a GPU's index or UUID (GPU-...)"))

@@ -37,8 +37,17 @@ def test_json(mpsd):
     gpu = {"index": 0, "uuid": gpus_of("t4")[0].uuid, "memory_limit_mib": 3840}
     daemon = {"resource": GPU, "replicas": 4, "active_thread_percentage": 25, "multi_user": False}
     daemon |= {"pipe_dir": "/m/nvidia.com/gpu/pipe", "thread_overcommit": 1}
+    daemon |= {"limits_enforced": True}
     daemon |= {"gpus": [gpu | {"memory_overcommit": 1}]}
     assert json.loads(out) == {"daemons": [daemon], "warnings": []}
+
+
+def test_no_limit_is_promised_before_volta(mpsd):
+    _, out, _ = mpsd(mps(), "plan", "--simulate", "p100")
+    assert out.endswith("no limit  no limit  threads 4x, memory 4x\n")
+    (daemon,) = json.loads(mpsd(mps(), "plan", "--simulate", "p100", "--json")[1])["daemons"]
+    assert (daemon["limits_enforced"], daemon["thread_overcommit"]) == (False, 4)
+    assert "replica-memory" not in mpsd(mps(), "labels", "--simulate", "p100")[1]
 
 
 def test_strict_fails_on_a_warning(mpsd):
