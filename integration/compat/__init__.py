@@ -1,0 +1,1 @@
+"""What the last release offered keeps working: its record is in released/."""
