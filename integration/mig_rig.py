@@ -5,6 +5,7 @@ import tempfile
 
 from integration.rig import CHECKOUT
 
+IN_A_CONTAINER = ("unshare", "--pid", "--fork", "--kill-child")  # as far as pids go
 _SYSTEMCTL = '#!/bin/sh\necho "$*" >> "$0.calls"\nexit "${SYSTEMCTL_EXIT:-0}"\n'
 
 

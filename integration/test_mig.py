@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from integration.doubles.nvml import Error
-from integration.mig_rig import configure
+from integration.mig_rig import IN_A_CONTAINER, configure
 from integration.rig import MPSD
 from integration.waiting import eventually, wait_gone
 from mpsd.host import procfs
+from mpsd.sim.gpus import parse_node
+from mpsd.sim.models import Shape
 
 
 def apply(node, *flags, code=0):
@@ -137,6 +139,42 @@ def test_an_idle_mps_daemon_holds_its_gpus(node, names_its_gpus):
     daemon = node.start_daemon(env=visible)
     assert f"MPS daemon of nvidia.com/gpu (pid {daemon.pid})" in apply(node, code=1).stderr
     assert [node.nvml.slices(gpu) for gpu in range(2)] == [[], ["7g.80gb"] * names_its_gpus]
+
+
+@pytest.mark.parametrize(
+    ("visible", "held"),
+    [
+        ("GPU-aaaa-1,GPU-bb", [0, 1]),
+        ("GPU-cccc-3", [2]),
+        ("cccc-3", [2]),
+        ("MIG-00010100-0000-4000-8000-000000000000", [1]),
+        ("GPU-aaaa-1,2", [0, 1, 2]),
+    ],
+)
+def test_a_daemon_holds_its_gpus_however_it_names_them(node, visible, held):
+    gpus, uuids = parse_node("3xh100:1g.10gb").gpus, ("GPU-aaaa-1", "GPU-bbbb-2", "cccc-3")
+    configure(node, [gpu._replace(uuid=uuids[gpu.index]) for gpu in gpus], {})
+    node.start_daemon(env={"CUDA_VISIBLE_DEVICES": visible})
+    assert [gpu["index"] for gpu in status(node) if gpu["used_by"]] == held
+
+
+@pytest.mark.root
+def test_outside_the_hosts_pid_namespace_no_slice_goes_and_no_mode_changes(node):
+    configure(node, "h100:2x3g.40gb,h100,h100:mig", {"h100.80gb": "7"})
+    job(node, 0, instance=2)
+    job(node, 1)
+    contained = node.spawn(*IN_A_CONTAINER, *MPSD, "mig", "apply")
+    assert contained.finish() == 1
+    assert contained.log.count("outside the host's PID namespace; run it on the host, or") == 2
+    assert {call.gpu for call in node.nvml.changing_calls()} == {2}
+
+
+@pytest.mark.parametrize("number", [0x11, 0x12], ids=["3_SLICE_GFX", "a later driver's"])
+def test_a_variant_is_not_taken_for_the_plain_profile(node, number):
+    configure(node, "h100:mig", {"h100.80gb": "2"})
+    node.nvml.add_mig_profile(0, Shape(number, 40, 3, 4, 2, 2), 40704)
+    apply(node)
+    assert node.nvml.slices(0) == ["3g.40gb"] * 2
 
 
 def test_a_gpu_that_is_lost_refuses_or_hangs_does_not_stop_the_others(node):

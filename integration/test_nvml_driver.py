@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from integration.doubles.nvml import Error, FakeNvml
+from integration.mig_rig import IN_A_CONTAINER
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, GpuProcess
 from mpsd.sim.gpus import parse_node
@@ -32,9 +33,9 @@ pickle.dump(outcome, sys.stdout.buffer)
 """
 
 
-def call(nvml, method, *arguments, timeout_s=60):
+def call(nvml, method, *arguments, timeout_s=60, launcher=()):
     output = subprocess.check_output(
-        [sys.executable, "-c", CALLER],
+        [*launcher, sys.executable, "-c", CALLER],
         input=pickle.dumps((method, arguments, timeout_s)),
         env=os.environ | nvml.env,
         cwd=Path(__file__).parents[1],
@@ -132,6 +133,52 @@ def test_processes_are_listed_while_they_live(nvml):
     assert (first.processes, first.mps_clients) == ((GpuProcess(job.pid, 300),), ())
     assert (second.processes, second.mps_clients) == ((), ((job.pid, None), (job.pid, 20)))
     assert call(nvml, "survey") == parse_node("2xa100.40gb")
+
+
+def test_an_mps_client_has_no_context_of_its_own(nvml):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as client:
+        nvml.add_process(0, os.getpid(), 70)
+        nvml.add_mps_client(0, client.pid, 500)
+        gpu = call(nvml, "survey").gpus[0]
+    assert (gpu.processes, gpu.mps_clients) == (((os.getpid(), 70),), ((client.pid, 500),))
+
+
+@pytest.mark.root
+def test_outside_the_hosts_pid_namespace_the_processes_are_unknown(nvml):
+    nvml.add_mps_client(0, os.getpid())
+    gpus = call(nvml, "survey", launcher=IN_A_CONTAINER).gpus
+    assert [(gpu.processes, gpu.mps_clients) for gpu in gpus] == [(None, None)] * 2
+
+
+@pytest.mark.root
+def test_a_node_that_is_a_container_can_say_so(nvml):
+    declare = 'MPSD_HOST_PID_NAMESPACE=$(stat -Lc %i /proc/self/ns/pid) exec "$@"'
+    node = call(nvml, "survey", launcher=(*IN_A_CONTAINER, "sh", "-c", declare, "sh"))
+    assert node.gpus[0].processes == ()
+
+
+@pytest.mark.root
+def test_where_a_gpu_is(nvml, tmp_path):
+    nvml.set_gpus([gpu._replace(minor=3 - gpu.index) for gpu in parse_node("a100,3xt4").gpus])
+    for bus, numa_node in (("80", "1"), ("81", "0"), ("82", "-1")):
+        (device := tmp_path / f"pci/devices/fa4e:{bus}:00.0").mkdir(parents=True)
+        (device / "numa_node").write_text(f"{numa_node}\n")
+    for function in ("PciInfo", "MinorNumber"):  # as on a Jetson
+        nvml.fail(f"nvmlDeviceGet{function}", Error.NOT_SUPPORTED, gpu=3)
+    bind = ("unshare", "--mount", "sh", "-ec", 'mount --bind "$0" /sys/bus; exec "$@"', tmp_path)
+    gpus = call(nvml, "survey", launcher=bind).gpus
+    assert [(gpu.numa_node, gpu.pci_device_id, gpu.minor) for gpu in gpus] == [
+        (1, 0x20B010DE, 3),
+        (0, 0x1EB810DE, 2),
+        (None, 0x1EB810DE, 1),
+        (None, None, None),
+    ]
+
+
+def test_a_lost_gpu_keeps_no_other_from_its_mode(nvml):
+    nvml.lose(0)
+    assert call(nvml, "set_compute_modes", {nvml.uuids[1]: EXCLUSIVE}) == {}
+    assert nvml.compute_modes() == [DEFAULT, EXCLUSIVE]
 
 
 def test_only_a_mode_that_differs_is_set(nvml):

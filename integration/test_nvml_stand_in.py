@@ -1,4 +1,4 @@
-"""The stand-in's MIG calls against NVML's reference, where mpsd itself never goes.
+"""The stand-in against NVML's reference and what a real GPU did, where mpsd itself never goes.
 
 A stand-in that let these pass would hide a wrong order of steps.
 """
@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from integration.doubles.nvml import FakeNvml
+from integration.mig_rig import IN_A_CONTAINER
 
 PRELUDE = """
 from ctypes import byref, c_uint
@@ -88,3 +89,32 @@ def test_the_stand_in_keeps_the_rule(tmp_path, rule):
     nvml.add_process(2, os.getpid(), instance=1)
     script = PRELUDE + RULES[rule]
     subprocess.run([sys.executable, "-c", script], env=os.environ | nvml.env, check=True)
+
+
+LISTS = """
+lists = nvmlDeviceGetComputeRunningProcesses_v3, nvmlDeviceGetMPSComputeRunningProcesses_v3
+print([[each.pid for each in list_of(plain)] for list_of in lists])
+"""
+
+
+def output_of(nvml, script, launcher=()):
+    argv = [*launcher, sys.executable, "-c", PRELUDE + script]
+    return subprocess.check_output(argv, env=os.environ | nvml.env, text=True).strip()
+
+
+@pytest.mark.root
+def test_the_compute_list_holds_mps_clients_and_a_container_sees_nobody(tmp_path):
+    nvml = FakeNvml.create(tmp_path / "nvml", "4xt4")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as client:
+        nvml.add_process(3, os.getpid())
+        nvml.add_mps_client(3, client.pid)
+        assert output_of(nvml, LISTS) == str([[os.getpid(), client.pid], [client.pid]])
+        assert output_of(nvml, LISTS, IN_A_CONTAINER) == "[[], []]"
+
+
+def test_any_lost_gpu_fails_a_look_up_by_uuid(tmp_path):
+    nvml = FakeNvml.create(tmp_path / "nvml", "5xt4")
+    nvml.lose(4)
+    output_of(
+        nvml, "refused(NVML_ERROR_GPU_IS_LOST, nvmlDeviceGetHandleByUUID, nvmlDeviceGetUUID(off))"
+    )

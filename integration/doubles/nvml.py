@@ -11,6 +11,7 @@ and steered there with `FakeNvml(directory)`, or with `echo`. Each file is a lin
     calls                   the log: pid, function, GPU, argument
     [gpuN/]fault.FUNCTION   an error number, or "hang"
     gpuN/name, uuid, memory_mib, compute_major, compute_minor, compute_mode, lost, xids
+    gpuN/minor, pci_device_id
     gpuN/processes, mps_clients, graphics    a line each: pid, MiB, GPU instance (-1 for none)
     gpuN/mig_mode, mig_pending     absent on a GPU without MIG
     gpuN/mig_activation     what a change of mode reports; 0 lets it take effect at once
@@ -18,6 +19,9 @@ and steered there with `FakeNvml(directory)`, or with `echo`. Each file is a lin
     gpuN/mig_instances      a line each: id, profile id, start, the slices of 8 compute instances
 
 A function is named without its version suffix, and `nvmlInit` stands for all its forms.
+
+As on a real GPU, the compute list holds the MPS clients too, and every list is empty outside the
+host's PID namespace. With `env`, the host's is that of the tests, which may run in a container.
 """
 
 import fcntl
@@ -30,6 +34,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from mpsd.gpu.model import ComputeMode, Node
+from mpsd.host import pid_namespace
 from mpsd.sim.gpus import DRIVER_VERSION, model_of, parse_node, partitions_of
 
 SOURCES = Path(__file__).with_name("libnvml")
@@ -98,7 +103,13 @@ class FakeNvml:
     @property
     def env(self):
         """What to add to a child's environment. For nvidia-smi, put `bin_dir` on PATH too."""
-        return {"FAKE_NVML_DIR": str(self.directory), "LD_LIBRARY_PATH": str(self.lib_dir)}
+        host = str(os.stat("/proc/self/ns/pid").st_ino)
+        return {
+            "FAKE_NVML_DIR": str(self.directory),
+            "LD_LIBRARY_PATH": str(self.lib_dir),
+            "FAKE_NVML_PID_NAMESPACE": host,
+            pid_namespace.VARIABLE: host,
+        }
 
     # The driver
 
@@ -150,6 +161,8 @@ class FakeNvml:
             self._path(index, "").chmod(0o777)
             for field in ("name", "uuid", "memory_mib", "compute_major", "compute_minor"):
                 self._write(index, field, getattr(gpu, field))
+            self._write(index, "minor", gpu.minor)
+            self._write(index, "pci_device_id", gpu.pci_device_id)
             self.set_compute_mode(index, gpu.compute_mode)
             for field in ("processes", "mps_clients"):
                 self._write(index, field, "")
@@ -173,7 +186,7 @@ class FakeNvml:
         self._write(gpu, "ignores_compute_mode", 1)
 
     def lose(self, gpu):
-        """It is still counted, but every call on it fails."""
+        """It is still counted, but every call on it fails, and so does any look-up by UUID."""
         self._write(gpu, "lost", 1)
 
     def recover(self, gpu):
@@ -187,8 +200,8 @@ class FakeNvml:
         """A job or an MPS server, listed while the pid is alive. `instance` is a GPU instance."""
         self._register(gpu, "processes", pid, memory_mib, instance)
 
-    def add_mps_client(self, gpu, pid, memory_mib=None):
-        self._register(gpu, "mps_clients", pid, memory_mib, None)
+    def add_mps_client(self, gpu, pid, memory_mib=None, instance=None):
+        self._register(gpu, "mps_clients", pid, memory_mib, instance)
 
     def add_graphics_process(self, gpu, pid):
         self._register(gpu, "graphics", pid, None, None)
@@ -205,6 +218,9 @@ class FakeNvml:
         names = {row[1]: row[-1] for row in profiles}
         instances = map(str.split, self._read(gpu, "mig_instances").splitlines())
         return [names[profile] for _, profile, _, compute in instances if int(compute)]
+
+    def add_mig_profile(self, gpu, shape, memory_mib):
+        self._append(gpu, "mig_profiles", f"{' '.join(map(str, shape))} {memory_mib} added")
 
     def set_mig_activation(self, gpu, error):
         """Leave changes of mode pending, with this status. With 0 they take effect at once."""

@@ -1,7 +1,7 @@
 """What the driver says about a node's GPUs."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class ComputeMode(IntEnum):
@@ -32,6 +32,12 @@ class MigDevice(NamedTuple):
     encoders: int = 0
     jpeg_engines: int = 0
     ofa_engines: int = 0
+    # Those of its GPU's that are on this slice. None when that is not known.
+    processes: tuple[GpuProcess, ...] | None = None
+    mps_clients: tuple[GpuProcess, ...] | None = None
+
+    def without_processes(self) -> Self:
+        return self._replace(processes=(), mps_clients=())
 
 
 class Gpu(NamedTuple):
@@ -45,12 +51,31 @@ class Gpu(NamedTuple):
     mig_enabled: bool = False
     mig_devices: tuple[MigDevice, ...] = ()
     compute_mode: ComputeMode = ComputeMode.DEFAULT
-    # None when the driver cannot tell.
+    # None when the driver cannot tell, as outside the host's PID namespace.
     processes: tuple[GpuProcess, ...] | None = ()  # with a context of their own: jobs, MPS servers
     mps_clients: tuple[GpuProcess, ...] | None = ()
+    numa_node: int | None = None
+    pci_device_id: int | None = None  # the device's, then the vendor's, as in 0x20B010DE
+    minor: int | None = None  # of /dev/nvidiaN
+
+    def without_processes(self) -> Self:
+        """For comparing or saving a GPU, whoever is on it and on its slices."""
+        slices = tuple(device.without_processes() for device in self.mig_devices)
+        return self._replace(processes=(), mps_clients=(), mig_devices=slices)
 
 
 class Node(NamedTuple):
     driver_version: str
     gpus: tuple[Gpu, ...]
     faults: tuple[str, ...] = ()  # a line for each GPU that is counted but cannot be reached
+
+
+def driver_branch(version: str) -> int:
+    """580 for "580.178.04", and 0 if unknown."""
+    branch = version.partition(".")[0]
+    return int(branch) if branch.isdecimal() else 0
+
+
+def needs_shared_shm(driver_version: str) -> bool:
+    """Whether a client must see its server's /dev/shm. On driver 580 one ran with its own."""
+    return driver_branch(driver_version) < 580

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
+from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, Gpu, GpuProcess, MigDevice, Node
 from mpsd.gpu.nvml_session import (
     FUNCTION_NOT_FOUND,
@@ -16,12 +18,15 @@ from mpsd.gpu.nvml_session import (
     Nvml,
     each_gpu,
     explain,
+    gpu_finder,
     optional,
     session,
 )
-from mpsd.gpu.partitions import PROFILE_SUFFIXES, profile_name
+from mpsd.gpu.partitions import profile_name, profile_suffix
+from mpsd.host.pid_namespace import in_host_pid_namespace
 
 _MIB = 1 << 20
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
 _KEEP_MODE = "pass `--compute-mode keep` to run without it"
 
 
@@ -34,10 +39,11 @@ class NvmlDriver:
 
     def set_compute_modes(self, modes: Mapping[str, ComputeMode]) -> dict[str, str]:
         with session() as nvml:
+            find = gpu_finder(nvml)
             return {
                 uuid: f"cannot set {uuid} to compute mode {mode.name}: {cause}"
                 for uuid, mode in modes.items()
-                if (cause := _set_compute_mode(nvml, uuid, mode))
+                if (cause := _set_compute_mode(nvml, partial(find, uuid), mode))
             }
 
 
@@ -49,6 +55,10 @@ def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
         nvml, nvml.nvmlDeviceGetMigMode, handle, absent=(NOT_SUPPORTED, FUNCTION_NOT_FOUND)
     )
     mig_enabled = bool(mig_modes and mig_modes[0])
+    everyone = listed_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
+    clients = listed_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle)
+    client_pids = {client.pid for client in clients or ()}  # the compute list holds these too
+    pci = optional(nvml, nvml.nvmlDeviceGetPciInfo, handle)
     return Gpu(
         index=index,
         uuid=nvml.nvmlDeviceGetUUID(handle),
@@ -60,9 +70,21 @@ def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
         mig_enabled=mig_enabled,
         mig_devices=tuple(_mig_devices(nvml, handle, memory_mib)) if mig_enabled else (),
         compute_mode=ComputeMode(optional(nvml, nvml.nvmlDeviceGetComputeMode, handle) or 0),
-        processes=listed_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle),
-        mps_clients=listed_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle),
+        processes=everyone and tuple(each for each in everyone if each.pid not in client_pids),
+        mps_clients=clients,
+        numa_node=pci and _numa_node(pci),
+        pci_device_id=pci and pci.pciDeviceId,
+        minor=optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle),
     )
+
+
+def _numa_node(pci: Any) -> int | None:
+    address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+    try:
+        node = int((_PCI_DEVICES / address / "numa_node").read_bytes())
+    except (OSError, ValueError):
+        return None
+    return node if node >= 0 else None
 
 
 def listed_profiles(nvml: Nvml, info_of: Callable[[int], Any]) -> Iterator[tuple[int, Any]]:
@@ -82,14 +104,16 @@ def instance_profiles(nvml: Nvml, gpu: Handle) -> Iterator[tuple[int, Any]]:
     return listed_profiles(nvml, partial(nvml.nvmlDeviceGetGpuInstanceProfileInfo, gpu, version=1))
 
 
-def _set_compute_mode(nvml: Nvml, uuid: str, mode: ComputeMode) -> str | None:
+def _set_compute_mode(nvml: Nvml, find: Callable[[], Handle], mode: ComputeMode) -> str | None:
     """The cause and fix, if it failed."""
     try:
-        handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        handle = find()
         if nvml.nvmlDeviceGetComputeMode(handle) == mode:
             return None
         nvml.nvmlDeviceSetComputeMode(handle, int(mode))
         found = ComputeMode(nvml.nvmlDeviceGetComputeMode(handle))
+    except HostError as error:
+        return str(error)
     except nvml.NVMLError as error:
         return explain(error) + (f", or {_KEEP_MODE}" if error.value == NOT_SUPPORTED else "")
     if found != mode:
@@ -100,6 +124,8 @@ def _set_compute_mode(nvml: Nvml, uuid: str, mode: ComputeMode) -> str | None:
 def listed_processes(
     nvml: Nvml, list_of: Callable[[Handle], Any], handle: Handle
 ) -> tuple[GpuProcess, ...] | None:
+    if not in_host_pid_namespace():  # the driver would leave everyone out, and report success
+        return None
     try:
         listed = list_of(handle)
     except nvml.NVMLError:
@@ -121,7 +147,7 @@ def _mig_devices(nvml: Nvml, gpu: Handle, gpu_memory_mib: int | None) -> Iterato
 
 
 def _suffixes_by_profile_id(nvml: Nvml, gpu: Handle) -> dict[int, str]:
-    return {info.id: PROFILE_SUFFIXES.get(n, "") for n, info in instance_profiles(nvml, gpu)}
+    return {info.id: profile_suffix(n) for n, info in instance_profiles(nvml, gpu)}
 
 
 def _mig_device(

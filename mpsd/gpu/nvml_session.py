@@ -76,6 +76,19 @@ def optional(
         raise
 
 
+def gpu_finder(nvml: Nvml) -> Callable[[str], Handle]:
+    """From a UUID to its handle, or HostError. NVML's own look-up may fail if any GPU is lost."""
+    found, faults = each_gpu(nvml, lambda _, handle: (nvml.nvmlDeviceGetUUID(handle), handle))
+    handles = dict(found)
+
+    def find(uuid: str) -> Handle:
+        if uuid not in handles:
+            raise HostError(_CAUSES[NOT_FOUND] + "".join(f" ({fault})" for fault in faults))
+        return handles[uuid]
+
+    return find
+
+
 def each_gpu(nvml: Nvml, read: Callable[[int, Handle], T]) -> tuple[tuple[T, ...], tuple[str, ...]]:
     """What `read` makes of each GPU, and a line for each one that fails."""
     found, faults = [], []

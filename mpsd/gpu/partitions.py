@@ -8,10 +8,11 @@ from mpsd.gpu.model import Gpu, GpuProcess
 # By NVML_GPU_INSTANCE_PROFILE_* number: the variants with media engines, graphics, or neither.
 PROFILE_SUFFIXES = {
     **dict.fromkeys((7, 8), "+me"),
-    **dict.fromkeys((10, 11, 12), "+gfx"),
+    **dict.fromkeys((10, 11, 12, 17), "+gfx"),
     **dict.fromkeys((13, 14), "-me"),
     **dict.fromkeys((15, 16), "+me.all"),
 }
+_PLAIN_PROFILES = (0, 1, 2, 3, 4, 5, 6, 9)
 
 
 class MigProfile(NamedTuple):
@@ -63,6 +64,11 @@ class MigNode(NamedTuple):
 def nominal_gb(memory_mib: int) -> int:
     """The size on the box: a GPU reports a little less."""
     return math.ceil(memory_mib / 1024)
+
+
+def profile_suffix(number: int) -> str:
+    """A later driver's variant gets its number, so that it is never taken for a plain profile."""
+    return "" if number in _PLAIN_PROFILES else PROFILE_SUFFIXES.get(number, f"+profile{number}")
 
 
 def profile_name(slices: int, memory_mib: int, gpu_memory_mib: int | None) -> str:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from mpsd.control.layout import Layout
 from mpsd.gpu.calls import call_driver
+from mpsd.gpu.model import Gpu
 from mpsd.gpu.partitions import MigGpu, MigNode
 from mpsd.host import files, procfs
+from mpsd.host.pid_namespace import in_host_pid_namespace
 from mpsd.mig import nvml
 from mpsd.mig.plan import Planner
 from mpsd.mig.record import StateDir
@@ -24,11 +26,12 @@ class Host(NamedTuple):
         """Add what the driver cannot say."""
         return planner._replace(
             resets_required=self.state.load().resets_required(gpus, procfs.boot_id()),
-            daemons=self._mps_daemons([seen.gpu.uuid for seen in gpus]),
+            daemons=self._mps_daemons([seen.gpu for seen in gpus]),
             names={pid: procfs.describe(pid) for seen in gpus for pid in seen.pids},
+            in_host_pid_namespace=in_host_pid_namespace(),
         )
 
-    def _mps_daemons(self, uuids: Sequence[str]) -> dict[str, str]:
+    def _mps_daemons(self, gpus: Sequence[Gpu]) -> dict[str, str]:
         """A daemon without clients has no server, so the driver does not list it."""
         daemons: dict[str, str] = {}
         for resource in self.layout.resources_on_disk():
@@ -36,6 +39,15 @@ class Host(NamedTuple):
             if pid is not None:
                 visible = procfs.environment(pid).get("CUDA_VISIBLE_DEVICES", "").split(",")
                 name = f"the MPS daemon of {resource}" + (f" (pid {pid})" if pid else "")
-                # One that does not name its GPUs by UUID, as NVIDIA's, may serve any of them.
-                daemons |= dict.fromkeys([each for each in uuids if each in visible] or uuids, name)
+                for word in visible:
+                    # One that does not name its GPUs by UUID, as NVIDIA's, may serve any of them.
+                    served = [gpu for gpu in gpus if _names(word.strip(), gpu)] or gpus
+                    daemons |= {gpu.uuid: name for gpu in served}
         return daemons
+
+
+def _names(word: str, gpu: Gpu) -> bool:
+    """Whether it is the UUID of the GPU or of a slice of it. A Jetson's has no GPU- in NVML."""
+    uuids = (gpu.uuid, f"GPU-{gpu.uuid}", *(device.uuid for device in gpu.mig_devices))
+    abbreviated = word.startswith(("GPU-", "MIG-"))
+    return any(uuid.startswith(word) if abbreviated else uuid == word for uuid in uuids)

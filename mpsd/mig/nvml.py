@@ -15,17 +15,18 @@ from mpsd.gpu.nvml_session import (
     Nvml,
     each_gpu,
     explain,
+    gpu_finder,
     optional,
     session,
 )
 from mpsd.gpu.partitions import (
-    PROFILE_SUFFIXES,
     ComputeInstance,
     GpuInstance,
     MigGpu,
     MigNode,
     MigProfile,
     profile_name,
+    profile_suffix,
 )
 from mpsd.mig.plan import Action, GpuPlan, Step
 
@@ -49,7 +50,7 @@ def survey() -> MigNode:
 def change(uuid: str, index: int, planner: Callable[[MigGpu], GpuPlan]) -> Progress:
     """Plan for the GPU as it is at this moment, and take the steps, up to a change of mode."""
     with session() as nvml:
-        handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        handle = gpu_finder(nvml)(uuid)
         plan = planner(_read(nvml, index, handle))
         if not plan.actionable:
             return Progress(problem=plan.obstacle)
@@ -75,7 +76,7 @@ def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
     profiles = tuple(
         MigProfile(
             profile_name(info.sliceCount, info.memorySizeMB, gpu.memory_mib)
-            + PROFILE_SUFFIXES.get(number, ""),
+            + profile_suffix(number),
             info.id,
             info.sliceCount,
             info.memorySizeMB,

@@ -15,6 +15,7 @@ from mpsd.sim.models import MODELS, MULTIPROCESSORS_PER_SLICE, Model, Shape
 
 DRIVER_VERSION = "550.163.01"
 MAX_GPUS = 128
+_NVIDIA = 0x10DE  # as a PCI vendor
 
 
 def parse_node(text: str) -> Node:
@@ -148,4 +149,6 @@ def _gpu(index: int, model: Model, mig_enabled: bool, slices: Sequence[MigProfil
         mig_capable=bool(model.shapes),
         mig_enabled=mig_enabled,
         mig_devices=devices,
+        pci_device_id=model.pci_device and model.pci_device << 16 | _NVIDIA,
+        minor=index,
     )

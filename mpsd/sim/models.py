@@ -5,7 +5,7 @@ Profile names and counts are NVIDIA's. A slice's exact memory and engine counts 
 
 from typing import NamedTuple
 
-from mpsd.gpu.partitions import PROFILE_SUFFIXES, MigProfile, profile_name
+from mpsd.gpu.partitions import MigProfile, profile_name, profile_suffix
 
 
 class Shape(NamedTuple):
@@ -45,6 +45,7 @@ class Model(NamedTuple):
     memory_mib: int
     capability: tuple[int, int]
     shapes: tuple[Shape, ...] = ()
+    pci_device: int | None = None
 
     def profiles(self) -> dict[MigProfile, Shape]:
         return {self._profile(shape): shape for shape in self.shapes}
@@ -53,31 +54,31 @@ class Model(NamedTuple):
         whole = max(each.size for each in self.shapes)
         memory_mib = (self.memory_mib * shape.size // whole - 129) // 128 * 128
         name = profile_name(shape.slices, memory_mib, self.memory_mib)
-        name += PROFILE_SUFFIXES.get(shape.number, "")
+        name += profile_suffix(shape.number)
         return MigProfile(name, shape.id, shape.slices, memory_mib, shape.max_count)
 
 
 # Without its size, a name means the first of that name here.
 MODELS = {
-    "p100.16gb": Model("Tesla P100-PCIE-16GB", 16384, (6, 0)),
-    "v100.16gb": Model("Tesla V100-SXM2-16GB", 16384, (7, 0)),
-    "v100.32gb": Model("Tesla V100-SXM2-32GB", 32768, (7, 0)),
-    "t4.16gb": Model("Tesla T4", 15360, (7, 5)),
-    "a10g.24gb": Model("NVIDIA A10G", 23028, (8, 6)),
-    "l4.24gb": Model("NVIDIA L4", 23034, (8, 9)),
-    "l40s.48gb": Model("NVIDIA L40S", 46068, (8, 9)),
-    "a30.24gb": Model("NVIDIA A30", 24576, (8, 0), _FOUR_WAY),
-    "a100.40gb": Model("NVIDIA A100-SXM4-40GB", 40960, (8, 0), _SEVEN_WAY),
-    "a100.80gb": Model("NVIDIA A100-SXM4-80GB", 81920, (8, 0), _SEVEN_WAY),
-    "h100.80gb": Model("NVIDIA H100 80GB HBM3", 81559, (9, 0), _SEVEN_WAY),
-    "h100.94gb": Model("NVIDIA H100 NVL", 95830, (9, 0), _SEVEN_WAY),
-    "h200.141gb": Model("NVIDIA H200", 143771, (9, 0), _SEVEN_WAY),
-    "b200.180gb": Model("NVIDIA B200", 183359, (10, 0), _SEVEN_WAY),
-    "b300.269gb": Model("NVIDIA B300 SXM6 AC", 275040, (10, 3), _SEVEN_WAY),
+    "p100.16gb": Model("Tesla P100-PCIE-16GB", 16384, (6, 0), (), 0x15F8),
+    "v100.16gb": Model("Tesla V100-SXM2-16GB", 16384, (7, 0), (), 0x1DB1),
+    "v100.32gb": Model("Tesla V100-SXM2-32GB", 32768, (7, 0), (), 0x1DB5),
+    "t4.16gb": Model("Tesla T4", 15360, (7, 5), (), 0x1EB8),
+    "a10g.24gb": Model("NVIDIA A10G", 23028, (8, 6), (), 0x2237),
+    "l4.24gb": Model("NVIDIA L4", 23034, (8, 9), (), 0x27B8),
+    "l40s.48gb": Model("NVIDIA L40S", 46068, (8, 9), (), 0x26B9),
+    "a30.24gb": Model("NVIDIA A30", 24576, (8, 0), _FOUR_WAY, 0x20B7),
+    "a100.40gb": Model("NVIDIA A100-SXM4-40GB", 40960, (8, 0), _SEVEN_WAY, 0x20B0),
+    "a100.80gb": Model("NVIDIA A100-SXM4-80GB", 81920, (8, 0), _SEVEN_WAY, 0x20B2),
+    "h100.80gb": Model("NVIDIA H100 80GB HBM3", 81559, (9, 0), _SEVEN_WAY, 0x2330),
+    "h100.94gb": Model("NVIDIA H100 NVL", 95830, (9, 0), _SEVEN_WAY, 0x2321),
+    "h200.141gb": Model("NVIDIA H200", 143771, (9, 0), _SEVEN_WAY, 0x2335),
+    "b200.180gb": Model("NVIDIA B200", 183359, (10, 0), _SEVEN_WAY, 0x2901),
+    "b300.269gb": Model("NVIDIA B300 SXM6 AC", 275040, (10, 3), _SEVEN_WAY, 0x3182),
     "rtxpro4500.32gb": Model(
-        "NVIDIA RTX PRO 4500 Blackwell Server Edition", 32623, (12, 0), _TWO_WAY
+        "NVIDIA RTX PRO 4500 Blackwell Server Edition", 32623, (12, 0), _TWO_WAY, 0x2C3A
     ),
     "rtxpro6000.96gb": Model(
-        "NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, (12, 0), _FOUR_WAY
+        "NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, (12, 0), _FOUR_WAY, 0x2BB5
     ),
 }

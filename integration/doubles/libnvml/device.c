@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static Result give(const char *text, char *buffer, unsigned size) {
     if (strlen(text) >= size) return INSUFFICIENT_SIZE;
@@ -85,6 +86,9 @@ static Target find_uuid(const char *uuid) {
 API Result nvmlDeviceGetHandleByUUID(const char *uuid, Handle *device) {
     Target found = find_uuid(uuid);
     TRY(begin(__func__, found.gpu, NONE));
+    /* nvml.h: "if any GPU has fallen off the bus", since the search may open each of them. */
+    for (unsigned gpu = 0; gpu < gpu_count(); gpu++)
+        if (read_number(gpu, "lost", 0)) return GPU_IS_LOST;
     if (found.gpu == NONE) return NOT_FOUND;
     *device = handle_of(found);
     return SUCCESS;
@@ -107,7 +111,7 @@ API Result nvmlDeviceGetName(Handle device, char *buffer, unsigned size) {
 
 API Result nvmlDeviceGetMinorNumber(Handle device, unsigned *minor) {
     BEGIN(device, GPU);
-    *minor = at.gpu;
+    *minor = read_number(at.gpu, "minor", at.gpu);
     return SUCCESS;
 }
 
@@ -120,9 +124,11 @@ typedef struct {
 API Result nvmlDeviceGetPciInfo_v3(Handle device, PciInfo *info) {
     BEGIN(device, GPU);
     unsigned char bus = 0x80 + at.gpu;
-    *info = (PciInfo){.bus = bus, .device_id = 0x10de};
-    snprintf(info->short_bus_id, sizeof info->short_bus_id, "0000:%02X:00.0", bus);
-    snprintf(info->bus_id, sizeof info->bus_id, "00000000:%02X:00.0", bus);
+    unsigned device_id = read_number(at.gpu, "pci_device_id", 0x10de);
+    /* No machine has this domain, so its sysfs says nothing about a simulated GPU. */
+    *info = (PciInfo){.domain = 0xFA4E, .bus = bus, .device_id = device_id};
+    snprintf(info->short_bus_id, sizeof info->short_bus_id, "FA4E:%02X:00.0", bus);
+    snprintf(info->bus_id, sizeof info->bus_id, "0000FA4E:%02X:00.0", bus);
     return SUCCESS;
 }
 
@@ -157,29 +163,40 @@ API Result nvmlDeviceSetComputeMode(Handle device, unsigned mode) {
     return write_number(at.gpu, "compute_mode", mode);
 }
 
-static Result list_processes(Target at, const char *list, unsigned *count, ProcessInfo *infos) {
+static bool in_host_pid_namespace(void) {
+    const char *host = getenv("FAKE_NVML_PID_NAMESPACE");
+    struct stat own;
+    return stat("/proc/self/ns/pid", &own) == 0 &&
+           own.st_ino == (host ? strtoull(host, NULL, 10) : 0xEFFFFFFC);
+}
+
+/* `lists` ends with NULL. A caller in another PID namespace is told of nobody, with success. */
+static Result list_processes(Target at, const char **lists, unsigned *count, ProcessInfo *infos) {
     unsigned room = infos ? *count : 0;
-    *count = live_processes(at, list, infos, room);
+    for (*count = 0; *lists && in_host_pid_namespace(); lists++) {
+        unsigned left = room > *count ? room - *count : 0;
+        *count += live_processes(at, *lists, left ? infos + *count : NULL, left);
+    }
     return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
 }
 
 API Result nvmlDeviceGetComputeRunningProcesses_v3(Handle device, unsigned *count,
                                                    ProcessInfo *infos) {
     BEGIN(device, GPU | MIG_DEVICE);
-    return list_processes(at, "processes", count, infos);
+    return list_processes(at, (const char *[]){"processes", "mps_clients", NULL}, count, infos);
 }
 
 API Result nvmlDeviceGetGraphicsRunningProcesses_v3(Handle device, unsigned *count,
                                                     ProcessInfo *infos) {
     BEGIN(device, GPU | MIG_DEVICE);
-    return list_processes(at, "graphics", count, infos);
+    return list_processes(at, (const char *[]){"graphics", NULL}, count, infos);
 }
 
 API Result nvmlDeviceGetMPSComputeRunningProcesses_v3(Handle device, unsigned *count,
                                                       ProcessInfo *infos) {
     BEGIN(device, GPU | MIG_DEVICE);
     if (read_number(at.gpu, "compute_major", 0) < 7) return NOT_SUPPORTED;
-    return list_processes(at, "mps_clients", count, infos);
+    return list_processes(at, (const char *[]){"mps_clients", NULL}, count, infos);
 }
 
 /* An event set delivers the lines that a GPU's `xids` file gains after the GPU is registered. */

@@ -6,8 +6,9 @@
 
 #include <string.h>
 
-/* How many NVML_GPU_INSTANCE_PROFILE_* there are, and the slices of NVML_COMPUTE_INSTANCE_*. */
-enum { PROFILE_NUMBERS = 17, COMPUTE_NUMBERS = 8, MULTIPROCESSORS_PER_SLICE = 14 };
+/* nvml.h has 18 NVML_GPU_INSTANCE_PROFILE_*; a later driver has more. Then the slices of each
+ * NVML_COMPUTE_INSTANCE_PROFILE_*. */
+enum { PROFILE_NUMBERS = 20, COMPUTE_NUMBERS = 8, MULTIPROCESSORS_PER_SLICE = 14 };
 static const unsigned compute_slices[COMPUTE_NUMBERS] = {1, 2, 3, 4, 7, 8, 6, 0};
 
 typedef struct {
