@@ -1,12 +1,10 @@
 """Bytes to text, undoing what editors and web pages do to a file."""
 
-import codecs
-import re
+from yaml.reader import Reader, ReaderError
 
 from mpsd.config.tree import MAX_BYTES
 from mpsd.errors import ConfigError
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]")
 _ODD_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u202f\u3000"
 _INVISIBLE = "\u200b\u2060\ufeff"
 
@@ -17,23 +15,16 @@ def decode(data: bytes, source: str) -> str:
         raise ConfigError(
             f"{source}: larger than 1 MiB, which no config is; check that it is the right file"
         )
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding = "utf-16" if wide else "utf-8"
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise ConfigError(
-            f"{source}:{line}: not {encoding.upper()} text; save the file as UTF-8"
-        ) from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if control := None if text.replace("\n", "").isprintable() else _CONTROL.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise ConfigError(
-            f"{source}:{line}: holds the control character {control[0]!r}; "
-            "remove it, and save the file as plain UTF-8 text"
-        )
-    return text
+        text: str = Reader(data).prefix(len(data))
+    except ReaderError as error:
+        end, problem = error.position, f"not {error.encoding.upper()} text"
+        if error.encoding == "unicode":  # it decoded, and the position counts characters
+            end = data.find(chr(error.character).encode())
+            problem = f"holds the control character {chr(error.character)!r}"
+        line = data.count(b"\n", 0, end) + 1
+        raise ConfigError(f"{source}:{line}: {problem}; save the file as UTF-8 text") from None
+    return text.removeprefix("\ufeff").removesuffix("\0").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def plain_spaces(text: str) -> tuple[str, int | None]:

@@ -1,17 +1,22 @@
-"""The likely cause of a mistake, and its fix. Imported only once there is a mistake."""
+"""The likely cause of a mistake, and its fix."""
 
-import difflib
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from mpsd.config.tree import describe
+# Not compiled here: every start imports this module, and few need it.
+_TEMPLATE = r"\{\{|\$\{|\{%|\$\("
+_TYPOGRAPHIC_QUOTE = "[\u2018-\u201f\u00ab\u00bb]"
+_TYPOGRAPHIC_DASH = "[\u2010-\u2015\u2212]"
 
-_TEMPLATE = re.compile(r"\{\{|\$\{|\{%|\$\(")
-_TYPOGRAPHIC_QUOTE = re.compile("[\u2018-\u201f\u00ab\u00bb]")
-_TYPOGRAPHIC_DASH = re.compile("[\u2010-\u2015\u2212]")
+
+def quoted(text: str) -> str:
+    """Text for a message: short, and safe to print."""
+    return repr(text if len(text) <= 70 else f"{text[:67]}...")
 
 
 def nearest(word: str, choices: Collection[str], cutoff: float = 0.7) -> str | None:
+    import difflib  # 1 ms of every start, for a config without a mistake
+
     by_letters = {_letters(choice): choice for choice in choices}
     matches = difflib.get_close_matches(_letters(word[:100]), by_letters, n=1, cutoff=cutoff)
     return by_letters[matches[0]] if matches else None
@@ -23,11 +28,11 @@ def _letters(word: str) -> str:
 
 def in_text(text: str) -> str | None:
     """What a template or a word processor left in this text."""
-    if _TEMPLATE.search(text):
+    if re.search(_TEMPLATE, text):
         return "this is an unrendered template; render it, or write the value in"
-    if _TYPOGRAPHIC_QUOTE.search(text):
+    if re.search(_TYPOGRAPHIC_QUOTE, text):
         return 'it has typographic quotes; retype them as plain " quotes'
-    if _TYPOGRAPHIC_DASH.search(text):
+    if re.search(_TYPOGRAPHIC_DASH, text):
         return "it has a typographic dash; retype it as a plain -"
     return None
 
@@ -67,7 +72,7 @@ def for_syntax(content: str, offsets: Sequence[int], problem: str) -> tuple[int,
     for offset in (first, *offsets[1:], first - 1):  # parsers often notice a line late
         line = lines[offset] if 0 <= offset < len(lines) else ""
         if cause := in_text(line.partition(" #")[0]):
-            return offset, f"cannot read {describe(line.strip())}: {cause}"
+            return offset, f"cannot read {quoted(line.strip())}: {cause}"
         if line.lstrip().startswith("```"):
             return offset, "this is a Markdown code fence; remove it, and the closing one"
         if line.lstrip().startswith("//"):

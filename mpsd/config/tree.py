@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple, NoReturn
 
+from mpsd.config import hints
 from mpsd.errors import ConfigError
 
 MAX_BYTES = 1 << 20
@@ -92,8 +93,6 @@ class Field(NamedTuple):
         self.notes.tolerate(f"{self.where}: the device plugin will refuse {what}; {fix}")
 
     def expected(self, what: str, choices: Collection[str] = ()) -> NoReturn:
-        from mpsd.config import hints
-
         hint = hints.for_value(self.value, choices)
         self.refuse(f"expected {what}, found {describe(self.value)}{hint}")
 
@@ -176,5 +175,5 @@ def describe(value: object) -> str:
     if isinstance(value, dict | list):
         return "a list" if isinstance(value, list) else "keys with values"
     if isinstance(value, str):
-        return repr(value if len(value) <= 70 else f"{value[:67]}...")
+        return hints.quoted(value)
     return "a huge number" if isinstance(value, int) and abs(value) > 1 << 64 else str(value)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import yaml
 
+from mpsd.config import hints
 from mpsd.config.tree import (
     MAX_BYTES,
     MAX_DEPTH,
@@ -90,8 +91,6 @@ class _Builder:
             self._refuse(f"not valid YAML: {str(error).splitlines()[0]}", 0)
 
     def _refuse(self, problem: str, *offsets: int) -> NoReturn:
-        from mpsd.config import hints
-
         offset, message = hints.for_syntax(self._text.content, offsets, problem)
         raise ConfigError(f"{self._notes.source}:{self._text.line(offset)}: {message}") from None
 

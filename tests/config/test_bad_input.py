@@ -76,6 +76,8 @@ def test_no_break_spaces_are_named_where_the_plugin_would_trip_on_them():
         ("sharing:\n    mps:\n  timeSlicing:", 3, "check the indentation"),
         ("version: v1\n# caf\u00e9".encode("cp1252"), 2, "save the file as UTF-8"),
         (mps().encode("utf-16-le"), 1, "control character"),
+        ("# \u00e9\u00e9\u00e9\u00e9\na:\n\x1b", 3, "control character '\\x1b'"),
+        ("a:\nb:\n\x1b".encode("utf-16"), 3, "control character '\\x1b'"),
         (f"```toml\n{TOML}```", 1, "Markdown code fence"),
         ('{\n  // sharing\n  "version": "v1"\n}', 2, "not //"),
         ("a: &a [*a]", 1, "no finished anchor"),
