@@ -5,8 +5,12 @@ import re
 
 import pytest
 
+from integration.cache import CACHE
+
 # Out of the quick suite, unless `-m` names them.
 ON_REQUEST = ("gpu", "vm", "k8s", "chaos")
+# Only Debian experimental has this control binary, and need not keep it. A skip would fail CI.
+OPTIONAL_CONTROL = "555"
 
 
 def pytest_collection_modifyitems(config, items):
@@ -15,8 +19,22 @@ def pytest_collection_modifyitems(config, items):
     if not os.environ.get("NVIDIA_PLUGIN_BIN"):
         unwanted.add("stock")
     dropped = {item for item in items if any(mark.name in unwanted for mark in item.iter_markers())}
+    if not (CACHE / OPTIONAL_CONTROL).is_dir():
+        dropped |= {item for item in items if _control_kind(item) == OPTIONAL_CONTROL}
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
+
+
+def _control_kind(item):
+    return item.callspec.params.get("control_kind") if hasattr(item, "callspec") else None
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not (CACHE / OPTIONAL_CONTROL).is_dir() and not config.option.markexpr:
+        terminalreporter.write_line(
+            f"Tests on NVIDIA's control binary {OPTIONAL_CONTROL} are deselected: it is not in "
+            f"{CACHE}. integration/fetch-nvidia gets it, or says why it cannot."
+        )
 
 
 def pytest_runtest_setup(item):

@@ -1,4 +1,4 @@
-"""The control binaries that tests run: NVIDIA's 535 and 550, and the stand-in."""
+"""The control binaries that tests run: NVIDIA's 535, 550 and 555, and the stand-in."""
 
 import os
 import shlex
