@@ -86,6 +86,13 @@ def holds_settings(document: Field) -> bool:
     )
 
 
+def holds_table(document: Field) -> bool:
+    """Whether it surely is, having the table itself."""
+    return bool(
+        document.get("settings", PARENT) or document.get(PARENT) or _cut_out_table(document)
+    )
+
+
 def _cut_out_table(document: Field) -> Field | None:
     """The table, in apiclient's output from which the levels above it have been cut."""
     for field in (document, document.get("nvidia")):
@@ -156,7 +163,7 @@ def _find_table(document: Field, needs_prefix: bool) -> Field:
     for stray, home in _strays(document, table):
         stray.refuse(f"is in the wrong table; it belongs under [{home}]")
     if settings is None:
-        document.refuse(f"this TOML has no `settings` table; sharing goes under [{TABLE}]")
+        document.refuse(f"has no `settings` table; {hints.NO_FORM}")
     return table or document._replace(node=Node(None, document.node.line), path=TABLE)
 
 

@@ -1,165 +1,170 @@
-"""Files that hold configs: ConfigMaps, Helm and GPU Operator values, and manifests with user data.
-
-They are known by shape at any depth, which covers subcharts, HelmReleases and `kind: List` too.
-"""
+"""Choose among the configs that a file holds, and among the releases that bear on the choice."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
-from mpsd.config import hints, plugin
+from mpsd.config import hints, releases, search
+from mpsd.config.releases import Release
+from mpsd.config.search import Container, Held
 from mpsd.config.tree import Field, Node, describe
 
 _MAX_NAMES_SHOWN = 20
 _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNORECASE)
-# The keys of a chart's `config`, by the one that holds the configs.
-_CHART_KEYS = {
-    "map": ("name", "default", "map", "fallbackStrategies"),
-    "data": ("name", "default", "data", "create"),
-}
-
-
-class Held(NamedTuple):
-    """One config among those of a file."""
-
-    name: str
-    body: Field  # text, as a rule
-    chart: Field | None = None  # the Helm values around it
-
-
-class Container(NamedTuple):
-    field: Field
-    configs: tuple[Held, ...]
-    default: Field | None = None
-    config_map: Field | None = None  # the name of a ConfigMap that is kept elsewhere
 
 
 def find(document: Field) -> list[Container]:
-    if not isinstance(document.value, dict):
-        return []
-    if found := list(_search(document, "")):
-        return found
-    data = document.get("data") or document  # a ConfigMap's `data:`, with or without that line
-    bodies = [field.value for field in data.as_mapping().values()] if _is_mapping(data) else []
-    if any(isinstance(body, str) and ("\n" in body or "version" in body) for body in bodies):
-        return [Container(data, _held(data))]
-    return []
-
-
-def _is_mapping(field: Field | None) -> bool:
-    return field is not None and isinstance(field.value, dict)
-
-
-def _search(field: Field, name: str) -> Iterator[Container]:
-    if isinstance(field.value, list):
-        for item in field.as_list():
-            yield from _search(item, name)
-    if not isinstance(field.value, dict):
-        return
-    if (label := field.get("metadata", "name") or field.get("name")) is not None:
-        name = label.value if isinstance(label.value, str) else name
-    if (kind := field.get("kind")) and kind.value == "ConfigMap":
-        yield Container(field, _held(field.get("data")))
-        return
-    for key, child in field.as_mapping().items():
-        is_eksctl = key == "bottlerocket" and _is_mapping(child.get("settings"))
-        if is_eksctl or (key == "userData" and isinstance(child.value, str)):
-            yield Container(child, (Held(name or key, child),))
-        elif key == "config" and (section := _chart_section(field, child)):
-            _warn_of_misspellings(child, _CHART_KEYS[section])
-            configs = _held(child.get(section), chart=field)
-            yield Container(child, configs, child.get("default"), child.get("name"))
-        elif key not in ("gfd", "migManager", "dcgmExporter"):  # the Operator's other `config`s
-            yield from _search(child, name)
-
-
-def _chart_section(values: Field, config: Field) -> str | None:
-    """Where these Helm values keep their configs, if they are the plugin's or the Operator's."""
-    if values.path.endswith("devicePlugin"):
-        return "data"
-    keys = config.as_mapping() if _is_mapping(config) else {}
-    return (
-        "map" if "map" in keys or (keys.keys() & {"name", "default"} and not values.path) else None
-    )
-
-
-def _warn_of_misspellings(config: Field, known: Sequence[str]) -> None:
-    """Helm takes any key, and a misspelt `default` selects another config."""
-    for key, field in config.as_mapping().items():
-        if key not in known and not field.notes.full and (meant := hints.nearest(key, known)):
-            field.warn(f"has no effect; did you mean {meant!r}?")
-
-
-def _held(data: Field | None, chart: Field | None = None) -> tuple[Held, ...]:
-    bodies = data.as_mapping() if data else {}
-    for key in ("flags", "sharing"):
-        if _is_mapping(bodies.get(key)):
-            bodies[key].refuse("a name belongs here; indent the config under `default: |-`")
-    return tuple(Held(name, body, chart) for name, body in bodies.items())
+    found = search.Search()
+    found.add(document)
+    return found.containers
 
 
 def choose(containers: Sequence[Container], name: str | None) -> Held:
     """By `name`, else the stated default, else the one called `default`, else the only one."""
-    if name is None:
-        containers = [each for each in containers if not _is_unrelated(each)] or containers
-    place = containers[0].field
+    likely = _likely(containers)
+    if name is None or called(name, [held for each in likely for held in each.configs]):
+        containers = likely
+    place = next((each.field for each in containers if each.configs), containers[0].field)
     configs = [held for container in containers for held in container.configs]
     if not configs:
-        return _nothing_held(containers[0], name)
+        return _nothing_held(containers, name)
     names = [held.name for held in configs]
-    listing = ", ".join(map(describe, names[:_MAX_NAMES_SHOWN]))
-    stated = next((c.default for c in containers if c.default and c.default.value != ""), None)
-    if name is None and stated is not None:
+    if name is None and (stated := _stated(containers)):
         place, name = stated, stated.value if isinstance(stated.value, str) else ""
-        if _is_mapping(stated) or "\n" in name or ": " in name:
+        if stated.keys or "\n" in name or ": " in name:
             stated.refuse(
                 "holds a config where a name belongs; add that config beside the others "
-                f"({listing}), and put its name here"
+                f"({listing(configs)}), and put its name here"
             )
         name = name or describe(stated.value)
     if name is None:
         if len(set(names)) > 1 and "default" not in names:
-            place.refuse(f"holds {len(configs)} configs; pick one with --config-name: {listing}")
+            place.refuse(
+                f"holds {len(configs)} configs; pick one with --config-name: {listing(configs)}"
+            )
         name = "default" if "default" in names else names[0]
-    if name not in names:
+    return pick(name, configs, place)
+
+
+def called(name: str, configs: Sequence[Held]) -> list[Held]:
+    return [held for held in configs if name in (held.name, f"{held.owner}/{held.name}")]
+
+
+def listing(configs: Sequence[Held]) -> str:
+    more = f" and {len(configs) - _MAX_NAMES_SHOWN} more" if configs[_MAX_NAMES_SHOWN:] else ""
+    return ", ".join(describe(held.name) for held in configs[:_MAX_NAMES_SHOWN]) + more
+
+
+def pick(name: str, configs: Sequence[Held], place: Field) -> Held:
+    """The one config of that name. `place` is blamed if there is none."""
+    matches = called(name, configs)
+    if not matches:
         place.refuse(
-            f"no config is called {describe(name)}; there are: {listing}"
-            + hints.for_value(name, names)
+            f"no config is called {describe(name)}; there are: {listing(configs)}"
+            + hints.for_value(name, [held.name for held in configs])
         )
-    first, *others = (held for held in configs if held.name == name)
+    first, *others = matches
     if others:
+        apart = first.owner and all(held.owner != first.owner for held in others)
         others[0].body.refuse(
             f"line {first.body.node.line} has a config of this name; rename one, or pass only "
-            "the object that the device plugin uses"
+            "the object that this node uses"
+            + (f", or --config-name {describe(f'{first.owner}/{first.name}')}" if apart else "")
         )
     return first
 
 
-def _is_unrelated(container: Container) -> bool:
-    """A ConfigMap of something else, such as the certificate that every namespace has."""
-    bodies = [held.body.value for held in container.configs]
-    return container.field.get("kind") is not None and all(
-        isinstance(body, str) and body.strip() and not _CONFIG_WORD.search(body) for body in bodies
+def _likely(containers: Sequence[Container]) -> Sequence[Container]:
+    """Without the ConfigMaps of other things, and the user data of nodes without GPUs."""
+    named = [each.config_map.value for each in containers if each.config_map]
+    tests: tuple[Callable[[Container], bool], ...] = (
+        lambda each: each.is_config_map and each.configs[0].owner in named,
+        lambda each: any(map(has_settings, each.configs)),
+        lambda each: each.is_config_map and any(map(_could_be_config, each.configs)),
+    )
+    for is_likely in tests:
+        kept = [c for c in containers if c.release or (c.configs and is_likely(c))]
+        if any(each.configs and not each.release for each in kept):
+            return kept
+    return kept or containers
+
+
+def has_settings(held: Held) -> bool:
+    body = held.body.value
+    if isinstance(body, str):
+        return search.mentions_settings(body) or (not body.strip() and held.name != held.owner)
+    settings = held.body.get("settings")
+    return settings is None or any(map(search.mentions_settings, settings.keys))
+
+
+def _could_be_config(held: Held) -> bool:
+    return _CONFIG_WORD.search(str(held.body.value)) is not None
+
+
+def _stated(containers: Sequence[Container]) -> Field | None:
+    stating = [each for each in containers if each.default and each.default.value != ""]
+    stating.sort(key=lambda each: not (each.release and each.release.assigned))
+    first = stating[0].default if stating else None
+    for each in stating[1:]:
+        if first and each.default and each.default.value != first.value:
+            each.default.warn(
+                f"mpsd takes the default of line {first.node.line}; to take another, "
+                "pass --config-name"
+            )
+    return first
+
+
+def _nothing_held(containers: Sequence[Container], name: str | None) -> Held:
+    field = containers[0].field
+    if elsewhere := kept_elsewhere(containers):
+        elsewhere.refuse(where_to_look(elsewhere))
+    if name is not None:
+        field.refuse(f"holds no config, so none is called {describe(name)}")
+    for each in containers:
+        if each.release is None:
+            each.field.warn("holds no config, so nothing is shared; check its indentation")
+        elif each.default:
+            section = ".".join(each.release.dialect.config)
+            each.default.warn(
+                f"has no effect, so nothing is shared; `default` needs `{section}.name` or "
+                f"`{each.release.dialect.home}`, with the configs to choose from"
+            )
+    return Held("", field._replace(node=Node("", field.node.line)))
+
+
+def kept_elsewhere(containers: Sequence[Container]) -> Field | None:
+    """The name of the ConfigMap that a release without configs of its own points at."""
+    return next((c.config_map for c in containers if c.config_map and not c.configs), None)
+
+
+def where_to_look(name: Field) -> str:
+    return (
+        f"the configs are in the ConfigMap {describe(name.value)}; pass that instead "
+        "(`kubectl get configmap NAME -o yaml`), or both in one file"
     )
 
 
-def _nothing_held(container: Container, name: str | None) -> Held:
-    if (elsewhere := container.config_map) and elsewhere.value:
-        elsewhere.refuse(
-            f"the configs are in the ConfigMap {describe(elsewhere.value)}; pass that instead "
-            "(`kubectl get configmap NAME -o yaml`)"
+def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
+    """The releases whose MIG strategy and MPS root reach the plugin that reads this config."""
+    bare = [each.release for each in containers if each.release and not each.configs]
+    own = next(
+        (c.release for c in containers if c.release and c.release.values is held.chart), None
+    )
+    if own is not None:  # other layers of its values
+        alike = [each for each in bare if each.dialect is own.dialect]
+        layers = [r for r in alike if r.owner == own.owner or not (r.owner and own.owner)]
+        return [own, *layers]
+    naming = [r for r in bare if (name := r.config("name")) and name.value == held.owner]
+    if naming:
+        owners = {"", *(release.owner for release in naming)}
+        return naming + [r for r in bare if not r.config("name") and r.owner in owners]
+    if held.owner and (name := kept_elsewhere(containers)):
+        name.warn(
+            f"no ConfigMap {describe(name.value)} with configs is in this file, so mpsd reads "
+            f"{describe(held.owner)}; the plugin will not, unless the names match"
         )
-    if name is not None:
-        container.field.refuse(f"holds no config, so none is called {describe(name)}")
-    container.field.warn("holds no config, so nothing is shared; check its indentation")
-    return Held("", container.field._replace(node=Node("", container.field.node.line)))
+    return bare
 
 
 def chart_flags(chart: Field) -> dict[str, str]:
-    """What the chart passes in the plugin's environment, where it beats the config."""
-    flags = {}
-    if strategy := chart.get("migStrategy"):
-        flags["migStrategy"] = strategy.as_choice(plugin.MIG_STRATEGIES)
-    if root := chart.get("mps", "root"):
-        flags["mpsRoot"] = plugin.mps_root(root)
-    return flags
+    """What the plugin's chart passes in its environment, where it beats the config."""
+    return releases.flags([Release(chart, releases.CHART)])

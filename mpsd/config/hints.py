@@ -3,6 +3,12 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+NO_FORM = (
+    "this is none of the forms that mpsd reads: the device plugin's config, mig-parted's config, "
+    "Bottlerocket's settings, the values of the plugin's Helm chart or of the GPU Operator, "
+    "or a YAML or JSON manifest that holds one of them"
+)
+
 # Not compiled here: every start imports this module, and few need it.
 _TEMPLATE = r"\{\{|\$\{|\{%|\$\("
 _TYPOGRAPHIC_QUOTE = "[\u2018-\u201f\u00ab\u00bb]"

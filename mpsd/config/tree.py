@@ -1,7 +1,7 @@
 """Parsed values that know where they came from, so that every message has file, line and key."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from typing import NamedTuple, NoReturn
 
 from mpsd.config import hints
@@ -77,6 +77,11 @@ class Field(NamedTuple):
     @property
     def value(self) -> object:
         return self.node.value
+
+    @property
+    def keys(self) -> Set[str]:
+        """None at all, unless it is a mapping."""
+        return self.node.value.keys() if isinstance(self.node.value, dict) else frozenset()
 
     @property
     def where(self) -> str:

@@ -64,18 +64,32 @@ def resolve(plain: str) -> Scalar:
     return plain
 
 
-def documents(text: Text, notes: Notes) -> Iterator[Node]:
-    """Each document in turn. A later one is not parsed until it is asked for."""
-    return _Builder(text, notes).documents()
+class Extent:
+    """What has been parsed so far, were the aliases written out."""
+
+    size = 0  # a lower bound, in bytes
+    values = 0
+
+    @property
+    def exceeded(self) -> bool:
+        return self.size > MAX_BYTES or self.values > MAX_VALUES
+
+
+def documents(text: Text, notes: Notes, spent: Extent | None = None) -> Iterator[Node]:
+    """Each document in turn. A later one is not parsed until it is asked for.
+
+    Texts that are given the same `spent` share the bounds on size.
+    """
+    return _Builder(text, notes, spent or Extent()).documents()
 
 
 class _Builder:
-    def __init__(self, text: Text, notes: Notes) -> None:
+    def __init__(self, text: Text, notes: Notes, spent: Extent) -> None:
         self._text = text
         self._notes = notes
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with size, values, height
-        # So far, were the aliases written out. The size is a lower bound, in bytes.
-        self._size = self._values = self._deepest = 0
+        self._spent = spent
+        self._deepest = 0
 
     def documents(self) -> Iterator[Node]:
         try:
@@ -97,7 +111,8 @@ class _Builder:
     def _node(self, event: Any, depth: int) -> Node:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
-        size, values, deepest, self._deepest = self._size, self._values, self._deepest, 0
+        size, values = self._spent.size, self._spent.values
+        deepest, self._deepest = self._deepest, 0
         line = self._text.line(event.start_mark.line)
         if isinstance(event, yaml.ScalarEvent):
             self._grow(event, len(event.value), 1, depth - 1)
@@ -108,20 +123,20 @@ class _Builder:
             is_list = isinstance(event, yaml.SequenceStartEvent)
             node = Node(self._list(depth) if is_list else self._mapping(depth), line)
         if event.anchor:
-            extent = self._size - size, self._values - values, self._deepest - depth
+            extent = self._spent.size - size, self._spent.values - values, self._deepest - depth
             self._anchors[event.anchor] = (node, *extent)
         self._deepest = max(deepest, self._deepest)
         return node
 
     def _grow(self, event: Any, size: int, values: int, depth: int) -> None:
-        self._size += size
-        self._values += values
+        self._spent.size += size
+        self._spent.values += values
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
             problem = TOO_DEEP
-        elif self._size <= MAX_BYTES and self._values <= MAX_VALUES:
+        elif not self._spent.exceeded:
             return
-        elif isinstance(event, yaml.AliasEvent) or self._size > MAX_BYTES:
+        elif isinstance(event, yaml.AliasEvent) or self._spent.size > MAX_BYTES:
             problem = f"aliases expand past 1 MiB or {MAX_VALUES} values; use fewer"
         else:
             problem = TOO_MANY

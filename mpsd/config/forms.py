@@ -1,0 +1,305 @@
+"""Tell a file's form by its content, and read the sharing config and the MIG layout in it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import NoReturn
+
+from mpsd.config import (
+    bottlerocket,
+    containers,
+    documents,
+    hints,
+    mig_parted,
+    plugin,
+    releases,
+    toml_tree,
+)
+from mpsd.config.model import Config, MigSettings
+from mpsd.config.search import Held, Search, mentions_settings
+from mpsd.config.tree import Field, Node, Notes, Text, describe
+from mpsd.errors import ConfigError
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{40}[A-Za-z0-9+/\n]*+={0,2}\s*+")
+_FIRST_LINE = re.compile(r"(?m)^[ \t]*+(?!#|---|%|//|/\*|```)(\S.*)")
+_YAML_START = re.compile(r"""[-\[{?&!*]|["']?[^\s"']++["']? *(?<=:)|[^\s:]++ *:""")
+_SETTINGS_TABLE = re.compile(r"""(?m)^[ \t\[]*+"?settings\b""")
+_HEREDOC = re.compile(r"(?m)= *<<-?\w+$")
+_NO_LAYOUT = "all-disabled"  # the Operator's default, whether or not the file has such a layout
+
+
+def read(text: Text, notes: Notes, name: str | None) -> Config:
+    if documents.is_toml(text.content):
+        documents.warn_of_name(notes, name)
+        return _read_toml(text, notes)
+    first, later = _parse(text, notes)
+    found = Search()
+    if _is_plugin_form(first):
+        return _read_plugin_file(first, later, found, name)
+    rest = list(later)
+    leading = next((each for each in (first, *rest) if each.value), first)
+    if first.value or not _is_plugin_form(leading):  # else the plugin stops at the empty one
+        for document in (first, *rest):
+            found.add(document)
+    if found.containers or found.layouts:
+        for document in (each for each in (first, *rest) if "kind" in each.keys):
+            for stray in filter(None, map(document.get, ("flags", "sharing"))):
+                stray.warn("has no effect outside a config; indent it into one")
+        return _read_found(found, name)
+    if found.unreadable:
+        raise found.unreadable[0]
+    if found.elsewhere:
+        found.elsewhere[0].refuse("the settings may be in these values; pass them instead")
+    documents.warn_of_name(notes, name)
+    config = _read_document(first)
+    documents.warn_of_later(first, iter(rest))
+    return config
+
+
+def _read_toml(text: Text, notes: Notes) -> Config:
+    _refuse_base64(text, notes)
+    is_ours = _SETTINGS_TABLE.search(text.content) or mentions_settings(text.content)
+    try:
+        document = Field(toml_tree.parse(text, notes), notes)
+    except ConfigError as error:
+        is_foreign = not is_ours or _HEREDOC.search(text.content)
+        if is_foreign and "the right file" not in str(error):
+            _none_of_the_forms(text, notes)
+        raise
+    return bottlerocket.read(document, needs_prefix=True)
+
+
+def _parse(text: Text, notes: Notes) -> tuple[Field, Iterator[Field]]:
+    """The first YAML document, and the later ones, not yet parsed."""
+    _refuse_base64(text, notes)
+    found = documents.parse(text, notes)
+    line = _FIRST_LINE.search(text.content)
+    is_foreign = line and not _YAML_START.match(line[1]) and not hints.in_text(line[1][:1])
+    try:
+        first = next(found, Field(Node(None, text.first_line), notes))
+    except ConfigError:
+        if is_foreign:
+            _none_of_the_forms(text, notes)
+        raise
+    if is_foreign and isinstance(first.value, str):
+        _none_of_the_forms(text, notes)
+    return first, found
+
+
+def _refuse_base64(text: Text, notes: Notes) -> None:
+    if _BASE64.fullmatch(text.content):
+        raise ConfigError(
+            f"{notes.source}:{text.first_line}: this is base64, as EC2 returns user data; "
+            "decode it with `base64 -d`"
+        )
+
+
+def _none_of_the_forms(text: Text, notes: Notes) -> NoReturn:
+    line = _FIRST_LINE.search(text.content)
+    number = text.line(text.content.count("\n", 0, line.start() if line else 0))
+    start = describe(line[1] if line else "")
+    raise ConfigError(f"{notes.source}:{number}: starts with {start}; {hints.NO_FORM}")
+
+
+def _is_plugin_form(document: Field) -> bool:
+    keys = {key.casefold() for key in document.keys}
+    if "kind" in keys or not keys & {"flags", "sharing"}:
+        return bool(keys) and documents.is_plain(document)
+    if document.get("config", "map") or document.get("devicePlugin", "config"):
+        return False
+    return "version" in keys or not releases.has_chart_keys(document)
+
+
+def _read_plugin_file(
+    first: Field, later: Iterator[Field], found: Search, name: str | None
+) -> Config:
+    """Layouts can be where the plugin does not look: a later document, or a key of their own."""
+    others: list[Field] = []
+    try:
+        others.extend(later)
+    except ConfigError as error:
+        first.warn(f"only this first YAML document has any effect; what follows fails at {error}")
+    ignored = []
+    for document in (first, *others):
+        before = len(found.layouts)
+        if document is not first and document.keys and not _is_plugin_form(document):
+            with suppress(ConfigError):
+                found.add(document)
+        elif mig_parted.KEY in document.keys:
+            found.layouts.append(Held("", document))
+        if document is not first and len(found.layouts) == before:
+            ignored.append(document)
+    config = _read_document(first)
+    documents.warn_of_later(first, iter(ignored))
+    if not found.layouts:
+        documents.warn_of_name(first.notes, name)
+        return config
+    return config._replace(mig=_read_layout(found, name, optional=True))
+
+
+def _read_document(document: Field) -> Config:
+    """A document that wraps nothing."""
+    if not _is_plugin_form(document) and document.value:
+        if document.keys and bottlerocket.holds_settings(document):
+            return bottlerocket.read(document, needs_prefix=False)
+        if (kind := document.get("kind")) and not document.get("sharing"):
+            kind.refuse(f"this Kubernetes object holds no sharing settings; {hints.NO_FORM}")
+        if not document.keys:
+            found = describe(document.value)
+            cause = hints.for_value(document.value, ()) or f"; {hints.NO_FORM}"
+            document.refuse(f"expected a config such as `version: v1`, found {found}{cause}")
+        if not _resembles_a_config(document):
+            first = describe(next(iter(document.as_mapping())))
+            document.refuse(f"starts with the key {first}; {hints.NO_FORM}")
+    for key, field in document.as_mapping().items() if document.keys else ():
+        if re.fullmatch("(?i)mig.?configs?", key) and key != mig_parted.KEY:
+            field.refuse(f"unknown key; did you mean {mig_parted.KEY!r}?")
+    sharing = document.get("sharing")
+    if sharing and (releases.has_chart_keys(document) or releases.dialect_of(document)):
+        sharing.warn(
+            "is read as the plugin's own config; if these are Helm values, the chart ignores "
+            f"`sharing` here, and it belongs in `{releases.likely_dialect(document).home}`"
+        )
+    if mig_parted.KEY in document.keys:
+        kept = {k: f.node for k, f in document.as_mapping().items() if k != mig_parted.KEY}
+        document = document._replace(node=document.node._replace(value=kept))
+    return documents.read_plugin_form(document)
+
+
+def _resembles_a_config(document: Field) -> bool:
+    """Whether some key is the plugin's, though misspelt or at the wrong level."""
+    version, resources = document.get("version"), document.get("resources")
+    if version and str(version.value).lower() == "v1":
+        return True
+    if resources and (resources.keys & {"gpus", "mig"} or "replicas" in str(resources.value)):
+        return True
+    known = ("flags", "sharing", "imex", mig_parted.KEY, *plugin.LAYOUT["sharing"], "migStrategy")
+    keys = list(document.as_mapping())[:100]
+    return any(hints.nearest(key, known, 0.8) or hints.in_text(key) for key in keys) or all(
+        hints.for_key(key, "", plugin.LAYOUT) for key in keys
+    )
+
+
+def _read_body(body: Field) -> Config:
+    """A config that something else holds, as data or as text."""
+    if isinstance(body.value, dict):
+        return _read_document(body)
+    text = body.as_document()
+    if documents.is_toml(text.content):
+        return _read_toml(text, body.notes)
+    first, later = _parse(text, body.notes)
+    config = _read_document(first)
+    documents.warn_of_later(first, later)
+    return config
+
+
+def _read_found(found: Search, name: str | None) -> Config:
+    if found.layouts:  # so the file needs no sharing config, and nothing else is taken for one
+        found.containers = [
+            c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))
+        ]
+    configs = [held for container in found.containers for held in container.configs]
+    if found.unreadable and not configs and not found.layouts:
+        raise found.unreadable[0]
+    notes = (found.layouts[0].body if found.layouts else found.containers[0].field).notes
+    for error in found.unreadable:
+        notes.warn(f"{error} (mpsd passes over this text, and any settings in it)")
+    config_name, layout_name = _split(name, configs) if found.layouts else (name, None)
+    try:
+        config = _read_sharing(found, config_name) if found.containers else Config()
+    except ConfigError as error:
+        if found.strays and (name or not configs):  # the likely reason why none was found
+            raise ConfigError(f"{error}; also {found.strays[0]}") from None
+        raise
+    if not configs:
+        for field in found.elsewhere[:1]:
+            field.warn("mpsd does not follow this; if the settings are there, pass them instead")
+        for release in () if found.layouts else found.releases:
+            if (kept := release.values.get("migManager", "config", "name")) and kept.value:
+                kept.warn(containers.where_to_look(kept))
+    mig = _read_layout(found, layout_name, optional=bool(configs)) if found.layouts else config.mig
+    return config._replace(mig=mig or config.mig, plugin_form=False)
+
+
+def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | None]:
+    """--config-name as the sharing config's name and the layout's, in either order."""
+    if name is None:
+        return None, None
+    first, comma, second = (part.strip() for part in name.partition(","))
+    if not comma:
+        return (name, None) if containers.called(name, configs) else (None, name)
+    if containers.called(first, configs) or not containers.called(second, configs):
+        return first or None, second or None
+    return second, first or None
+
+
+def _read_sharing(found: Search, name: str | None) -> Config:
+    held = None
+    if found.layouts and name is None and not any(each.configs for each in found.containers):
+        if elsewhere := containers.kept_elsewhere(found.containers):
+            is_layouts = any(each.owner == elsewhere.value for each in found.layouts)
+            elsewhere.warn(
+                "names mig-parted's ConfigMap, which belongs under `migManager`"
+                if is_layouts
+                else f"nothing is shared: {containers.where_to_look(elsewhere)}"
+            )
+    else:
+        held = containers.choose(found.containers, name)
+    if held is None or not held.name:
+        return Config(releases.flags(found.releases))
+    config = _read_body(held.body)
+    is_kept_as_text = held.chart or any(
+        c.is_config_map and held in c.configs for c in found.containers
+    )
+    if config.plugin_form and isinstance(held.body.value, dict) and is_kept_as_text:
+        held.body.warn("Kubernetes and Helm need text here; end the line with `|-`")
+    if not config.plugin_form and not held.chart:  # Bottlerocket runs a plugin of its own
+        return config
+    flags = releases.flags(containers.releases_for(held, found.containers))
+    return config._replace(flags={**config.flags, **flags})
+
+
+def _read_layout(found: Search, name: str | None, *, optional: bool) -> MigSettings | None:
+    """`optional`: a fault in layouts that nobody asked for must not cost the node its sharing."""
+    try:
+        layouts = list(chain.from_iterable(map(_layouts_in, found.layouts)))
+        return mig_parted.read(_choose_layout(found, layouts, name).body)
+    except ConfigError as error:
+        if name is not None or not optional:
+            raise
+        found.layouts[0].body.notes.warn(f"{error} (no MIG layout is taken)")
+        return None
+
+
+def _layouts_in(held: Held) -> list[Held]:
+    document = held.body
+    if isinstance(document.value, str):
+        document, _ = _parse(document.as_document(), document.notes)
+    if mig_parted.KEY not in document.keys:
+        document.refuse(f"{mig_parted.KEY} is not at the top level; put it beside `version`")
+    layouts = mig_parted.layouts(document)
+    if not document.keys & {"sharing", "flags"}:
+        mig_parted.refuse_other_keys(document)
+    return [Held(name, body, owner=held.owner) for name, body in layouts.items()]
+
+
+def _choose_layout(found: Search, layouts: list[Held], name: str | None) -> Held:
+    place = found.layouts[0].body
+    stated = releases.agreed(
+        (release, release.values.get("migManager", "config", "default"))
+        for release in found.releases
+    )
+    if name is not None:
+        others = [held for container in found.containers for held in container.configs]
+        return containers.pick(
+            name, layouts if containers.called(name, layouts) else [*others, *layouts], place
+        )
+    if stated and (stated.value != _NO_LAYOUT or containers.called(_NO_LAYOUT, layouts)):
+        return containers.pick(stated.as_text(), layouts, stated)
+    if len(layouts) > 1:
+        place.refuse(
+            f"holds {len(layouts)} MIG layouts; pick one with --config-name: "
+            + containers.listing(layouts)
+        )
+    return layouts[0]

@@ -1,0 +1,162 @@
+"""The values of the plugin's Helm chart and of the GPU Operator, whose policy has their shape."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from mpsd.config import hints, plugin
+from mpsd.config.tree import Field, Node
+
+CHART_NAME = re.compile("(nvidia|k8s).?device.?plugin|gpu.?operator|nvdp", re.IGNORECASE)
+
+# Top-level values. The first two sets tell the charts from any other.
+_CHART_ONLY = {"gfd", "nfd", "devicePlugin", "compatWithCPUManager", "allowDefaultNamespace"}
+_OPERATOR_ONLY = {"migManager", "toolkit", "dcgmExporter", "sandboxWorkloads", "vgpuManager"}
+_ANY_CHART = {
+    *("image", "imagePullSecrets", "nameOverride", "fullnameOverride", "namespaceOverride"),
+    *("nodeSelector", "affinity", "tolerations", "priorityClassName", "runtimeClassName"),
+    *("podAnnotations", "podSecurityContext", "securityContext", "updateStrategy"),
+    *("driver", "operator", "daemonsets", "validator", "cdi"),
+}
+_ALSO_FLAGS = {"migStrategy", "failOnInitError", "deviceListStrategy", "deviceIDStrategy"}
+_ASSIGNABLE = re.compile(
+    r"migStrategy|mig\.strategy|(devicePlugin\.)?mps\.root"
+    r"|(devicePlugin\.|migManager\.)?config\.(name|default|(map|data)\..+)"
+)
+
+
+class Dialect(NamedTuple):
+    """Where one chart keeps each setting."""
+
+    config: tuple[str, ...]
+    section: str  # the key of `config` that holds the configs
+    other_key: str  # of `config`, beside that one, name and default
+    strategy: tuple[str, ...]
+    root: tuple[str, ...]
+
+    @property
+    def home(self) -> str:
+        return ".".join((*self.config, self.section))
+
+
+CHART = Dialect(("config",), "map", "fallbackStrategies", ("migStrategy",), ("mps", "root"))
+OPERATOR = Dialect(
+    ("devicePlugin", "config"),
+    "data",
+    "create",
+    ("mig", "strategy"),
+    ("devicePlugin", "mps", "root"),
+)
+
+
+class Release(NamedTuple):
+    values: Field
+    dialect: Dialect
+    owner: str = ""  # the object that installs it; empty for values that stand alone
+    assigned: bool = False  # as by --set, which beats the other values
+
+    def config(self, *keys: str) -> Field | None:
+        """None for empty text too, which is the charts' way to leave a value out."""
+        field = self.values.get(*self.dialect.config, *keys)
+        return field if field and field.value != "" else None
+
+
+def dialect_of(field: Field) -> Dialect | None:
+    """The chart that this mapping sets something of mpsd's for, whatever is around it."""
+    config = field.get("config")
+    if config and "map" in config.keys:
+        return CHART
+    if any(field.get(*keys) for keys in (OPERATOR.config, OPERATOR.root, ("migManager", "config"))):
+        return OPERATOR
+    if field.get(*OPERATOR.strategy):
+        return OPERATOR
+    return CHART if field.get(*CHART.strategy) or field.get(*CHART.root) else None
+
+
+def likely_dialect(values: Field) -> Dialect:
+    return OPERATOR if values.keys & {*_OPERATOR_ONLY, "driver", "operator"} else CHART
+
+
+def has_chart_keys(field: Field) -> bool:
+    """Whether it has a key that Helm values do and that no part of the plugin's config does."""
+    keys = field.keys - (set() if field.get("gfd", "enabled") else {"gfd"})
+    return not keys.isdisjoint(_CHART_ONLY | _OPERATOR_ONLY | _ANY_CHART)
+
+
+def could_be_values(field: Field) -> bool:
+    """Of a whole document that sets nothing of mpsd's."""
+    if field.keys & (_CHART_ONLY | _OPERATOR_ONLY | {"sharing", "flags"}):
+        return has_chart_keys(field)
+    return has_chart_keys(field) and field.keys <= {
+        *_ANY_CHART,
+        *_ALSO_FLAGS,
+        "resources",
+        "config",
+    }
+
+
+def assignments(field: Field, key: str) -> Field | None:
+    """As values, what a list of names and values or a `set` mapping gives to Helm's --set."""
+    if isinstance(field.value, list):
+        items = ((item.get("name"), item.get("value")) for item in field.as_list())
+        pairs = [(name.value, value) for name, value in items if name and value]
+    else:
+        pairs = [*field.as_mapping().items()] if key == "set" and field.keys else []
+    top: dict[str, Node] = {}
+    for path, value in pairs:
+        if isinstance(path, str) and _ASSIGNABLE.fullmatch(path):
+            *parents, last = path.split(".", 2 if path.startswith("config") else 3)
+            level = top
+            for parent in parents:
+                inner = level.setdefault(parent, Node({}, value.node.line)).value
+                level = inner if isinstance(inner, dict) else {}
+            level[last.replace("\\.", ".")] = value.node
+    return field._replace(node=Node(top, field.node.line)) if top else None
+
+
+def warn_of_mistakes(release: Release) -> None:
+    """Helm takes any key, and says nothing of those that the chart does not use."""
+    values, dialect = release.values, release.dialect
+    known = ("name", "default", dialect.section, dialect.other_key)
+    config = release.config()
+    for key, field in config.as_mapping().items() if config else ():
+        if key not in known and not field.notes.full and (meant := hints.nearest(key, known)):
+            field.warn(f"has no effect; did you mean {meant!r}?")
+    other = CHART if dialect is OPERATOR else OPERATOR
+    for wrong, right in (
+        (other.strategy, dialect.strategy),
+        (("devicePlugin", "migStrategy"), dialect.strategy),
+        (other.root, dialect.root),
+    ):
+        if stray := values.get(*wrong):
+            stray.warn(f"the chart ignores it; set {'.'.join(right)}")
+    name, held = release.config("name"), release.config(dialect.section)
+    if dialect is CHART and name and held and held.value:
+        name.warn("the chart will refuse config.name beside config.map; keep one")
+    for part in ("devicePlugin", "migManager"):
+        create, data = values.get(part, "config", "create"), values.get(part, "config", "data")
+        if create and create.value is False and data and data.value:
+            create.warn("the chart ignores `data` while this is false; set it to true")
+
+
+def flags(releases: Sequence[Release]) -> dict[str, str]:
+    """What the releases pass in the plugin's environment, where it beats the config."""
+    found = {}
+    if strategy := agreed((r, r.values.get(*r.dialect.strategy)) for r in releases):
+        found["migStrategy"] = strategy.as_choice(plugin.MIG_STRATEGIES)
+    if root := agreed((r, r.values.get(*r.dialect.root)) for r in releases):
+        found["mpsRoot"] = plugin.mps_root(root)
+    return found
+
+
+def agreed(settings: Iterable[tuple[Release, Field | None]]) -> Field | None:
+    """The one value that these releases give a setting, if any does."""
+    given = [(release, field) for release, field in settings if field and field.value != ""]
+    fields = [field for release, field in given if release.assigned] or [f for _, f in given]
+    for field in fields[1:]:
+        if field.value != fields[0].value:
+            field.refuse(
+                f"line {fields[0].node.line} sets another value, and mpsd cannot tell which "
+                "counts; keep one, or pass only the values for this node"
+            )
+    return fields[0] if fields else None
