@@ -4,7 +4,7 @@
   mps-control-daemon mount-shm                                         is `mpsd mount-shm`
 
 CONFIG_FILE and MIG_STRATEGY work as they do for NVIDIA's program. So do the other flags of those
-two commands, and their MPSD_<FLAG> variables. Three defaults differ from `mpsd run`:
+two commands, and their variables, such as MPSD_RUN_ROOT. Three defaults differ from `mpsd run`:
 
   MPSD_ROOT=/mps        where NVIDIA's pods have the root
   MPSD_WHEN_IDLE=wait   stay up with MPS off: a container that exits is started again

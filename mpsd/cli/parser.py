@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import sys
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
@@ -10,6 +11,7 @@ from mpsd.errors import ConfigError
 
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
 _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
+_DESTRUCTIVE = ("disable", "remove", "force")  # switches that nobody should get unawares
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -28,6 +30,17 @@ class Parser(argparse.ArgumentParser):
     def with_examples(cls, prog: str, description: str, examples: str) -> Self:
         return cls(prog=prog, description=description.strip(), epilog=examples_section(examples))
 
+    def add_subparsers(self, **options: Any) -> Any:
+        return super().add_subparsers(prog=self.prog, **options)  # argparse may colour its own
+
+    def variables(self, flag: argparse.Action) -> list[str]:
+        """The first that is set counts: MPSD_MIG_APPLY_ROOT, MPSD_MIG_ROOT, MPSD_ROOT."""
+        _, *command = self.prog.split()
+        name = flag.option_strings[-1].lstrip("-")
+        scopes = (command[:length] for length in range(len(command), -1, -1))
+        ours = ["_".join(["mpsd", *scope, name]).replace("-", "_").upper() for scope in scopes]
+        return [*ours, _NVIDIA_VARIABLES[flag.dest]] if flag.dest in _NVIDIA_VARIABLES else ours
+
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message} (see `{self.prog} --help`)")
 
@@ -45,13 +58,15 @@ class Parser(argparse.ArgumentParser):
         return parsed, rest
 
     def _take_from_environment(self, flag: argparse.Action, parsed: argparse.Namespace) -> None:
-        own = "MPSD_" + flag.option_strings[-1].lstrip("-").replace("-", "_").upper()
-        for variable in (own, _NVIDIA_VARIABLES.get(flag.dest, own)):
+        for variable in self.variables(flag):
             if text := os.environ.get(variable):
                 try:
                     setattr(parsed, flag.dest, self._convert(flag, text))
                 except argparse.ArgumentError as error:
                     self.error(f"{variable}: {error.message}")
+                if flag.dest in _DESTRUCTIVE and getattr(parsed, flag.dest):
+                    origin = f"{flag.option_strings[-1]} comes from {variable} in the environment"
+                    print(f"mpsd: warning: {origin}", file=sys.stderr)
                 return
 
     def _convert(self, flag: argparse.Action, text: str) -> object:

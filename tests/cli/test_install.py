@@ -1,5 +1,8 @@
 """`mpsd install` as files. integration/vm runs the units."""
 
+import os
+import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -195,3 +198,16 @@ def test_a_change_that_no_restart_applies_is_pointed_out(systemd, capsys, flag, 
         main(["install", *flags])
         printed = capsys.readouterr().out
         assert (printed.count("note:"), advice in printed) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["MPSD_DISABLE", "MPSD_MIG_DISABLE", "MPSD_MIG_APPLY_DISABLE"])
+def test_the_mig_unit_takes_disable_from_its_own_file_alone(run, dest, tmp_path, name):
+    run()
+    unit = tree(dest)["mpsd-mig.service"].replace("\\\n", " ").replace("$$", "$")
+    line = unit.partition("\nExecStart=")[2].partition('"/usr/bin/mpsd"')[0]
+    own = tmp_path / "mpsd-mig"
+    argv = [*shlex.split(line.replace("/etc/default/mpsd-mig", str(own))), "printenv", name]
+    env = {"PATH": os.defpath, name: "true"}
+    assert subprocess.run(argv, env=env, check=False).returncode == 1
+    own.write_text(f"{name}=true\n")
+    assert subprocess.run(argv, env=env, check=False).returncode == 0

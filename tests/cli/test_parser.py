@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from mpsd.cli.main import command_parser, main
+from mpsd.cli.main import COMMANDS, command_parser, main
 from mpsd.errors import ConfigError
 
 
@@ -65,3 +65,30 @@ def test_a_jobs_own_flags_do_not_hide_a_variable(monkeypatch, dashes):
     monkeypatch.setenv("MPSD_TIMEOUT", "9")
     args = command_parser("exec").parse_args(["--timeout=1", *dashes, "train", "--root", "data"])
     assert (args.root, args.timeout) == (Path("/ours"), 1)
+
+
+def test_a_scoped_variable_beats_the_bare_one_and_reaches_no_other_command(parse):
+    assert parse(MPSD_ROOT="/all", MPSD_RUN_ROOT="/run").root == Path("/run")
+    assert command_parser("stop").parse_args([]).root == Path("/all")
+
+
+@pytest.mark.parametrize("name", ["MPSD_DISABLE", "MPSD_MIG_DISABLE", "MPSD_MIG_PLAN_DISABLE"])
+def test_a_destructive_variable_is_named(parse, capsys, name):
+    parse(**{"MPSD_DISABLE": "false", name: "true"})
+    assert command_parser("mig").parse_args(["plan"]).disable
+    assert f"--disable comes from {name} " in capsys.readouterr().err
+    assert command_parser("mig").parse_args(["plan", "--disable"]).disable
+    assert not capsys.readouterr().err
+
+
+def test_no_variable_names_two_flags():
+    parsers, meanings = [command_parser(name) for name in COMMANDS], {}
+    for parser in parsers:
+        for action in parser._actions:
+            if action.option_strings:
+                flag = action.option_strings[-1]
+                for variable in parser.variables(action):
+                    assert meanings.setdefault(variable, flag) == flag, variable
+            elif isinstance(action.choices, dict):
+                parsers += action.choices.values()
+    assert meanings["MPSD_MOUNT_SHM_ROOT"] == meanings["MPSD_MIG_APPLY_ROOT"] == "--root"
