@@ -49,6 +49,8 @@ class Reload(NamedTuple):
     message: str
     read_at: float  # just before the file was opened
     digest: str  # of what was read, whether or not it was taken
+    read_uptime: float | None = None  # `read_at` in seconds since the boot, which never step back
+    applied_unasked: bool = False  # since the last SIGHUP, an edit was noticed and changed the plan
 
 
 class Client(NamedTuple):

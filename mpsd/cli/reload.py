@@ -7,12 +7,15 @@ good plan stays), and 1 if the node is not ready, as while a daemon drains.
 import signal
 import time
 from argparse import ArgumentParser, Namespace
+from typing import NamedTuple
 
+from mpsd.announce.status_file import read_status
 from mpsd.cli import options
 from mpsd.cli.parser import duration
 from mpsd.cli.supervisor_process import find_supervisor
 from mpsd.cli.waiting import await_status
 from mpsd.errors import ConfigError, HostError
+from mpsd.host import procfs
 from mpsd.status import Reload, ReloadResult, State, Status
 from mpsd.text import printable
 
@@ -20,6 +23,30 @@ EXAMPLES = """
 mpsd reload
 mpsd reload --root /mps --timeout 5m
 """
+
+
+class _Request(NamedTuple):
+    """An older supervisor gives no uptime, and does not say what it applied unasked."""
+
+    before: Reload | None
+    at: float
+    uptime: float
+
+    def answer(self, status: Status) -> Reload | None:
+        """The outcome of a reading that began after the request."""
+        last = status.last_reload
+        if last is None or (self.before and last.read_at == self.before.read_at):
+            return None
+        if last.read_uptime is None:
+            return last if last.read_at >= self.at else None
+        return last if last.read_uptime >= self.uptime else None
+
+    def verdict(self, answer: Reload) -> str:
+        applied = answer.applied_unasked
+        if answer.read_uptime is None and self.before:
+            applied = self.before.result is ReloadResult.APPLIED
+        unchanged = answer.result is ReloadResult.UNCHANGED
+        return "already applied" if unchanged and applied else answer.result
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -43,13 +70,13 @@ def execute(args: Namespace) -> int:
             "config (`systemctl restart mpsd`), or pass its --root"
         )
     with supervisor:
-        asked_at = time.time()
+        request = _Request(read_status(layout).last_reload, time.time(), procfs.uptime())
         supervisor.send_signal(signal.SIGHUP)
         await_status(
-            layout, lambda now: supervisor.exited() or _is_final(now, asked_at), args.timeout
+            layout, lambda now: supervisor.exited() or _is_final(now, request), args.timeout
         )
     status = await_status(layout, lambda _: True, 0)
-    reload = _answer(status, asked_at)
+    reload = request.answer(status)
     if reload is None:
         raise HostError(f"the supervisor has not read its config yet: {status.reason}")
     if reload.result is ReloadResult.REFUSED:
@@ -58,7 +85,7 @@ def execute(args: Namespace) -> int:
         raise HostError(f"{reload.message}; mpsd keeps trying")
     for warning in status.warnings:
         print(printable(f"warning: {warning}"))
-    print(printable(f"{reload.result}: {reload.message}"))
+    print(printable(f"{request.verdict(reload)}: {reload.message}"))
     for daemon in status.daemons:
         if daemon.state is not State.READY or daemon.reason:
             print(printable(f"{daemon.resource} is {daemon.state}: {daemon.reason}"))
@@ -67,13 +94,8 @@ def execute(args: Namespace) -> int:
     return 0
 
 
-def _answer(status: Status, asked_at: float) -> Reload | None:
-    last = status.last_reload
-    return last if last and last.read_at >= asked_at else None
-
-
-def _is_final(status: Status, asked_at: float) -> bool:
-    reload = _answer(status, asked_at)
+def _is_final(status: Status, request: _Request) -> bool:
+    reload = request.answer(status)
     if reload is None:
         return False
     if reload.result in (ReloadResult.REFUSED, ReloadResult.FAILED):

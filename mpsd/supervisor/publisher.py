@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Mapping
 
+import anyio
+
 from mpsd.errors import HostError
 from mpsd.status import DaemonStatus, State, Status
 from mpsd.supervisor.ports import Announcer
@@ -18,7 +20,7 @@ class Publisher:
         self.announcers: Mapping[str, Announcer] = {}
         self.notes: dict[str, str] = {}
         self.bell = Bell()
-        self._failing: set[str] = set()
+        self._failing: dict[str, float] = {}  # when each topic last failed
 
     @property
     def failing(self) -> bool:
@@ -38,11 +40,12 @@ class Publisher:
         try:
             action()
         except (OSError, HostError) as error:
-            self._failing.add(topic)
+            self._failing[topic] = anyio.current_time()
             self.note(topic, f"{error}; mpsd keeps trying")
         else:
-            if topic in self._failing:
-                self._failing.remove(topic)
+            # Not at once: dropping the note is itself news, whose publication may fail in turn.
+            if topic in self._failing and anyio.current_time() >= self._failing[topic] + RETRY_S:
+                del self._failing[topic]
                 self.note(topic, None)
 
     def publish(self, status: Status) -> None:

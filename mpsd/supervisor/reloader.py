@@ -8,6 +8,7 @@ import anyio
 
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
+from mpsd.host import procfs
 from mpsd.plan import Plan
 from mpsd.status import IDLE_REASON, Reload, ReloadResult
 from mpsd.supervisor.ports import Draft, Source
@@ -42,48 +43,84 @@ class Reloader:
         self._watching = watch
         self._requests = Bell()
         self._draft: Draft | None = None
+        self._due = False  # a request has come since the file was read
+        self._asked, self._answered = 1, 0  # requests that are not the watcher's; the start is one
+        self._applied_unasked = False
+        self._patience = Backoff()
         self.loading = True
 
     def request(self) -> None:
-        self._requests.ring()
+        self._asked += 1
+        self._read_again()
 
     def has_work(self) -> bool:
         """Whether the plan may be about to change, so that this is no time to exit."""
-        return self.loading or self._requests.rung or (self._watching and self._file_changed())
+        return self.loading or self._due or (self._watching and self._file_changed())
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             if self._watching:
                 tasks.start_soon(self._watch)
             while True:
-                self.loading = True
-                await first_of(self._load_and_rest, self._requests.wait)  # the newest request wins
+                await self._follow_file()
+
+    def _read_again(self) -> None:
+        self._due = True
+        self._requests.ring()
 
     async def _watch(self) -> None:
         while True:
             await self._source.touched()
             if self._file_changed():
-                self.request()
+                self._read_again()
             else:
                 self._target.changed()  # `has_work` may have seen a change that is now undone
 
     def _file_changed(self) -> bool:
         return self._source.read() != self._draft
 
-    async def _load_and_rest(self) -> bool:
-        backoff, read_at = Backoff(), time.time()
+    async def _follow_file(self) -> None:
+        """Read it once, and return when it is to be read again."""
+        self.loading, self._due, self._requests = True, False, Bell()
+        backoff, read_at, read_uptime = Backoff(), time.time(), procfs.uptime()
         draft = self._draft = self._source.read()
-        while True:
-            result, message = await self._load(draft)
-            self._report(Reload(result, message, read_at, draft.digest))
-            if result is not ReloadResult.FAILED:
-                break
-            await anyio.sleep(backoff.next())
-        self.loading = False
-        await anyio.Event().wait()
-        return False
+        asked = self._asked
 
-    async def _load(self, draft: Draft) -> tuple[ReloadResult, str]:
+        async def attempt() -> None:
+            outcome = await self._load(draft)
+            self._patience.reset()
+            if outcome is None:
+                return
+            result, message = outcome
+            self._applied_unasked |= result is ReloadResult.APPLIED and asked == self._answered
+            self._report(
+                Reload(result, message, read_at, draft.digest, read_uptime, self._applied_unasked)
+            )
+            self.loading = result is ReloadResult.FAILED
+            if asked > self._answered and not self.loading:
+                self._answered, self._applied_unasked = asked, False
+
+        while not self._due:
+            await first_of(attempt, self._superseded)
+            if not self._due:
+                await self._requests.wait(backoff.next() if self.loading else None)
+
+    async def _superseded(self) -> None:
+        """Return when a load under way should give way to a newer file.
+
+        The driver may hang, so it cannot always be waited for. But each load in a row that gives
+        way doubles the time that the next one has, so no stream of edits keeps all from ending.
+        """
+        patient_until = anyio.current_time() + self._patience.next()
+        while True:
+            left_s = patient_until - anyio.current_time()
+            newer = self._due and (draft := self._source.read()) != self._draft
+            if newer and (left_s <= 0 or not _needs_driver(draft)):
+                return
+            await self._requests.wait(left_s if newer else None)
+
+    async def _load(self, draft: Draft) -> tuple[ReloadResult, str] | None:
+        """None if the file did not hold still."""
         try:
             config = draft.parse()
             plan = await self._target.plan_for(config)
@@ -94,8 +131,8 @@ class Reloader:
         if self._target.would_drain(plan):
             await anyio.sleep(HOLD_STILL_S)
             if self._file_changed():
-                self.request()
-                await anyio.sleep_forever()
+                self._read_again()
+                return None
         differs = self._target.take(config, plan, draft.digest)
         shares = [f"{daemon.resource} at {daemon.replicas} replicas" for daemon in plan.daemons]
         summary = ", ".join(shares) or IDLE_REASON
@@ -111,3 +148,10 @@ class Reloader:
             self.counts = self.counts | {reload.result: self.counts.get(reload.result, 0) + 1}
         self.last = reload
         self._target.changed()
+
+
+def _needs_driver(draft: Draft) -> bool:
+    try:
+        return draft.parse().wants_mps
+    except ConfigError:
+        return False
