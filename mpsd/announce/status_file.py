@@ -6,12 +6,15 @@ so neither a crash nor a full disk leaves a status that passes for current. Lock
 across PID namespaces, where a pid means nothing.
 """
 
+import errno
 import json
 import os
+from pathlib import Path
 
 from mpsd import codec
 from mpsd.control.layout import Layout, root_error
-from mpsd.host import files
+from mpsd.errors import ConfigError
+from mpsd.host import config_file, files
 from mpsd.status import Phase, State, Status
 
 
@@ -20,20 +23,42 @@ class StatusFile:
         self._path = layout.status_file
         self._written: Status | None = None
         self._fd: int | None = None
+        self._stamp: tuple[int, ...] = ()
 
     def announce(self, status: Status) -> None:
-        if status == self._written and self._fd is not None and os.fstat(self._fd).st_nlink:
+        if status == self._written and self._fd is not None and self._is_untouched():
             return
+        data = json.dumps(codec.encode(status)).encode()
+        try:
+            try:
+                self._replace(data)
+            except OSError as error:
+                if error.errno != errno.EMFILE:
+                    raise
+                self._replace(data)  # with the descriptor that the last file has just given up
+        except OSError as error:
+            raise root_error(f"write {self._path}", error) from None
+        self._written = status
+
+    def _replace(self, data: bytes) -> None:
         previous, self._fd = self._fd, None
         try:
             files.make_dirs(self._path.parent)
-            self._fd = files.write_and_hold(self._path, json.dumps(codec.encode(status)).encode())
-            self._written = status
-        except OSError as error:
-            raise root_error(f"write {self._path}", error) from None
+            self._fd = files.write_and_hold(self._path, data)
+            self._stamp = _stamp(os.fstat(self._fd))
         finally:
             if previous is not None:
                 os.close(previous)
+
+    def _is_untouched(self) -> bool:
+        try:
+            return _stamp(self._path.stat()) == self._stamp  # opening it would drop the lock
+        except OSError:
+            return False
+
+
+def _stamp(found: os.stat_result) -> tuple[int, ...]:
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_mode
 
 
 def read_status(layout: Layout) -> Status:
@@ -51,6 +76,12 @@ def read_status(layout: Layout) -> Status:
         return Status(ready=False, phase=Phase.STOPPED, reason=reason)
     if holder is None and status.phase is not Phase.IDLE:
         return _without_supervisor(status, layout)
+    if holder is None and _turned_on_since(status):
+        reason = (
+            f"{status.config_file} now turns MPS on, and mpsd has not started on it or cannot "
+            f"write to {layout.root}; see its log, and start it again"
+        )
+        return status._replace(ready=False, pid=None, reason=reason)
     if status.ready and not layout.ready.exists():
         return status._replace(ready=False, pid=holder, reason=f"{layout.ready} is missing")
     return status._replace(pid=holder)
@@ -63,6 +94,19 @@ def _read(layout: Layout) -> tuple[Status, int | None]:
             holder = files.lock_holder(file.fileno())
             if holder is not None or os.fstat(file.fileno()).st_nlink:  # else: just replaced
                 return codec.decode(Status, json.loads(data)), holder
+
+
+def _turned_on_since(idle: Status) -> bool:
+    """No lock vouches for "off", and a start that cannot write to the root cannot withdraw it."""
+    try:
+        data = config_file.read_bytes(Path(idle.config_file), regular_only=True)
+        if idle.last_reload is None or idle.last_reload.digest == config_file.digest(data):
+            return False
+        from mpsd.config.reader import read_config  # YAML is most of a quick command's start-up
+
+        return read_config(data, idle.config_file).wants_mps
+    except ConfigError:
+        return False  # under a config that is refused or gone, the last good plan stays
 
 
 def _without_supervisor(last: Status, layout: Layout) -> Status:

@@ -8,6 +8,7 @@ import json
 import os
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 from mpsd import codec
@@ -16,11 +17,12 @@ from mpsd.announce.status_file import read_status
 from mpsd.cli import offline, options, run
 from mpsd.cli.colour import DIM, GREEN, RED, YELLOW, paint
 from mpsd.doctor.checks import CHECKS, examine
-from mpsd.doctor.finding import Finding, Verdict
+from mpsd.doctor.finding import Finding, Verdict, fail
 from mpsd.doctor.scene import Scene, Settings
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
+from mpsd.host import linux
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.text import count, printable
 
@@ -54,7 +56,7 @@ def execute(args: Namespace) -> int:
     scene = _observe(args)
     tally: Counter[Verdict] = Counter()
     checks = []
-    for name, finding in examine(scene):
+    for name, finding in _findings(scene):
         tally[finding.verdict] += 1
         checks.append({"check": name, **codec.encode(finding)})
         if not args.json:
@@ -65,6 +67,14 @@ def execute(args: Namespace) -> int:
     else:
         print(f"\n{count(tally[Verdict.FAIL], 'failure')}, {count(tally[Verdict.WARN], 'warning')}")
     return 1 if tally[Verdict.FAIL] else 0
+
+
+def _findings(scene: Scene) -> Iterable[tuple[str, Finding]]:
+    try:
+        linux.require_pidfds()
+    except HostError as error:  # each check runs in a child, so none of them can
+        return [("kernel", fail(str(error), "uname -r; grep Seccomp /proc/self/status"))]
+    return examine(scene)
 
 
 def _as_text(name: str, finding: Finding) -> str:

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from argparse import Namespace
+from contextlib import suppress
 
 from mpsd.announce.markers import Markers
 from mpsd.announce.status_file import StatusFile, read_status
@@ -46,17 +47,27 @@ def announce_failure(
         return  # a supervisor speaks for the node, or has done so to its end
     was_off = (before.phase, before.pid, before.config_file) == (Phase.IDLE, None, name)
     stays_off = was_off and refused and not has_leftovers(layout)
-    status = before if stays_off else status._replace(ready=False, phase=Phase.STOPPED)
+    if stays_off:
+        status = before._replace(ready=True, reason=IDLE_REASON)
+    else:
+        status = status._replace(ready=False, phase=Phase.STOPPED, reason=reload.message)
     counts = {**before.reloads, reload.result: before.reloads.get(reload.result, 0) + 1}
     status = status._replace(last_reload=reload, reloads=counts)
     try:
         if stays_off:
-            with InstanceLock(layout):
-                StatusFile(layout).announce(status)
-                Markers(layout).announce(status)  # withdrawn, if the refusal took a slow driver
+            _leave(layout, status)  # `.ready` was withdrawn, if the refusal took a slow driver
+        elif was_off and not before.ready:
+            with suppress(HostError):  # as a rule, the very fault that ended this start
+                _leave(layout, status)
         if args.metrics_file:  # it may be from the last boot, and say ready
             from mpsd.announce import metrics
 
             metrics.write(args.metrics_file, metrics.render(status, None, time.time()))
     except HostError as error:
         log.warning("%s", error)
+
+
+def _leave(layout: Layout, status: Status) -> None:
+    with InstanceLock(layout):
+        StatusFile(layout).announce(status)
+        Markers(layout).announce(status)

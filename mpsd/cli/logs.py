@@ -1,4 +1,4 @@
-"""Logging to standard error: one line an event, whatever the event quotes."""
+"""Logging to standard error: one line an event, whatever it quotes, and never a wait."""
 
 import logging
 import os
@@ -6,9 +6,11 @@ import sys
 import time
 from contextlib import suppress
 
-from mpsd.text import printable
+from mpsd.host.outlet import Outlet
+from mpsd.text import count, printable
 
 _JOURNAL_PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4}
+_BACKLOG_S, _LAST_ERROR_S = 2.0, 10.0  # how long an exit waits for the log's reader
 
 
 class _Formatter(logging.Formatter):
@@ -30,11 +32,60 @@ class _Formatter(logging.Formatter):
         return (priority or f"{moment} {level:<7} ") + printable(message)
 
 
+class _Handler(logging.Handler):
+    def __init__(self, fd: int) -> None:
+        super().__init__()
+        self._fd, self._pid = fd, os.getpid()
+        self._outlet = Outlet(fd, self._notice)
+        self._last_level = logging.INFO
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(Exception):  # a log that cannot be written must not end supervision
+            if os.getpid() != self._pid:  # a fork has closed the outlet, and has a deadline
+                os.write(self._fd, self._line(record))
+            else:
+                self._last_level = record.levelno
+                self._outlet.write(self._line(record))
+
+    def flush(self) -> None:
+        self._outlet.flush()
+
+    def finish(self) -> None:
+        if not self._outlet.flush(_BACKLOG_S):
+            self._outlet.shed(0)
+            self._outlet.flush(_LAST_ERROR_S if self._last_level >= logging.ERROR else 0.0)
+
+    def _notice(self, dropped: int) -> bytes:
+        text = f"dropped {count(dropped, 'line')} of this log; check whatever reads standard error"
+        return self._line(logging.LogRecord(__name__, logging.WARNING, "", 0, text, (), None))
+
+    def _line(self, record: logging.LogRecord) -> bytes:
+        return f"{self.format(record)}\n".encode(sys.stderr.encoding, "backslashreplace")
+
+
 def set_up(log_format: str) -> None:
-    handler = logging.StreamHandler()
+    """The caller owes a `flush` now and then, and a `finish` at its end."""
+    handler: logging.Handler
+    try:
+        handler = _Handler(sys.stderr.fileno())
+    except OSError:  # a caller has put a stream in memory there
+        handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=log_format == "json", journal=_stderr_is_journal()))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
-    logging.raiseExceptions = False  # a log that cannot be written must not end supervision
+    logging.captureWarnings(True)
+
+
+def flush() -> None:
+    """Hand over what the reader had no room for, if it has now."""
+    for handler in logging.root.handlers:
+        handler.flush()
+
+
+def finish() -> None:
+    """Give a slow reader a moment for the backlog, and longer for an error that ends it."""
+    for handler in logging.root.handlers:
+        if isinstance(handler, _Handler):
+            handler.finish()
 
 
 def _stderr_is_journal() -> bool:

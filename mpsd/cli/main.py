@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from mpsd import __version__
 from mpsd.cli.parser import Parser
 from mpsd.errors import MpsdError
+from mpsd.host import descriptors
 from mpsd.text import printable
 
 COMMANDS = {
@@ -41,7 +42,8 @@ def main_parser() -> Parser:
         usage="mpsd COMMAND [FLAGS]",
         description=f"Supervise NVIDIA's Multi-Process Service (MPS).\n\ncommands:\n{listing}",
         epilog="`mpsd COMMAND --help` has the flags and examples. Every flag can also be given\n"
-        "in the environment, as MPSD_<FLAG>. New here? Try `mpsd demo`.",
+        "in the environment, as MPSD_<COMMAND>_<FLAG>, or for all commands as MPSD_<FLAG>.\n"
+        "New here? Try `mpsd demo`.",
     )
     parser.add_argument("--version", action="version", version=f"mpsd {__version__}")
     return parser
@@ -57,6 +59,7 @@ def command_parser(name: str) -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    descriptors.fill_closed_streams()
     try:
         if not words or words[0] not in COMMANDS:
             return _no_command(words)

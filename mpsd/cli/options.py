@@ -1,6 +1,7 @@
 """The flags that several commands share, and what they resolve to."""
 
 import os
+import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -94,6 +95,8 @@ def load_config(args: Namespace) -> "Config":
     from mpsd.host import config_file
 
     path = args.config_file or config_file.DEFAULT_CONFIG_FILE
+    if path == config_file.STANDARD_INPUT and sys.stdin is None:
+        raise ConfigError("standard input is closed; pipe the config in, or name its file")
     data = config_file.read_bytes(path, absent_is_off=args.config_file is None)
     source = "standard input" if path == config_file.STANDARD_INPUT else str(path)
     return read_config(data, source, name=args.config_name)

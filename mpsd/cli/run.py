@@ -22,7 +22,7 @@ from mpsd.control.instance import has_leftovers
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S, Driver
-from mpsd.host import selinux
+from mpsd.host import descriptors, linux, procfs, selinux
 from mpsd.plan import MissingGpuError
 from mpsd.status import IDLE_REASON, Phase, Reload, ReloadResult
 
@@ -126,12 +126,14 @@ def execute(args: Namespace, driver: Driver | None = None) -> int:
     except MpsdError as error:
         log.error("%s", error)
         return error.exit_code
+    finally:
+        logs.finish()
 
 
 def _run(args: Namespace, driver: Driver | None) -> Phase:
     announcers.check_files(args)
     source = FileSource(args)
-    read_at, draft = time.time(), source.read()
+    read_at, read_uptime, draft = time.time(), procfs.uptime(), source.read()
     config = refusal = None
     try:
         config = draft.parse()
@@ -139,14 +141,14 @@ def _run(args: Namespace, driver: Driver | None) -> Phase:
     except ConfigError as error:
         refusal, layout = error, options.salvaged_layout(args, draft.data)
     source.layout, before = layout, read_status(layout)
-    as_off = Reload(ReloadResult.APPLIED, IDLE_REASON, read_at, draft.digest)
+    as_off = Reload(ReloadResult.APPLIED, IDLE_REASON, read_at, draft.digest, read_uptime)
     try:
         if refusal and not has_leftovers(layout):
             raise refusal  # otherwise there is a last good plan to keep, or daemons to watch over
         return _start(args, driver, layout, source, config, as_off)
     except MpsdError as error:
         result = ReloadResult.REFUSED if isinstance(error, ConfigError) else ReloadResult.FAILED
-        reload = Reload(result, str(error), read_at, draft.digest)
+        reload = as_off._replace(result=result, message=str(error))
         last_word.announce_failure(args, layout, source.name, before, reload)
         raise
 
@@ -164,6 +166,9 @@ def _start(
     if config and off and fresh and args.when_idle == "exit" and not announcers.any_optional(args):
         last_word.announce_off(layout, source.name, as_off, source.plan(config, (), {}).warnings)
         return Phase.IDLE
+
+    linux.require_pidfds()
+    descriptors.require_enough()
 
     from mpsd.gpu.calls import ChildDriver
     from mpsd.gpu.nvml import NvmlDriver

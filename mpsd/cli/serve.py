@@ -11,12 +11,13 @@ import anyio
 from anyio.abc import TaskStatus
 
 from mpsd.announce.systemd import watchdog_interval_s
-from mpsd.cli import announcers
+from mpsd.cli import announcers, logs
 from mpsd.control.instance import AlreadyRunningError, InstanceLock
 from mpsd.control.layout import Layout
 from mpsd.control.site import HostSite, SiteOptions
 from mpsd.errors import MpsdError
 from mpsd.gpu.calls import ChildDriver
+from mpsd.host import descriptors
 from mpsd.host.process import reap_strays
 from mpsd.status import Phase, Status
 from mpsd.supervisor.core import Supervisor
@@ -38,7 +39,7 @@ def serve(
     args: Namespace, layout: Layout, source: Source, driver: ChildDriver, *, stop: bool = False
 ) -> Phase:
     """Supervise until the end. With `stop`, only tear down what an earlier supervisor left."""
-    with InstanceLock(layout) as lock:
+    with descriptors.shortage_as_error(), InstanceLock(layout) as lock:
         outcome = anyio.run(_serve, args, layout, source, driver, lock, stop)
     if isinstance(outcome, MpsdError):
         raise outcome
@@ -74,11 +75,16 @@ async def _serve(
         **announcers.standard(layout),
         **optional,
     }
+
+    def stop_now() -> None:
+        descriptors.lift_limit()
+        supervisor.stop()
+
     actions = {
         signal.SIGHUP: supervisor.reload,
-        signal.SIGINT: supervisor.stop,
-        signal.SIGQUIT: supervisor.stop,  # as for NVIDIA's daemon
-        signal.SIGTERM: supervisor.detach if args.on_term == "detach" else supervisor.stop,
+        signal.SIGINT: stop_now,
+        signal.SIGQUIT: stop_now,  # as for NVIDIA's daemon
+        signal.SIGTERM: supervisor.detach if args.on_term == "detach" else stop_now,
     }
     # Errors and cancelled tasks leave cycles, which at the usual thresholds add up to a mebibyte.
     # With the modules set aside, a full collection is cheap enough to be frequent.
@@ -87,7 +93,7 @@ async def _serve(
     gc.set_threshold(700, 1, 1)
     gc.enable()
     if stop:
-        supervisor.stop()
+        stop_now()
     outcome: Phase | MpsdError
     async with anyio.create_task_group() as tasks:
         await tasks.start(_obey_signals, actions)
@@ -145,6 +151,7 @@ class _Chores:
 
     def announce(self, status: Status) -> None:
         reap_strays()
+        logs.flush()
         try:
             self._lock.renew()
         except AlreadyRunningError as error:

@@ -12,6 +12,7 @@ from mpsd.cli.source import FileSource
 from mpsd.cli.supervisor_process import find_supervisor
 from mpsd.control.instance import has_leftovers
 from mpsd.errors import HostError
+from mpsd.host import linux
 
 EXAMPLES = """
 mpsd stop
@@ -55,9 +56,13 @@ def execute(args: Namespace) -> int:
         from mpsd.gpu.calls import ChildDriver
         from mpsd.gpu.nvml import NvmlDriver
 
+        linux.require_pidfds()
         announcers.check_files(args)
         driver = ChildDriver(NvmlDriver(), args.driver_timeout)
-        serve(args, layout, FileSource(args), driver, stop=True)
+        try:
+            serve(args, layout, FileSource(args), driver, stop=True)
+        finally:
+            logs.finish()
     elif supervisor is None:
         print(f"nothing is running on {layout.root}")
         return 0

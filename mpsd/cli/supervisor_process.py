@@ -2,9 +2,10 @@
 
 import os
 
+from mpsd.control.instance import require_readable
 from mpsd.control.layout import Layout
 from mpsd.errors import HostError
-from mpsd.host import files, procfs
+from mpsd.host import files, linux, procfs
 from mpsd.host.process import MAY_NOT_SIGNAL, Process
 
 
@@ -14,6 +15,10 @@ def find_supervisor(layout: Layout) -> Process | None:
     if os.path.exists(lock) and not os.access(lock, os.R_OK):
         raise HostError(f"the supervisor of {layout.root} is another user's; run this as root")
     pid = files.lock_holder_at(lock)
+    if pid is None:
+        require_readable(layout)
+    else:
+        linux.require_pidfds()
     if pid == 0:
         raise HostError(
             f"the supervisor of {layout.root} is in another PID namespace; "

@@ -34,7 +34,9 @@ class ChildCall(Generic[T]):
         parent = os.getpid()
         if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # inherited; it discards exits
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._reply = -1
+        linux.require_pidfds()
+        self._reply, pid = -1, 0
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # for good, in the child
         try:
             self._reply = linux.memory_file()
             pid = os.fork()
@@ -42,12 +44,16 @@ class ChildCall(Generic[T]):
                 _serve(function, self._reply, parent, what)
             self._process = Process(pid, child=True)
         except OSError as error:
+            if pid:  # nobody could wait for it, or end it later
+                os.kill(pid, signal.SIGKILL)
             if self._reply >= 0:
                 os.close(self._reply)
             raise HostError(
                 f"cannot start a process to call {what}: {error.strerror}; check the node's "
                 "memory and mpsd's limits on tasks and open files"
             ) from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def peek(self, within_s: float) -> T | None:
         """The result if the function returns one in this time. The call stays to be collected."""
@@ -100,13 +106,15 @@ def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -
     try:
         gc.disable()  # a collection would copy the parent's pages, to free what exit frees
         signal.set_wakeup_fd(-1)
-        for signum in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
+        for signum in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signum, signal.SIG_IGN)  # the parent decides when this call ends
         linux.libc("prctl", linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             return  # type: ignore[misc]  # through the finally below
         os.closerange(3, reply)
         os.closerange(reply + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        linux.disown_name()
+        _pass_on_sighup()
         try:
             outcome = function()
         except MpsdError as error:
@@ -115,6 +123,12 @@ def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -
             outcome = HostError(f"the call to {what} failed unexpectedly: {error!r}")
         with open(reply, "wb") as file:
             pickle.dump(outcome, file)
+        _pass_on_sighup()
         code = 0
     finally:
         os._exit(code)
+
+
+def _pass_on_sighup() -> None:
+    if signal.sigtimedwait({signal.SIGHUP}, 0):
+        linux.pass_on_sighup()

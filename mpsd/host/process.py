@@ -115,7 +115,8 @@ class Process:
 
     def close(self) -> None:
         """Let go. The process goes on if it is running."""
-        self.returncode()
+        if self.returncode() == -signal.SIGHUP:  # perhaps between its fork and its exec
+            linux.pass_on_sighup()
         if self._child:
             _held.discard(self.pid)
         os.close(self._fd)

@@ -1,0 +1,53 @@
+"""This process's file descriptors: the standard three, and the limit on the rest."""
+
+import errno
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from mpsd.errors import HostError
+
+_FEWEST = 32  # for a supervisor with one daemon, and a few calls under way
+_FIX = "raise the limit (`ulimit -n`, or LimitNOFILE= in the unit)"
+
+
+def fill_closed_streams() -> None:
+    """Or the next file to be opened, such as the instance lock, would be taken for one."""
+    if None in (sys.stdin, sys.stdout, sys.stderr):
+        while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        sink = os.fdopen(fd, "w", errors="replace")
+        sys.stdout, sys.stderr = sys.stdout or sink, sys.stderr or sink
+
+
+def require_enough() -> None:
+    if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < _FEWEST:
+        raise HostError(f"mpsd may open only {limit} files, and needs {_FEWEST} or more; {_FIX}")
+
+
+def lift_limit() -> None:
+    """As far as any process may. Only for a stop: a daemon would inherit it."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+@contextmanager
+def shortage_as_error() -> Iterator[None]:
+    """Any line that opens a file can run out of descriptors, in any task."""
+    try:
+        yield
+    except (OSError, ExceptionGroup) as error:
+        _, others = ExceptionGroup("", [error]).split(_is_shortage)
+        if others:
+            raise
+        raise HostError(
+            f"mpsd has run out of file descriptors, and leaves its daemons as they are; {_FIX} "
+            "and start it again, or run `mpsd stop`"
+        ) from None
+
+
+def _is_shortage(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
