@@ -24,12 +24,15 @@ from mpsd.text import printable
 
 EXAMPLES = """
 mpsd mig plan --config-file settings.toml --simulate 8xa100.40gb
+mpsd mig plan --config-file layouts.yaml --config-name all-balanced --simulate h200
+mpsd mig apply --layout-file layouts.yaml --layout-name all-balanced
 mpsd mig apply --config-file settings.toml && mpsd mig reboot-if-required
 mpsd mig status
 mpsd mig watch --plugin-unit nvidia-k8s-device-plugin.service
 mpsd mig apply --disable
 """
 
+_NOT_TAKEN = " (no MIG layout is taken)"
 _Flags = Callable[[ArgumentParser], None]
 
 
@@ -45,11 +48,11 @@ def configure(parser: ArgumentParser) -> None:
         for add_flags in (options.add_config, options.add_root, _add_host, *extra):
             add_flags(child)
 
-    showing = (offline.add_simulate, options.add_json)
+    showing = (_add_layout, offline.add_simulate, options.add_json)
     following = (options.add_mig_strategy, mig_follow.add_flags)
     summary = "show the steps that apply would take, and why"
     add("plan", _plan, summary, options.add_mig_strategy, _add_disable, *showing)
-    add("apply", _apply, "take those steps", _add_disable, *following)
+    add("apply", _apply, "take those steps", _add_layout, _add_disable, *following)
     add("status", _status, "show each GPU's slices; exit 0 only if none differs", *showing)
     add("watch", _watch, "follow the slices that others make", _add_interval, *following)
     add("reboot-if-required", _reboot, "reboot, once, if apply left a mode waiting for a reset")
@@ -76,6 +79,18 @@ def _add_host(parser: ArgumentParser) -> None:
     )
 
 
+def _add_layout(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--layout-file",
+        type=Path,
+        metavar="FILE",
+        help="a mig-parted config, for a node whose --config-file holds its sharing settings",
+    )
+    parser.add_argument(
+        "--layout-name", metavar="NAME", help="which of its layouts to take, such as all-balanced"
+    )
+
+
 def _add_disable(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--disable", action="store_true", help="remove all slices and turn MIG mode off"
@@ -93,7 +108,7 @@ def _add_interval(parser: ArgumentParser) -> None:
 
 
 def _plan(args: Namespace) -> int:
-    config = options.load_config(args)
+    config = _load_config(args)
     node, planner = _look(args, config, _planner(args, config))
     plans = [planner.plan(seen) for seen in node.gpus]
     warnings = [*_warnings(args, config, plans), *node.faults]
@@ -105,7 +120,7 @@ def _plan(args: Namespace) -> int:
 def _status(args: Namespace) -> int:
     """Under settings that are refused, what the GPUs have is worth seeing all the more."""
     try:
-        config, warnings = options.load_config(args), []
+        config, warnings = _load_config(args), []
     except ConfigError as error:
         config, warnings = Config(), [str(error)]
     node, planner = _look(args, config, Planner(config.mig))
@@ -121,11 +136,12 @@ def _status(args: Namespace) -> int:
 
 
 def _apply(args: Namespace) -> int:
-    config = options.load_config(args)
+    config = _load_config(args)
     planner, host = _planner(args, config), _host(args, config)
     follower = mig_follow.Follower(args, host.layout, config)
     if config.mig is None and not args.disable:
-        say('Nothing to do: the partitioning strategy is not "mig".')
+        say('Nothing to do: the partitioning strategy is not "mig", and there is no layout.')
+        offline.warn(config.warnings)
         return 0
     outcome = apply(host, planner, lambda gpu, step: say(f"{title(gpu)}: {step.text}"))
     plans, problems = _review(outcome)
@@ -184,6 +200,41 @@ def _reboot(args: Namespace) -> int:
     return 0
 
 
+def _load_config(args: Namespace) -> Config:
+    """The root, the labels and the plugin go by the sharing settings, wherever the layout is."""
+    config = options.load_config(args)
+    if args.layout_file:
+        layout = _load_layout(args.layout_file, args.layout_name)
+        warnings = tuple(dict.fromkeys(config.warnings + layout.warnings))
+        return config._replace(mig=layout.mig, warnings=warnings)
+    if args.layout_name:
+        raise ConfigError(
+            "--layout-name needs --layout-file; a layout in --config-file is named by "
+            "--config-name, after any sharing config, as in shared,all-balanced"
+        )
+    return _with_its_layout(config)
+
+
+def _load_layout(path: Path, name: str | None) -> Config:
+    try:
+        config = _with_its_layout(
+            options.load_config(Namespace(config_file=path, config_name=name))
+        )
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("--config-name", "--layout-name")) from None
+    if not (config.mig and config.mig.rules):
+        raise ConfigError(f"{path} holds no mig-parted layout; point --layout-file at one")
+    return config
+
+
+def _with_its_layout(config: Config) -> Config:
+    """Beside sharing settings the reader only warns of a bad layout. Here that is the error."""
+    for warning in config.warnings:
+        if warning.endswith(_NOT_TAKEN):
+            raise ConfigError(warning.removesuffix(_NOT_TAKEN))
+    return config
+
+
 def _host(args: Namespace, config: Config | None = None) -> Host:
     """Without `config`, it works even if the config is broken."""
     layout = options.layout_for(args, config) if config else options.find_layout(args)
@@ -192,9 +243,13 @@ def _host(args: Namespace, config: Config | None = None) -> Host:
 
 def _planner(args: Namespace, config: Config) -> Planner:
     if args.disable and config.mig is not None:
+        fix = (
+            "choose a layout with `mig-enabled: false` instead"
+            if config.mig.rules
+            else 'set device-partitioning-strategy = "none" first'
+        )
         raise ConfigError(
-            '--disable contradicts the settings; set device-partitioning-strategy = "none" first, '
-            "or the next apply would turn MIG on again"
+            f"--disable contradicts the settings; {fix}, or the next apply would turn MIG on again"
         )
     return Planner(config.mig, args.disable)
 
@@ -211,4 +266,5 @@ def _look(args: Namespace, config: Config, planner: Planner) -> tuple[MigNode, P
 
 def _warnings(args: Namespace, config: Config, plans: Sequence[GpuPlan]) -> list[str]:
     strategy = args.mig_strategy or config.mig_strategy
-    return [*config.warnings, *(layout_warnings(plans, strategy) if config.mig else ())]
+    of_layout = layout_warnings(plans, strategy, config.mig.rules) if config.mig else ()
+    return [*config.warnings, *of_layout]

@@ -64,8 +64,8 @@ def state(plan: GpuPlan) -> str:
 
 
 def _target(plan: GpuPlan) -> str:
-    if plan.goal.profile:
-        return tally(plan.instances)
+    if plan.goal.layout is not None:
+        return tally(plan.slices) if plan.slices else "MIG on, with no slices"
     return {None: "left alone", True: "MIG on", False: "MIG off"}[plan.goal.enabled]
 
 
@@ -84,6 +84,7 @@ def _identity(gpu: Gpu) -> dict[str, object]:
 def _plan_json(plan: GpuPlan) -> dict[str, object]:
     return _identity(plan.seen.gpu) | {
         "instances": plan.instances,
+        "slices": plan.slices,
         "steps": [step.text for step in plan.steps],
         "reason": plan.goal.reason,
         "obstacle": plan.obstacle,

@@ -1,6 +1,7 @@
 """What the driver says about a GPU's MIG partitions, and how profiles are named."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mpsd.gpu.model import Gpu, GpuProcess
@@ -23,6 +24,11 @@ class MigProfile(NamedTuple):
     slices: int
     memory_mib: int
     max_count: int
+    size: int = 0  # in memory slices
+    starts: tuple[int, ...] = ()  # where it may be placed; empty if the driver does not say
+
+    def slice_name(self, compute_slices: int) -> str:
+        return self.name if compute_slices == self.slices else f"{compute_slices}c.{self.name}"
 
 
 class ComputeInstance(NamedTuple):
@@ -64,6 +70,17 @@ class MigNode(NamedTuple):
 def nominal_gb(memory_mib: int) -> int:
     """The size on the box: a GPU reports a little less."""
     return math.ceil(memory_mib / 1024)
+
+
+def media_conflict(instances: Sequence[MigProfile]) -> str | None:
+    """Why these cannot share a GPU's media engines, wherever they are placed."""
+    names = [profile.name for profile in instances]
+    if sum(name.endswith(("+me", "+me.all")) for name in names) > 1:
+        return "only one GPU instance can have +me or +me.all"
+    with_engines = [name for name in names if not name.endswith("-me")]
+    if len(with_engines) > 1 and any(name.endswith("+me.all") for name in names):
+        return "+me.all takes every media engine, so the other profiles must end in -me"
+    return None
 
 
 def profile_suffix(number: int) -> str:

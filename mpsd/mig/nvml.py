@@ -81,6 +81,7 @@ def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
             info.sliceCount,
             info.memorySizeMB,
             info.instanceCount,
+            *_places(nvml, handle, info.id),
         )
         for number, info in instance_profiles(nvml, handle)
     )
@@ -92,6 +93,16 @@ def _read(nvml: Nvml, index: int, handle: Handle) -> MigGpu:
     instances.sort(key=lambda instance: instance.start)
     pending_enabled = bool(nvml.nvmlDeviceGetMigMode(handle)[1])
     return MigGpu(gpu, pending_enabled, profiles, tuple(instances), graphics)
+
+
+def _places(nvml: Nvml, gpu: Handle, profile_id: int) -> tuple[int, tuple[int, ...]]:
+    """A profile's size and possible starts. There can be more of those than instances of it."""
+    list_into = partial(nvml.nvmlDeviceGetGpuInstancePossiblePlacements, gpu, profile_id)
+    count = ctypes.c_uint()
+    if optional(nvml, list_into, None, ctypes.byref(count)) is None or not count.value:
+        return 0, ()
+    places = _handles(list_into, nvml.c_nvmlGpuInstancePlacement_t, count.value)
+    return places[0].size, tuple(place.start for place in places)
 
 
 def _graphics_processes(nvml: Nvml, gpu: Handle) -> Any:
@@ -142,7 +153,10 @@ def _set_mode(nvml: Nvml, gpu: Handle, enabled: bool) -> bool:
 
 
 def _take(nvml: Nvml, gpu: Handle, step: Step) -> None:
-    if step.action is Action.CREATE_INSTANCE:
+    if step.place:
+        place = ctypes.byref(nvml.c_nvmlGpuInstancePlacement_t(*step.place))
+        instance = nvml.nvmlDeviceCreateGpuInstanceWithPlacement(gpu, step.profile_id, place)
+    elif step.action is Action.CREATE_INSTANCE:
         instance = nvml.nvmlDeviceCreateGpuInstance(gpu, step.profile_id)
     else:
         instance = nvml.nvmlDeviceGetGpuInstanceById(gpu, step.instance_id)
@@ -154,5 +168,10 @@ def _take(nvml: Nvml, gpu: Handle, step: Step) -> None:
         nvml.nvmlGpuInstanceDestroy(instance)
     else:
         profiles = _compute_profiles(nvml, instance)
-        whole = max(profiles, key=lambda each: (each.sliceCount, each.multiprocessorCount))
-        nvml.nvmlGpuInstanceCreateComputeInstance(instance, whole.id)
+        for size in step.compute:
+            fitting = [each for each in profiles if each.sliceCount == size]
+            if not fitting:
+                raise HostError(f"the driver has no {size}c profile; see `nvidia-smi mig -lcip`")
+            # Of variants, the one that can be had most often, then the one that wastes least.
+            best = max(fitting, key=lambda each: (each.instanceCount, each.multiprocessorCount))
+            nvml.nvmlGpuInstanceCreateComputeInstance(instance, best.id)

@@ -1,13 +1,15 @@
 """The steps from what a GPU has to what it should have. Pure. A GPU that is right has none."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from mpsd.config.model import MigSettings
-from mpsd.gpu.partitions import GpuInstance, MigGpu
+from mpsd.config.model import MigRule, MigSettings
+from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
 from mpsd.host.pid_namespace import HOW_TO_JOIN
 from mpsd.mig.goal import Goal, goal_for
+from mpsd.mig.placement import Wanted
 
 
 class Action(Enum):
@@ -15,8 +17,8 @@ class Action(Enum):
     DISABLE = auto()
     DESTROY_COMPUTE = auto()
     DESTROY_INSTANCE = auto()
-    CREATE_COMPUTE = auto()  # one that fills its GPU instance
-    CREATE_INSTANCE = auto()  # with such a compute instance
+    CREATE_COMPUTE = auto()
+    CREATE_INSTANCE = auto()  # with its compute instances
     # These two are only shown: no call carries them out.
     AWAIT_RESET = auto()
     AWAIT_PROFILES = auto()
@@ -28,6 +30,8 @@ class Step(NamedTuple):
     instance_id: int = 0
     compute_id: int = 0
     profile_id: int = 0
+    compute: tuple[int, ...] = ()  # the size of each compute instance to create
+    place: tuple[int, int] | None = None  # its start and size; None leaves it to the driver
 
 
 class GpuPlan(NamedTuple):
@@ -39,10 +43,21 @@ class GpuPlan(NamedTuple):
     @property
     def instances(self) -> list[str]:
         """The profile of each GPU instance once the steps are taken."""
-        if self.goal.profile:
-            return [self.goal.profile.name] * self.goal.number
-        kept = () if self.goal.enabled is False else self.seen.instances
-        return [instance.profile.name for instance in kept]
+        if self.goal.layout is not None:
+            return [wanted.profile.name for wanted in self.goal.layout]
+        return [instance.profile.name for instance in self.seen.instances if self.mig_on]
+
+    @property
+    def slices(self) -> list[str]:
+        """The same for each slice. They differ where a GPU instance is split."""
+        if self.goal.layout is not None:
+            return [name for wanted in self.goal.layout for name in wanted.slices]
+        return [device.profile for device in self.seen.gpu.mig_devices if self.mig_on]
+
+    @property
+    def mig_on(self) -> bool:
+        """Once the steps are taken."""
+        return self.seen.gpu.mig_enabled if self.goal.enabled is None else self.goal.enabled
 
     @property
     def awaits_reset(self) -> bool:
@@ -87,7 +102,10 @@ class Planner(NamedTuple):
         if seen.may_hide_users and any(_may_disturb(seen, step) for step in steps):
             return f"the driver does not say who uses it{self.why_users_are_hidden()}"
         if seen.gpu.mig_enabled and steps[-1].action is Action.AWAIT_PROFILES:
-            return "the driver lists no MIG profile for it; compare with `nvidia-smi mig -lgip`"
+            return (
+                "the driver lists no MIG profile for it, or no place for one; run as root, and "
+                "compare with `nvidia-smi mig -lgipp`"
+            )
         return None
 
 
@@ -106,22 +124,53 @@ def _steps(seen: MigGpu, goal: Goal, reset_required: bool) -> Iterator[Step]:
         yield from _set_mode(seen, goal.enabled, reset_required)
     if goal.profiles_unknown:
         yield Step(Action.AWAIT_PROFILES, "create its instances, once the driver lists profiles")
-    if goal.profile is None:
-        return
+    if goal.layout is not None:
+        yield from _clear_the_way(seen, goal.layout)
+        yield from _build(goal.layout)
 
-    kept = [each for each in seen.instances if each.profile == goal.profile][: goal.number]
-    wanted = f"{goal.number} x {goal.profile.name}"
-    for instance in seen.instances:
-        if instance not in kept:
-            yield from _destroy(instance, f"it is not one of {wanted}")
-    for instance in kept:
-        if [each.slices for each in instance.compute] != [instance.profile.slices]:
-            yield from _empty(instance, "it does not fill its GPU instance")
-            text = f"create the compute instance of {_name(instance)}"
-            yield Step(Action.CREATE_COMPUTE, text, instance.id)
-    for number in range(len(kept) + 1, goal.number + 1):
-        text = f"create {goal.profile.name} ({number} of {goal.number})"
-        yield Step(Action.CREATE_INSTANCE, text, profile_id=goal.profile.id)
+
+def _clear_the_way(seen: MigGpu, layout: Sequence[Wanted]) -> Iterator[Step]:
+    counts = Counter(wanted.profile.name for wanted in layout)
+    asked = ", ".join(f"{number} x {name}" for name, number in counts.items())
+    kept = [wanted.existing for wanted in layout]
+    to_create = [wanted.profile for wanted in layout if wanted.existing is None]
+    for instance in (each for each in seen.instances if each not in kept):
+        if instance.profile in to_create:
+            yield from _destroy(instance, "the others fit only if it moves")
+        else:
+            yield from _destroy(
+                instance, f"it is not one of {asked}" if asked else "none is wanted"
+            )
+
+
+def _build(layout: Sequence[Wanted]) -> Iterator[Step]:
+    for wanted in layout:
+        if instance := wanted.existing:
+            yield from _refill(instance, wanted)
+    made = Counter(wanted.profile for wanted in layout if wanted.existing)
+    total = Counter(wanted.profile for wanted in layout)
+    for wanted in (each for each in layout if each.existing is None):
+        profile = wanted.profile
+        made[profile] += 1
+        text = f"create {profile.name} ({made[profile]} of {total[profile]})"
+        place = None if wanted.start is None else (wanted.start, profile.size)
+        if place:
+            text += f" at memory slice {wanted.start}"
+        if wanted.slices != [profile.name]:
+            text += f", split into {', '.join(wanted.slices)}"
+        yield Step(Action.CREATE_INSTANCE, text, 0, 0, profile.id, wanted.compute, place)
+
+
+def _refill(instance: GpuInstance, wanted: Wanted) -> Iterator[Step]:
+    whole = wanted.slices == [instance.profile.name]
+    reason = "it does not fill its GPU instance" if whole else "that is to be split otherwise"
+    yield from _remove_compute(
+        instance, (e for e in instance.compute if e not in wanted.kept), reason
+    )
+    for size in wanted.missing:
+        what = "the compute instance of" if whole else f"{instance.profile.slice_name(size)} in"
+        text = f"create {what} {_name(instance)}"
+        yield Step(Action.CREATE_COMPUTE, text, instance.id, compute=(size,))
 
 
 def _set_mode(seen: MigGpu, enabled: bool, reset_required: bool) -> Iterator[Step]:
@@ -136,12 +185,14 @@ def _set_mode(seen: MigGpu, enabled: bool, reset_required: bool) -> Iterator[Ste
 
 
 def _destroy(instance: GpuInstance, reason: str) -> Iterator[Step]:
-    yield from _empty(instance, "its GPU instance is to go")
+    yield from _remove_compute(instance, instance.compute, "its GPU instance is to go")
     yield Step(Action.DESTROY_INSTANCE, f"remove {_name(instance)}: {reason}", instance.id)
 
 
-def _empty(instance: GpuInstance, reason: str) -> Iterator[Step]:
-    for compute in instance.compute:
+def _remove_compute(
+    instance: GpuInstance, unwanted: Iterable[ComputeInstance], reason: str
+) -> Iterator[Step]:
+    for compute in unwanted:
         text = f"remove compute instance {compute.id} of {_name(instance)}: {reason}"
         yield Step(Action.DESTROY_COMPUTE, text, instance.id, compute.id)
 
@@ -150,7 +201,19 @@ def _name(instance: GpuInstance) -> str:
     return f"GPU instance {instance.id} ({instance.profile.name})"
 
 
-def layout_warnings(plans: Collection[GpuPlan], mig_strategy: str) -> Iterator[str]:
+def layout_warnings(
+    plans: Collection[GpuPlan], mig_strategy: str, rules: Sequence[MigRule] = ()
+) -> Iterator[str]:
+    for gpu in (plan.seen.gpu for plan in plans if plan.goal.unselected):
+        model = f'device-filter: "0x{gpu.pci_device_id:08X}"' if gpu.pci_device_id else "no filter"
+        yield (
+            f"no item of the layout selects GPU {gpu.index} ({gpu.name}), so it is left as it "
+            f"is; to manage it, add one with `devices: [{gpu.index}]` or {model}"
+        )
+    indices = {plan.seen.gpu.index for plan in plans}
+    for rule in rules:
+        if absent := ", ".join(str(index) for index in rule.devices or () if index not in indices):
+            yield f"{rule.where}: `devices` has no effect for GPU {absent}: the driver lists none"
     for name in dict.fromkeys(plan.seen.gpu.name for plan in plans if plan.goal.unmatched):
         yield (
             f"no entry of mig.profile names the model and size of {name}, so it gets one "
@@ -162,8 +225,8 @@ def layout_warnings(plans: Collection[GpuPlan], mig_strategy: str) -> Iterator[s
 
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     """What the device plugin will object to, under the MIG strategy single."""
-    layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.instances}
-    if layouts and not all(plan.seen.gpu.mig_capable for plan in plans):
+    layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.slices}
+    if layouts and not all(plan.mig_on for plan in plans):
         layouts.add("a GPU without MIG")
     if len(layouts) > 1:
         yield (

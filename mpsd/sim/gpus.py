@@ -9,9 +9,9 @@ from uuid import UUID
 
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import ComputeMode, Gpu, MigDevice, Node
-from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu, MigProfile
+from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu, MigProfile, media_conflict
 from mpsd.host.files import make_dirs, write_atomically
-from mpsd.sim.models import MODELS, MULTIPROCESSORS_PER_SLICE, Model, Shape
+from mpsd.sim.models import MODELS, MULTIPROCESSORS_PER_SLICE, Model
 
 DRIVER_VERSION = "550.163.01"
 MAX_GPUS = 128
@@ -44,7 +44,7 @@ def partitions_of(gpu: Gpu) -> MigGpu:
     shapes = model_of(gpu).profiles()
     by_name = {profile.name: profile for profile in shapes}
     profiles = [by_name[device.profile] for device in gpu.mig_devices]
-    starts = _place([shapes[profile] for profile in profiles]) or ()
+    starts = _place(profiles) or ()
     instances = tuple(
         GpuInstance(number, profile, start, (ComputeInstance(0, profile.slices),))
         for number, (profile, start) in enumerate(zip(profiles, starts, strict=True), 1)
@@ -89,9 +89,13 @@ def _model(key: str) -> Model:
     for known, model in MODELS.items():
         if key.replace("-", ".") in (known, known.partition(".")[0]):
             return model
+    if match := re.fullmatch(r"([1-9][0-9]{0,6})(gb|mib)-cc([1-9][0-9]?)\.([0-9])", key):
+        memory_mib = int(match[1]) * (1024 if match[2] == "gb" else 1)
+        return Model(f"GPU {key}", memory_mib, (int(match[3]), int(match[4])))
     raise ConfigError(
         f"--simulate: {key!r} is not a GPU model; write, say, 8xa100.40gb or h100:mig,t4, "
-        f"with models from {', '.join(MODELS)}"
+        f"with models from {', '.join(MODELS)}; or give any GPU's memory and compute capability, "
+        "as in 20gb-cc8.9 or 20475mib-cc8.9"
     )
 
 
@@ -109,19 +113,20 @@ def _slices(key: str, model: Model, partitions: Sequence[str]) -> list[MigProfil
             )
         slices += [by_name[name]] * number
     too_many = any(slices.count(profile) > profile.max_count for profile in shapes)
-    if too_many or _place([shapes[profile] for profile in slices]) is None:
+    if too_many or media_conflict(slices) or _place(slices) is None:
         raise ConfigError(f"--simulate: {':'.join(partitions)} does not fit on {key}; remove some")
     return slices
 
 
-def _place(shapes: Sequence[Shape], taken: frozenset[int] = frozenset()) -> tuple[int, ...] | None:
-    """A start for each shape such that none overlap, or None."""
-    if not shapes:
+def _place(
+    profiles: Sequence[MigProfile], taken: frozenset[int] = frozenset()
+) -> tuple[int, ...] | None:
+    """A start for each such that none overlap, or None."""
+    if not profiles:
         return ()
-    size = shapes[0].size
-    for start in range(0, size * shapes[0].places, size):
-        cells = frozenset(range(start, start + size))
-        if not cells & taken and (rest := _place(shapes[1:], taken | cells)) is not None:
+    for start in profiles[0].starts:
+        cells = frozenset(range(start, start + profiles[0].size))
+        if not cells & taken and (rest := _place(profiles[1:], taken | cells)) is not None:
             return (start, *rest)
     return None
 
@@ -149,6 +154,7 @@ def _gpu(index: int, model: Model, mig_enabled: bool, slices: Sequence[MigProfil
         mig_capable=bool(model.shapes),
         mig_enabled=mig_enabled,
         mig_devices=devices,
+        mps_clients=() if model.capability >= (7, 0) else None,  # NVML lists them from Volta on
         pci_device_id=model.pci_device and model.pci_device << 16 | _NVIDIA,
         minor=index,
     )

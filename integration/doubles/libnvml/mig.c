@@ -157,6 +157,12 @@ static Result usable_profile(int gpu, unsigned id, Profile *profile) {
 
 static unsigned cells(unsigned start, unsigned size) { return ((1u << size) - 1) << start; }
 
+/* A GPU has one optical flow engine, and ALL_ME leaves room for NO_ME profiles alone. */
+static bool engines_clash(Profile a, Profile b) {
+    bool both_have_ofa = strstr(a.name, "+me") && strstr(b.name, "+me");
+    return both_have_ofa || (strstr(a.name, "+me.all") && !strstr(b.name, "-me"));
+}
+
 /* Create an instance at the first free place from `first` to `last`. */
 static Result create(int gpu, Profile wanted, unsigned first, unsigned last, Handle *instance) {
     Partitions all = load(gpu);
@@ -164,6 +170,7 @@ static Result create(int gpu, Profile wanted, unsigned first, unsigned last, Han
     for (Instance *one = all.by_id; one < all.by_id + MAX_INSTANCES; one++) {
         Profile p;
         if (!one->exists || !find_profile(gpu, BY_ID, one->profile_id, &p)) continue;
+        if (engines_clash(p, wanted) || engines_clash(wanted, p)) return INSUFFICIENT_RESOURCES;
         taken |= cells(one->start, p.size);
         alike += p.id == wanted.id;
     }
