@@ -8,7 +8,7 @@ from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.partitions import MigGpu, MigNode
 from mpsd.host import files, procfs
-from mpsd.host.pid_namespace import in_host_pid_namespace
+from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
 from mpsd.mig import nvml
 from mpsd.mig.plan import Planner
 from mpsd.mig.record import StateDir
@@ -24,11 +24,13 @@ class Host(NamedTuple):
 
     def inform(self, planner: Planner, gpus: Sequence[MigGpu]) -> Planner:
         """Add what the driver cannot say."""
+        if not in_host_pid_namespace():
+            why = f", since mpsd is outside the host's PID namespace; {HOW_TO_JOIN}"
+            planner = planner._replace(why_users_are_hidden=why)
         return planner._replace(
             resets_required=self.state.load().resets_required(gpus, procfs.boot_id()),
             daemons=self._mps_daemons([seen.gpu for seen in gpus]),
             names={pid: procfs.describe(pid) for seen in gpus for pid in seen.pids},
-            in_host_pid_namespace=in_host_pid_namespace(),
         )
 
     def _mps_daemons(self, gpus: Sequence[Gpu]) -> dict[str, str]:

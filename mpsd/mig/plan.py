@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from mpsd.config.model import MigRule, MigSettings
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
-from mpsd.host.pid_namespace import HOW_TO_JOIN
 from mpsd.mig.goal import Goal, goal_for
 from mpsd.mig.placement import Wanted
 
@@ -76,7 +75,7 @@ class Planner(NamedTuple):
     resets_required: Collection[str] = ()  # UUIDs whose pending mode is known to need a reset
     daemons: Mapping[str, str] = {}  # by UUID, the MPS daemon that serves it
     names: Mapping[int, str] = {}  # by pid, as it should be shown
-    in_host_pid_namespace: bool = True
+    why_users_are_hidden: str = "; run as root, on the host"  # ends a sentence, with the fix
 
     def plan(self, seen: MigGpu) -> GpuPlan:
         """Raises ConfigError if the GPU cannot be cut up as asked."""
@@ -89,18 +88,12 @@ class Planner(NamedTuple):
         users = [self.names.get(pid, f"pid {pid}") for pid in seen.pids]
         return [self.daemons[gpu.uuid], *users] if gpu.uuid in self.daemons else users
 
-    def why_users_are_hidden(self) -> str:
-        """With the fix."""
-        if self.in_host_pid_namespace:
-            return "; run as root, on the host"
-        return f", since mpsd is outside the host's PID namespace; {HOW_TO_JOIN}"
-
     def _obstacle(self, seen: MigGpu, steps: tuple[Step, ...]) -> str | None:
         if users := self.users(seen):
             fix = "run `mpsd stop`" if seen.gpu.uuid in self.daemons else "drain the GPU"
             return f"it is in use by {', '.join(users)}; {fix}, then apply again"
         if seen.may_hide_users and any(_may_disturb(seen, step) for step in steps):
-            return f"the driver does not say who uses it{self.why_users_are_hidden()}"
+            return f"the driver does not say who uses it{self.why_users_are_hidden}"
         if seen.gpu.mig_enabled and steps[-1].action is Action.AWAIT_PROFILES:
             return (
                 "the driver lists no MIG profile for it, or no place for one; run as root, and "

@@ -54,7 +54,7 @@ def _who_would_suffer(host: Host, node: MigNode) -> str | None:
         )
     if any(seen.may_hide_users for seen in node.gpus):
         return (
-            f"the driver does not say who uses the GPUs{planner.why_users_are_hidden()}, "
+            f"the driver does not say who uses the GPUs{planner.why_users_are_hidden}, "
             "or drain the node and reboot by hand"
         )
     return None
