@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GPU_LIBRARIES := .cache/gpu-libraries
+GPU_PYTHON := PYTHONPATH="$(CURDIR)/$(GPU_LIBRARIES)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
 # Programs from conda-forge are kept outside the checkout, and shared between checkouts.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mpsd/tools
@@ -8,7 +10,7 @@ CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel con
 CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin
 
-.PHONY: docs demo test test-gpu test-vm chaos bench test-k8s test-pythons test-oldest test-newest kubectl lint
+.PHONY: docs demo test test-gpu gpu-libraries test-vm chaos bench test-k8s test-pythons test-oldest test-newest kubectl lint
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -50,8 +52,14 @@ test-oldest test-newest:
 kubectl: $(TOOLS)/kubectl/bin/kubectl
 
 # On a node with a GPU and its driver's MPS programs. Changes no setting of the GPU.
-test-gpu: $(VENV)/.dev
-	$(BIN)/pytest -m gpu integration/test_gpu.py
+# For a node with no network, run `make gpu-libraries` elsewhere and copy the whole checkout.
+test-gpu:
+	@$(GPU_PYTHON) -c 'import anyio, h11, prometheus_client, psutil, pynvml, pytest, sdnotify, yaml' \
+		2>/dev/null || $(MAKE) gpu-libraries
+	$(GPU_PYTHON) -m pytest -m gpu --verbose integration/gpu
+
+gpu-libraries: $(VENV)/.base
+	$(BIN)/pip install --quiet --upgrade --target $(GPU_LIBRARIES) . pytest
 
 docs: $(VENV)/.base
 	$(BIN)/python docs/generate.py
