@@ -38,6 +38,7 @@ assert duration("2m") == 120
 assert decode(b"text", "a file") == "text"
 assert issubclass(ConfigError, MpsdError) and issubclass(AlreadyRunningError, MpsdError)
 
+file.write_text("version: v1\n")  # MPS is off
 layout = mpsd.control.layout.Layout(directory / "root")
 with InstanceLock(layout):
     last_word.announce_off(layout, str(file), Reload(ReloadResult.APPLIED, "", 0.0, ""), ())
