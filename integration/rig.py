@@ -98,6 +98,11 @@ class Client:
         """Whether it was ended in good order, by terminate_client."""
         return "terminated" in self.program.log
 
+    def use_bad_pointer(self):
+        self.program.stdin.write(b"fault\n")
+        self.program.stdin.flush()
+        self.program.wait_log("\n700")
+
     def leave(self):
         self.program.finish()
 

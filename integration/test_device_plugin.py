@@ -12,6 +12,7 @@ import time
 
 import pytest
 
+from integration.doubles.control import STAND_IN, on
 from integration.doubles.kubelet import Kubelet
 from integration.doubles.plugin import KINDS, DevicePlugin
 from integration.rig import GPU, sharing
@@ -296,3 +297,17 @@ def test_racing_starts_never_kill_it(node, plugin, kubelet, kind):
         assert kubelet.wait_for({}) - started_at > 0.98  # /proc rounds a start down to 10 ms
         assert plugin.alive
         plugin.stop()
+
+
+@on(STAND_IN)
+def test_whole_gpus_are_not_offered_while_a_job_keeps_them_exclusive(node, plugin, kubelet):
+    supervisor = serve(node, plugin, kubelet)
+    job = node.connect()
+    node.configure("version: v1\n")
+    assert node.mpsd("reload").returncode == 1
+    began = time.monotonic()
+    eventually(lambda: time.monotonic() > began + 2 * LOOK_S)  # when a signal would be overdue
+    assert (plugin.sighups, node.status().ready) == (0, False)
+    job.leave()
+    kubelet.wait_for(WHOLE)
+    assert supervisor.finish() == 0

@@ -109,7 +109,7 @@ def host(node):
 
 
 def files_under(root):
-    logs = ("control.log", "status.json")  # the supervisor's probes write these
+    logs = ("control.log", "status.json", "state.json")  # the supervisor's probes write these
     return {path: path.lstat()[:3] for path in root.rglob("*") if path.name not in logs}
 
 
@@ -230,6 +230,11 @@ def test_a_socket_that_others_cannot_write(node, host):
     host.start()
     node.layout.of(GPU).control_socket.chmod(0o600)
     host.cures("permissions", "fail", "other users cannot connect")
+
+
+def test_shm_is_not_missed_from_driver_580(node, host):
+    node.nvml.load_driver("580.178.04")
+    host.finds("shm", "skip", "needs no /dev/shm")
 
 
 def test_shm_missing(node, host):

@@ -107,13 +107,15 @@ def test_it_says_when_the_command_will_queue_behind_another_user(node):
 
 
 @pytest.mark.root
-def test_it_says_when_the_servers_have_another_dev_shm(node):
+@pytest.mark.parametrize(("driver", "warns"), [("550.163.01", True), ("580.178.04", False)])
+def test_it_says_when_the_servers_have_another_dev_shm(node, driver, warns):
+    node.nvml.load_driver(driver)
     node.layout.shm.mkdir(parents=True)
     bind = f'mount --bind {node.layout.shm} /dev/shm; exec "$@"'
     as_in_the_unit = ("unshare", "--mount", "sh", "-ec", bind, "sh")
     node.start(command=(*as_in_the_unit, *MPSD, "run"))
     node.wait_ready()
     code, said = as_user(node)
-    assert (code, "mpsd install --host-shm" in said, said.endswith("ran\n")) == (0, True, True)
+    assert (code, "mpsd install --host-shm" in said, said.endswith("ran\n")) == (0, warns, True)
     alike = node.spawn(*as_in_the_unit, *MPSD, "exec", "echo", "ran")
     assert (alike.finish(), alike.log) == (0, "ran\n")

@@ -181,6 +181,20 @@ def test_a_lost_gpu_keeps_no_other_from_its_mode(nvml):
     assert nvml.compute_modes() == [DEFAULT, EXCLUSIVE]
 
 
+def test_each_slice_has_its_own_processes(nvml):
+    def lists():
+        devices = call(nvml, "survey").gpus[0].mig_devices
+        return [(device.processes, device.mps_clients) for device in devices]
+
+    nvml.set_gpus("a100:2x3g.20gb")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as client:
+        nvml.add_process(0, os.getpid(), 70, instance=2)
+        nvml.add_mps_client(0, client.pid, 500, instance=2)
+        assert lists() == [((), ()), (((os.getpid(), 70),), ((client.pid, 500),))]
+        nvml.add_mps_client(0, client.pid)  # on a slice that the driver does not name
+        assert lists() == [(None, None)] * 2
+
+
 def test_only_a_mode_that_differs_is_set(nvml):
     nvml.set_compute_mode(0, EXCLUSIVE)
     assert call(nvml, "set_compute_modes", dict.fromkeys(nvml.uuids, EXCLUSIVE)) == {}

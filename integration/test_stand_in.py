@@ -1,4 +1,4 @@
-"""The stand-in's servers and clients, which follow NVIDIA's documentation: no GPU confirms them."""
+"""The stand-in's servers and clients, which do what `make test-gpu` checks on a GPU."""
 
 import os
 import signal
@@ -31,22 +31,35 @@ def test_defaults_reach_the_next_server_and_its_own_limits_its_next_clients(node
     assert procfs.runs_program(first.server, "nvidia-cuda-mps-server")
 
 
-def test_clients_are_listed_until_they_leave_or_are_terminated(node, daemon):
+def test_clients_are_listed_until_they_exit_even_if_terminated(node, daemon):
     leaves, ended, stays = node.connect(), node.connect(), node.connect()
     leaves.leave()
     assert node.ask(f"terminate_client {ended.server} {ended.pid}") == ["0"]
     eventually(lambda: ended.terminated)
+    assert node.ask(f"get_client_list {stays.server}") == [str(ended.pid), str(stays.pid)]
+    ended.leave()
     assert node.ask(f"get_client_list {stays.server}") == [str(stays.pid)]
     assert stays.undisturbed
 
 
-def test_a_server_keeps_its_clients_when_the_daemon_dies(node, daemon):
+def test_a_server_exits_with_its_daemon_and_its_clients_live_on(node, daemon):
     client = node.connect()
     daemon.stop(signal.SIGKILL)
-    assert alive(client.server)
-    assert client.undisturbed
-    os.kill(client.server, signal.SIGKILL)
+    wait_gone(client.server)
     client.program.wait_log("lost")
+    assert alive(client.pid)
+
+
+def test_a_bad_pointer_fails_every_client_until_the_last_has_exited(node, daemon):
+    culprit, idle = node.connect(), node.connect()
+    culprit.use_bad_pointer()
+    idle.program.wait_log("\n700")
+    culprit.leave()
+    assert node.ask(f"get_server_status {idle.server}") == ["FAULT"]
+    with pytest.raises(AssertionError, match="807"):
+        node.connect()
+    idle.leave()
+    assert node.ask(f"get_server_status {idle.server}") == ["ACTIVE"]
 
 
 def test_quit_waits_for_the_last_client(node, daemon):

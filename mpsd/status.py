@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from mpsd.spec import DaemonSpec
+from mpsd.text import count
 
 IDLE_REASON = "MPS is off"
 PLUGIN_CONFIG_TOPIC = "plugin config"  # in `Status.notes` while --plugin-config is out of date
@@ -33,6 +34,14 @@ class Phase(StrEnum):
     STOPPING = "stopping"
     STOPPED = "stopped"
     DETACHED = "detached"  # it has left its daemons to the next supervisor
+
+
+class Hazard(StrEnum):
+    """The keys of `DaemonStatus.hazards`."""
+
+    QUEUED_CLIENT = "queued-client"
+    FOREIGN_DAEMON = "foreign-daemon"
+    CLOSED_DIRECTORY = "closed-directory"
 
 
 class ReloadResult(StrEnum):
@@ -67,11 +76,23 @@ class LostClient(NamedTuple):
     pod_uid: str | None = None
     container_id: str | None = None
 
+    def __str__(self) -> str:
+        container = self.container_id and f"container {self.container_id[:12]}"
+        details = ", ".join(filter(None, (self.command, self.pod_uid and f"pod {self.pod_uid}")))
+        details += f", {container}" if container and not self.pod_uid else ""
+        return f"pid {self.pid or 'hidden'}" + (details and f" ({details})")
+
 
 class Loss(NamedTuple):
     at: float
     cause: str
     clients: tuple[LostClient, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"{count(len(self.clients), 'job')} lost, because {self.cause}: "
+            f"{', '.join(map(str, self.clients))}; CUDA fails in those processes until they restart"
+        )
 
 
 class DaemonStatus(NamedTuple):
@@ -109,3 +130,11 @@ class Status(NamedTuple):
     reloads: dict[str, int] = {}  # by ReloadResult  # noqa: RUF012 (never mutated)
     warnings: tuple[str, ...] = ()
     notes: dict[str, str] = {}  # by topic, from announcers  # noqa: RUF012 (never mutated)
+    driver_version: str = ""  # empty until the driver has been asked
+    config_name: str | None = None
+
+    @property
+    def turning_off(self) -> bool:
+        """Nothing is planned, but the GPUs are not yet free."""
+        planned = any(daemon.planned for daemon in self.daemons)
+        return self.phase is Phase.RUNNING and not (planned or self.ready)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parent.parent
-ON_THE_STAND_IN = "test_jobs.py"
+ON_THE_STAND_IN = ("test_jobs.py", "test_servers.py", "test_nvml.py")
 
 
 def test_each_row_names_its_tests_and_what_they_run_on():
@@ -20,6 +20,6 @@ def test_each_row_names_its_tests_and_what_they_run_on():
         names = re.findall(r"`(\w+)`", tests)
         assert names, fault
         assert set(names) <= homes.keys(), fault
-        simulated = {homes[name] == ON_THE_STAND_IN for name in names}
+        simulated = {homes[name] in ON_THE_STAND_IN for name in names}
         assert ("stand-in" in shown_on) == (True in simulated), fault
         assert ("real" in shown_on) == (False in simulated), fault

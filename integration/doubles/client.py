@@ -1,6 +1,7 @@
 """A CUDA job, as the stand-in daemon sees one: client.py PIPE_DIR [UID].
 
-Prints what it is told, a line each, and `lost` if its server hangs up. Runs until stdin closes.
+Prints what it is told, a line each, and `lost` if its server hangs up. Like a real one it lives on
+after that, until stdin closes. Other input makes it use a bad pointer.
 """
 
 import os
@@ -14,7 +15,12 @@ connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 connection.connect(f"{sys.argv[1]}/control")
 connection.send(b"CLIENT")
 watched = [sys.stdin, connection]
-while sys.stdin not in select.select(watched, [], [])[0]:
+while True:
+    if sys.stdin in select.select(watched, [], [])[0]:
+        if not os.read(0, 4096):
+            break
+        connection.send(b"fault")
+        continue
     message = connection.recv(4096)
     os.write(1, (message or b"lost") + b"\n")
     if not message:

@@ -136,3 +136,10 @@ class Scene:
         assert not [*node.root.glob(".ready"), *node.root.glob("*/*/.started")]
         assert all(pin.in_place for pin in self.pipe_dirs.values())
         self.bystander = None
+
+
+def connect(scene, resource=TRAIN):
+    """A job that mpsd has seen."""
+    job = scene.node.connect(resource)
+    scene.node.wait_daemon(lambda daemon: job.pid in [c.pid for c in daemon.clients], resource)
+    return job

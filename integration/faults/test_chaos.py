@@ -16,10 +16,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from integration.doubles.control import on_real
+from integration.doubles.control import STAND_IN, on, on_real
+from integration.doubles.log_reader import LogReader
 from integration.doubles.nvml import Error
-from integration.faults.scene import BROKEN, IMPATIENT, TRAIN, config
-from integration.waiting import alive, eventually
+from integration.faults.scene import BROKEN, IMPATIENT, SERVE, TRAIN, config, connect
+from integration.waiting import alive, eventually, wait_gone
 from mpsd.control.log import MAX_LOG_BYTES
 from mpsd.status import ReloadResult, State
 from mpsd.supervisor.keeper import STABLE_S
@@ -40,7 +41,9 @@ class Chaos:
         self._random = random.Random(SEED)
         self._gate = scene.node.gate()
         self._replicas = 4
-        self._pid = scene.start(*FLAGS)
+        self._reader = LogReader(scene.node)
+        self._launch()
+        self._pid = scene.converge()
         self._quick_deaths = 0
 
     def kill(self):
@@ -154,15 +157,23 @@ class Chaos:
         self._scene.train(lambda daemon: not daemon.degraded)
         self._kept()
 
+    def stall_log_reader(self):
+        self._reader.stall()
+        self.kill()
+        self._reader.resume()
+
     def kill_mpsd(self):
         self._scene.kill_mpsd()
         if self._random.random() < 0.3:
             os.kill(self._pid, signal.SIGKILL)
-            self._scene.launch(*FLAGS)
+            self._launch()
             self._replaced()
         else:
-            self._scene.launch(*FLAGS)
+            self._launch()
             assert self._scene.converge(self._replicas) == self._pid
+
+    def _launch(self):
+        self._scene.mpsd = self._node.start(*FLAGS, preexec_fn=self._reader.attach)
 
     def _replaced(self):
         was_ready, old = self._scene.ready_file, self._pid
@@ -181,7 +192,8 @@ class Chaos:
 
     def run(self, number, spare=()):
         """Yields each fault's name, after it."""
-        names = [name for name in vars(Chaos) if name[0] != "_" and name not in ("run", *spare)]
+        faults = vars(type(self))
+        names = [name for name in faults if name[0] != "_" and name not in ("run", *spare)]
         slow = ("freeze", "silent_connection", "drop_resource")
         weights = [1 if name in slow else 3 for name in names]
         for at, name in enumerate(self._random.choices(names, weights, k=number), start=1):
@@ -191,6 +203,64 @@ class Chaos:
                 error.add_note(f"in fault {at}, {name}, of CHAOS_SEED={SEED}")
                 raise
             yield name
+        assert "Traceback" not in self._reader.program.log
+
+
+class ChaosWithJobs(Chaos):
+    """The faults that take a server, and so the stand-in."""
+
+    kill_mpsd, stall_log_reader, reload = Chaos.kill_mpsd, Chaos.stall_log_reader, Chaos.reload
+
+    def fault_on_one_gpu(self):
+        culprit, idle = connect(self._scene, SERVE), connect(self._scene, SERVE)
+        culprit.use_bad_pointer()
+        wait_gone(idle.server)
+        self._lost(SERVE, culprit, idle)
+        assert self._scene.converge(self._replicas) == self._pid
+
+    def fault_on_several_gpus(self):
+        culprit, healthy = connect(self._scene), connect(self._scene)
+        culprit.use_bad_pointer()
+        self._scene.down(State.BLOCKED, "FAULT")
+        culprit.leave()
+        assert self._scene.converge(self._replicas) == self._pid
+        assert healthy.undisturbed
+        healthy.leave()
+
+    def kill_under_a_job(self):
+        job = connect(self._scene)
+        self.kill()
+        self._lost(TRAIN, job)
+
+    def kill_server(self):
+        job = connect(self._scene)
+        os.kill(job.server, signal.SIGKILL)
+        self._lost(TRAIN, job)
+        self._kept()
+
+    def change_replicas_under_a_slow_server(self):
+        self.kill()  # and with it any server
+        self._node.control.switch("servers-slow")
+        self._node.ask(f"start_server -uid {os.getuid()}", resource=TRAIN)
+        self._replicas = self._random.choice([n for n in (2, 4, 8, 16) if n != self._replicas])
+        self._node.configure(config(self._replicas))
+        self._scene.train(lambda daemon: "once it has started" in daemon.reason)
+        self._node.control.switch("servers-slow", on=False)
+        self._scene.train(lambda daemon: not daemon.limits_pending)
+        job = self._node.connect(TRAIN)
+        assert job.threads == 100 // self._replicas
+        job.leave()
+
+    def _lost(self, resource, *jobs):
+        def named(daemon):
+            return daemon.last_loss and {client.pid for client in daemon.last_loss.clients}
+
+        self._node.wait_daemon(
+            lambda daemon: (named(daemon) or set()) >= {j.pid for j in jobs}, resource
+        )
+        for job in jobs:
+            assert alive(job.pid)
+            job.leave()
 
 
 def watches_its_config(process):
@@ -228,3 +298,10 @@ def test_one_supervisor_keeps_its_promises_and_leaks_nothing(scene):
 def test_the_promises_hold_when_mpsd_is_among_the_victims(scene):
     faults = Counter(Chaos(scene).run(FAULTS // 5))
     print(f"\n{faults.total()} faults, {faults['kill_mpsd']} of them kills of mpsd")
+
+
+@on(STAND_IN)
+def test_the_promises_hold_for_servers_and_jobs(scene, node, libcuda):
+    node.add_library(libcuda)
+    faults = Counter(ChaosWithJobs(scene).run(FAULTS // 10))
+    print(f"\n{faults.total()} faults: {dict(faults)}")

@@ -8,7 +8,7 @@ import pytest
 
 from integration.doubles.control import STAND_IN
 from integration.doubles.nvml import Error
-from integration.faults.scene import BROKEN, TRAIN, config
+from integration.faults.scene import BROKEN, TRAIN, config, connect
 from integration.rig import standalone
 from integration.waiting import alive, eventually, wait_gone
 from mpsd.status import State
@@ -19,13 +19,6 @@ IMPATIENT = ("--probe-timeout", "3")  # the stand-in is slower to answer
 @pytest.fixture
 def control_kind():
     return STAND_IN
-
-
-def connect(scene):
-    """A job that mpsd has seen."""
-    job = scene.node.connect(TRAIN)
-    scene.train(lambda daemon: job.pid in [client.pid for client in daemon.clients])
-    return job
 
 
 def test_a_job_runs_through_reloads_and_a_crash_of_mpsd(scene, node):
@@ -93,7 +86,8 @@ def test_an_unreachable_daemon_is_replaced_only_after_its_last_client(scene, nod
     assert not alive(job.server)
 
 
-def test_an_orphaned_server_without_clients_is_ended(scene):
+def test_an_orphaned_server_without_clients_is_ended(scene, node):
+    node.control.switch("servers-stay")
     pid = scene.start()
     job = connect(scene)
     job.leave()
@@ -104,6 +98,7 @@ def test_an_orphaned_server_without_clients_is_ended(scene):
 
 @pytest.mark.parametrize("mpsd", ["running", "killed too", "killed, and its state lost"])
 def test_an_orphaned_server_with_clients_is_left_to_finish(scene, node, mpsd):
+    node.control.switch("servers-stay")
     pid = scene.start()
     job = connect(scene)
     if mpsd != "running":
@@ -123,6 +118,7 @@ def test_an_orphaned_server_with_clients_is_left_to_finish(scene, node, mpsd):
 
 
 def test_an_orphaned_server_is_left_alone_while_nvml_cannot_list_its_clients(scene, node):
+    node.control.switch("servers-stay")
     pid = scene.start()
     job = connect(scene)
     node.nvml.fail("nvmlDeviceGetMPSComputeRunningProcesses", Error.NOT_SUPPORTED)
@@ -134,7 +130,8 @@ def test_an_orphaned_server_is_left_alone_while_nvml_cannot_list_its_clients(sce
     scene.converge(other_than=pid)
 
 
-def test_a_stop_ends_an_orphaned_server_at_its_deadline(scene):
+def test_a_stop_ends_an_orphaned_server_at_its_deadline(scene, node):
+    node.control.switch("servers-stay")
     pid = scene.start("--stop-timeout", "3")
     job = connect(scene)
     os.kill(pid, signal.SIGKILL)

@@ -39,7 +39,12 @@ class LabelsFile(NamedTuple):
         """The first part, and the warnings that come with it."""
         strategy = self.mig_strategy
         plan = make_plan(
-            config, node.gpus, mig_strategy=strategy, standalone=self.standalone, held=held
+            config,
+            node.gpus,
+            mig_strategy=strategy,
+            standalone=self.standalone,
+            held=held,
+            driver_version=node.driver_version,
         )
         labels = make_labels(config, node.gpus, plan, mig_strategy=strategy)
         return labels.text(added_only=self.added_only), plan.warnings + labels.warnings

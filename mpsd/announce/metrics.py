@@ -9,10 +9,9 @@ from prometheus_client.registry import Collector
 
 from mpsd import __version__
 from mpsd.announce.clients import describe_clients
-from mpsd.errors import HostError
 from mpsd.gpu.model import Node
-from mpsd.host import files
-from mpsd.status import DaemonStatus, Phase, ReloadResult, State, Status
+from mpsd.host.output import write_output
+from mpsd.status import DaemonStatus, Hazard, Phase, ReloadResult, State, Status
 from mpsd.text import printable
 
 # A name that ends in _total is a counter; the rest are gauges.
@@ -32,6 +31,8 @@ HELP = {
     "mpsd_resource_restarts_total": "Times that the control daemon was started again.",
     "mpsd_resource_last_recovery_seconds": "The length of the last outage.",
     "mpsd_resource_server_exits_total": "Failed MPS servers, by the control daemon's log.",
+    "mpsd_resource_lost_clients_total": "Clients whose GPU work a fault has ended.",
+    "mpsd_resource_hazard": "Whether something of this kind fails some of its clients.",
     "mpsd_resource_replicas": "Replicas of each GPU.",
     "mpsd_resource_active_thread_ratio": "The share of a GPU's threads that a client may use.",
     "mpsd_resource_memory_limit_bytes": "The memory that a client may use; +Inf is no limit.",
@@ -52,14 +53,7 @@ def render(status: Status, node: Node | None, heartbeat: float) -> bytes:
 
 
 def write(file: Path, text: bytes) -> None:
-    try:
-        files.make_dirs(file.parent)
-        files.write_atomically(file, text)
-    except OSError as error:
-        raise HostError(
-            f"cannot write {file}: {error.strerror}; check --metrics-file, and "
-            "under systemd add its directory to the unit's ReadWritePaths"
-        ) from None
+    write_output(file, text.decode(), flag="--metrics-file")
 
 
 class _Snapshot(Collector):
@@ -108,13 +102,18 @@ def _resource_samples(daemon: DaemonStatus) -> Iterator[_Sample]:
         yield "mpsd_resource_reason_info", {"reason": reason}, 1
     yield "mpsd_resource_restarts_total", {}, daemon.restarts
     yield "mpsd_resource_server_exits_total", {}, daemon.server_exits
+    yield "mpsd_resource_lost_clients_total", {}, daemon.lost_clients
+    for kind in Hazard:
+        yield "mpsd_resource_hazard", {"kind": kind}, kind in daemon.hazards
     if daemon.recovery_s is not None:
         yield "mpsd_resource_last_recovery_seconds", {}, daemon.recovery_s
     if spec := daemon.limits:
         yield "mpsd_resource_replicas", {}, spec.replicas
-        yield "mpsd_resource_active_thread_ratio", {}, spec.active_thread_percentage / 100
+        threads = spec.active_thread_percentage if spec.limits_enforced else 100
+        yield "mpsd_resource_active_thread_ratio", {}, threads / 100
         for gpu in spec.gpus:
-            limit = float("inf") if gpu.memory_limit_mib is None else gpu.memory_limit_mib * _MIB
+            mib = gpu.memory_limit_mib if spec.limits_enforced else None
+            limit = float("inf") if mib is None else mib * _MIB
             yield "mpsd_resource_memory_limit_bytes", {"gpu": gpu.index, "uuid": gpu.uuid}, limit
 
 

@@ -37,12 +37,14 @@ class PluginAnnouncer:
         self._config_digest = ""
         self._config = told.config if told else ""  # stays if we adopt under a broken config
         self._held_by: object = None  # what the last attempt found, if the file was in its way
+        self._gpus_are_taken = False
         self._changed = anyio.Event()
         self._acting = anyio.Lock()
 
     def announce(self, status: Status) -> None:
         config, digest = self._context.config, self._context.config_digest
         in_force = digest == status.config_digest
+        self._gpus_are_taken = status.turning_off or any(daemon.pid for daemon in status.daemons)
         if config is not None and in_force and digest != self._config_digest:
             self._config_digest, self._config = digest, self._fingerprint(config)
         before = self._policy.view, self._policy.due_at
@@ -96,7 +98,9 @@ class PluginAnnouncer:
         self._context.note(_TOPIC, refusal)
         self._held_by = None
 
-        if not refusal:
+        # It would offer whole GPUs, on which no job can start while they are exclusive.
+        too_soon = isinstance(reading, Config) and not reading.wants_mps and self._gpus_are_taken
+        if not (refusal or too_soon):
             if young := self._hang_up(behind):
                 policy.caught_up(would_see, but_from=young.stat.started_at)
                 return young.safe_at - uptime()

@@ -41,6 +41,8 @@ class Policy:
         if self._has_nothing_to_say(status):
             self.view = None
             return
+        if status.turning_off:
+            return  # the shares still work, and whole GPUs do not yet
         ready = [d for d in planned if d.state is State.READY]
         if len(ready) == len(planned):
             self._down_since = None

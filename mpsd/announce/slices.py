@@ -49,7 +49,8 @@ def _objection(plugin: Plugin, node: Node) -> str | None:
     partitioned = any(gpu.mig_enabled for gpu in node.gpus)
     if partitioned and (plugin.mig_strategy or config.mig_strategy) == "single":
         # Stricter than the labels: it compares sizes and engines, not names.
-        shapes = {each._replace(uuid="") for gpu in node.gpus for each in gpu.mig_devices}
+        slices = (each.without_processes() for gpu in node.gpus for each in gpu.mig_devices)
+        shapes = {each._replace(uuid="") for each in slices}
         unlike = "those of one name differ between GPU models" if len(shapes) > 1 else None
         fault = single_fault(node.gpus) or unlike
         return fault and f"under the MIG strategy single all slices must be alike, but {fault}"

@@ -9,12 +9,13 @@ across PID namespaces, where a pid means nothing.
 import errno
 import json
 import os
+import time
 from pathlib import Path
 
 from mpsd import codec
 from mpsd.control.layout import Layout, root_error
 from mpsd.errors import ConfigError
-from mpsd.host import config_file, files
+from mpsd.host import config_file, files, procfs
 from mpsd.status import Phase, State, Status
 
 
@@ -26,7 +27,11 @@ class StatusFile:
         self._stamp: tuple[int, ...] = ()
 
     def announce(self, status: Status) -> None:
-        if status == self._written and self._fd is not None and self._is_untouched():
+        if (
+            status == self._written
+            and self._fd is not None
+            and files.stamp(self._path) == self._stamp
+        ):
             return
         data = json.dumps(codec.encode(status)).encode()
         try:
@@ -45,20 +50,10 @@ class StatusFile:
         try:
             files.make_dirs(self._path.parent)
             self._fd = files.write_and_hold(self._path, data)
-            self._stamp = _stamp(os.fstat(self._fd))
+            self._stamp = files.stamp(self._fd)
         finally:
             if previous is not None:
                 os.close(previous)
-
-    def _is_untouched(self) -> bool:
-        try:
-            return _stamp(self._path.stat()) == self._stamp  # opening it would drop the lock
-        except OSError:
-            return False
-
-
-def _stamp(found: os.stat_result) -> tuple[int, ...]:
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_mode
 
 
 def read_status(layout: Layout) -> Status:
@@ -87,6 +82,18 @@ def read_status(layout: Layout) -> Status:
     return status._replace(pid=holder)
 
 
+def left_serving(layout: Layout) -> tuple[str, ...] | None:
+    """The GPUs of the daemons in this boot's last status: empty if it cannot tell, None if none."""
+    try:
+        daemons = _read(layout)[0].daemons
+    except (OSError, ValueError, RecursionError):
+        return None
+    if not any(daemon.since > time.time() - procfs.uptime() for daemon in daemons):
+        return None
+    specs = [daemon.limits for daemon in daemons if daemon.limits]
+    return tuple(uuid for spec in specs for uuid in spec.uuids if len(specs) == len(daemons))
+
+
 def _read(layout: Layout) -> tuple[Status, int | None]:
     while True:
         with open(layout.status_file, "rb") as file:
@@ -100,11 +107,12 @@ def _turned_on_since(idle: Status) -> bool:
     """No lock vouches for "off", and a start that cannot write to the root cannot withdraw it."""
     try:
         data = config_file.read_bytes(Path(idle.config_file), regular_only=True)
-        if idle.last_reload is None or idle.last_reload.digest == config_file.digest(data):
+        known = idle.last_reload and idle.last_reload.digest == config_file.digest(data)
+        if known or not idle.config_digest:
             return False
         from mpsd.config.reader import read_config  # YAML is most of a quick command's start-up
 
-        return read_config(data, idle.config_file).wants_mps
+        return read_config(data, idle.config_file, name=idle.config_name).wants_mps
     except ConfigError:
         return False  # under a config that is refused or gone, the last good plan stays
 

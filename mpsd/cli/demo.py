@@ -12,6 +12,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
+from uuid import uuid4
 
 import anyio
 
@@ -23,6 +24,7 @@ from mpsd.control.binary import find_binary
 from mpsd.control.front_end import FrontEnd
 from mpsd.control.layout import Layout
 from mpsd.errors import HostError
+from mpsd.gpu.model import Node
 from mpsd.host import config_file, files, linux, procfs
 from mpsd.host.process import Process
 from mpsd.sim import control
@@ -65,12 +67,18 @@ def execute(args: Namespace) -> int:
     return 0
 
 
+def _own_gpus() -> Node:
+    """A GPU has one supervisor, so two demos must not simulate the same ones."""
+    node = parse_node(_NODE)
+    return node._replace(gpus=tuple(gpu._replace(uuid=f"GPU-{uuid4()}") for gpu in node.gpus))
+
+
 class _Demo:
     def __init__(self, directory: Path, binary: Path | None) -> None:
         self._layout = Layout(directory / "root")
         self._config = directory / "settings.yaml"
         self._log = directory / "mpsd.log"
-        self._driver = SimulatedDriver(parse_node(_NODE), directory / "modes.json")
+        self._driver = SimulatedDriver(_own_gpus(), directory / "modes.json")
         self._flags = ["--config-file", str(self._config), "--root", str(self._layout.root)]
         try:
             self._binary = find_binary(binary)

@@ -16,9 +16,11 @@ from mpsd.announce.status_file import read_status
 from mpsd.cli import options
 from mpsd.cli.parser import duration
 from mpsd.cli.waiting import await_status, full_name, why_not_ready
+from mpsd.control import visible
 from mpsd.control.knock import knock
 from mpsd.control.layout import Layout
 from mpsd.errors import ConfigError, HostError, MpsdError
+from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import procfs
 from mpsd.spec import DaemonSpec
 from mpsd.status import DaemonStatus, Phase, Status
@@ -69,11 +71,7 @@ def visible_devices(spec: DaemonSpec, wanted: str | None) -> str:
         return ",".join(spec.uuids)
     chosen = []
     for word in map(str.strip, wanted.split(",")):
-        matches = [
-            gpu.uuid
-            for gpu in spec.gpus
-            if word == str(gpu.index) or (word.startswith("GPU-") and gpu.uuid.startswith(word))
-        ]
+        matches = [gpu.uuid for gpu in visible.named(word, spec.gpus)]
         if len(matches) != 1:
             choices = ", ".join(f"{gpu.index} ({gpu.uuid})" for gpu in spec.gpus)
             raise ConfigError(
@@ -104,7 +102,8 @@ def _wait_for_daemon(layout: Layout, resource: str | None, timeout_s: float) -> 
         raise HostError("not running the command: the control daemon has just ended; try again")
     if procfs.counts_pids_as_we_do(status.pid or 0):
         _warn_of_queue(daemon)
-        _warn_of_other_shm(daemon)
+        if needs_shared_shm(status.driver_version):
+            _warn_of_other_shm(daemon)
     return daemon.limits
 
 
@@ -152,7 +151,7 @@ def _warn_of_queue(daemon: DaemonStatus) -> None:
 
 
 def _warn_of_other_shm(daemon: DaemonStatus) -> None:
-    """Not a refusal: which drivers need the two to match is not established."""
+    """Not a refusal: no driver before 580 has been tried with the two apart."""
     theirs = procfs.mounted_at(daemon.pid or 0, "/dev/shm")
     if theirs and theirs != procfs.mounted_at(os.getpid(), "/dev/shm"):
         _say(

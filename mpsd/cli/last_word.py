@@ -17,7 +17,13 @@ from mpsd.status import IDLE_REASON, Phase, Reload, ReloadResult, Status
 log = logging.getLogger(__name__)
 
 
-def announce_off(layout: Layout, name: str, reload: Reload, warnings: tuple[str, ...]) -> None:
+def announce_off(
+    layout: Layout,
+    name: str,
+    reload: Reload,
+    warnings: tuple[str, ...],
+    config_name: str | None = None,
+) -> None:
     """What the supervisor would announce, without the cost of starting one."""
     status = Status(
         ready=True,
@@ -29,6 +35,7 @@ def announce_off(layout: Layout, name: str, reload: Reload, warnings: tuple[str,
         last_reload=reload,
         reloads={reload.result: 1},
         warnings=warnings,
+        config_name=config_name,
     )
     with InstanceLock(layout):
         for warning in warnings:

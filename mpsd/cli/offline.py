@@ -49,7 +49,11 @@ def plan_on(node: Node, args: Namespace, config: Config) -> Plan:
     """A GPU that the config names and the driver cannot reach is the host's fault."""
     try:
         return make_plan(
-            config, node.gpus, mig_strategy=args.mig_strategy, standalone=args.standalone
+            config,
+            node.gpus,
+            mig_strategy=args.mig_strategy,
+            standalone=args.standalone,
+            driver_version=node.driver_version,
         )
     except MissingGpuError as error:
         if node.faults:

@@ -13,7 +13,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from mpsd.announce.status_file import read_status
+from mpsd.announce.status_file import left_serving, read_status
 from mpsd.cli import announcers, last_word, logs, options
 from mpsd.cli.parser import duration, positive_duration
 from mpsd.cli.source import FileSource
@@ -161,10 +161,11 @@ def _start(
     config: Config | None,
     as_off: Reload,
 ) -> Phase:
-    fresh = not has_leftovers(layout)
+    fresh = not has_leftovers(layout) and left_serving(layout) is None
     off = config is not None and not config.wants_mps
     if config and off and fresh and args.when_idle == "exit" and not announcers.any_optional(args):
-        last_word.announce_off(layout, source.name, as_off, source.plan(config, (), {}).warnings)
+        warnings = source.plan(config, (), {}).warnings
+        last_word.announce_off(layout, source.name, as_off, warnings, args.config_name)
         return Phase.IDLE
 
     linux.require_pidfds()
@@ -185,6 +186,7 @@ def _start(
     node = survey.peek(min(_EARLY_SURVEY_S, args.driver_timeout)) if survey else None
     if config and node:
         try:  # to be refused, if at all, before the root is touched
+            source.driver_version = lambda: node.driver_version
             source.plan(config, node.gpus, {})
         except MissingGpuError:
             if not node.faults:  # else it may mean the GPU that is unreachable, which is waited for

@@ -12,8 +12,11 @@ from anyio.abc import TaskStatus
 
 from mpsd.announce.systemd import watchdog_interval_s
 from mpsd.cli import announcers, logs
+from mpsd.cli.source import FileSource
+from mpsd.control.identity import unreachable_daemons
 from mpsd.control.instance import AlreadyRunningError, InstanceLock
 from mpsd.control.layout import Layout
+from mpsd.control.neighbours import HostNeighbours
 from mpsd.control.site import HostSite, SiteOptions
 from mpsd.errors import MpsdError
 from mpsd.gpu.calls import ChildDriver
@@ -54,11 +57,13 @@ async def _serve(
     lock: InstanceLock,
     stop: bool,
 ) -> Phase | MpsdError:
+    unreachable = unreachable_daemons(layout)
     site_options = SiteOptions(
         args.control_binary,
         None if args.selinux_label == "off" else args.selinux_label,
         args.probe_timeout,
         args.driver_timeout,
+        unreachable,
     )
     supervisor = Supervisor(
         _settings(args),
@@ -66,8 +71,11 @@ async def _serve(
         driver,
         StateFile(layout),
         partial(HostSite, layout, site_options),
-        layout.resources_on_disk(),
+        [*layout.resources_on_disk(), *unreachable],
+        HostNeighbours(layout),
     )
+    if isinstance(source, FileSource):
+        source.driver_version = lambda: supervisor.hardware.driver_version
     optional = announcers.optional(args, layout, supervisor, driver)
     everyone = {
         "instance": _Chores(lock, supervisor),
@@ -128,6 +136,7 @@ def _settings(args: Namespace) -> Settings:
         exit_when_idle=args.when_idle == "exit",
         watch=not args.no_watch,
         always_survey=announcers.need_gpus(args),
+        config_name=args.config_name,
     )
 
 

@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -51,6 +51,7 @@ class FileSource:
         self._watch: FileWatch | None = None
         self.name = str(self._path)
         self.layout: Layout | None = None  # set once the root has been chosen
+        self.driver_version: Callable[[], str] = str  # set once somebody has asked the driver
 
     def read(self) -> FileDraft:
         draft = FileDraft(self._path, self._args.config_name, (), b"")
@@ -77,7 +78,12 @@ class FileSource:
     def plan(self, config: Config, gpus: Sequence[Gpu], held: Mapping[str, str]) -> Plan:
         args = self._args
         plan = make_plan(
-            config, gpus, mig_strategy=args.mig_strategy, standalone=args.standalone, held=held
+            config,
+            gpus,
+            mig_strategy=args.mig_strategy,
+            standalone=args.standalone,
+            held=held,
+            driver_version=self.driver_version(),
         )
         layout = options.layout_for(args, config)
         if plan.daemons and self.layout not in (None, layout):

@@ -91,8 +91,8 @@ def _limits(spec: DaemonSpec) -> list[object]:
     return [
         ",".join(str(gpu.index) for gpu in spec.gpus),
         spec.replicas,
-        f"{spec.active_thread_percentage}%",
-        ",".join(memory),
+        f"{spec.active_thread_percentage}%" if spec.limits_enforced else "unlimited",
+        ",".join(memory) if spec.limits_enforced else "unlimited",
     ]
 
 
@@ -130,6 +130,10 @@ def _remarks(report: Report, now: float) -> Iterator[str]:
             yield printable(f"{daemon.resource}: {daemon.state}{lasted}: {daemon.reason}")
         if daemon.degraded:
             yield printable(f"{daemon.resource}: degraded: {daemon.degraded_reason}")
+        for text in daemon.hazards.values():
+            yield printable(f"{daemon.resource}: {text}")
+        if loss := daemon.last_loss:
+            yield printable(f"{daemon.resource}: {_span(now - loss.at)} ago, {loss}")
     if report.clients_note:
         yield printable(f"clients: {report.clients_note}")
     for topic, note in status.notes.items():

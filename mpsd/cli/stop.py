@@ -7,6 +7,7 @@ Clients that are still running at half of the stop timeout are terminated.
 import signal
 from argparse import ArgumentParser, Namespace
 
+from mpsd.announce.status_file import left_serving
 from mpsd.cli import announcers, logs, options, run
 from mpsd.cli.source import FileSource
 from mpsd.cli.supervisor_process import find_supervisor
@@ -51,7 +52,7 @@ def execute(args: Namespace) -> int:
                     f"the supervisor (pid {supervisor.pid}) has not stopped; see its log, or "
                     f"`kill -9 {supervisor.pid}` and run `mpsd stop` again"
                 )
-    if has_leftovers(layout):
+    if has_leftovers(layout) or left_serving(layout) is not None:
         from mpsd.cli.serve import serve
         from mpsd.gpu.calls import ChildDriver
         from mpsd.gpu.nvml import NvmlDriver

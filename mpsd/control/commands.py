@@ -34,6 +34,9 @@ class Reading(NamedTuple):
     mismatch: str = ""  # how the daemon's limits differ from those asked about
     servers: tuple[int, ...] = ()
     clients: tuple[Client, ...] = ()
+    faulted: tuple[int, ...] = ()  # servers in FAULT, which refuse every new client
+    mute: tuple[int, ...] = ()  # servers that neither take nor tell limits, as while they start
+    status_unknown: bool = False  # driver 535 cannot say which servers are in FAULT
 
 
 def is_complete(reply: list[str]) -> bool:
@@ -85,6 +88,38 @@ def interpret(spec: DaemonSpec, reply: list[str]) -> Reading:
         remarks = [line for line in reply if not any(shape.fullmatch(line) for shape in shapes)]
         faults += [f"it said {remark[:200]!r}" for remark in remarks[:1]]
     return Reading("; ".join(faults), pids_in(reply))
+
+
+def server_status(server: int) -> list[str]:
+    return [f"get_server_status {server}", f"get_client_list {server}"]
+
+
+def interpret_status(server: int, reply: list[str]) -> Reading:
+    faulted = "FAULT" in reply
+    if not faulted and any(line.endswith("<busy>") for line in reply):
+        raise BusyError(f"MPS server {server} is too busy to list its clients")
+    return Reading(
+        clients=tuple(Client(pid, server) for pid in pids_in(reply)),
+        faulted=(server,) if faulted else (),
+        status_unknown=any(line.startswith("Unknown command") for line in reply),
+    )
+
+
+def read_back_server(spec: DaemonSpec, server: int) -> list[str]:
+    limited = (at for at, gpu in enumerate(spec.gpus) if gpu.memory_limit_mib)
+    return [
+        *(f"get_device_pinned_mem_limit {server} {at}" for at in limited),
+        f"get_active_thread_percentage {server}",
+    ]
+
+
+def server_mismatch(spec: DaemonSpec, server: int, reply: list[str]) -> str | None:
+    """From the complete reply to `read_back_server`. None if only the sentinel answered."""
+    if not is_complete(reply[:-1]):
+        return None
+    limited = spec._replace(gpus=tuple(gpu for gpu in spec.gpus if gpu.memory_limit_mib))
+    mismatch = interpret(limited, reply[:-1]).mismatch
+    return mismatch and f"on server {server}, {mismatch}"
 
 
 def pids_in(reply: list[str]) -> tuple[int, ...]:

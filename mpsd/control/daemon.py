@@ -54,14 +54,16 @@ class ControlDaemon:
 
     async def read(self, spec: DaemonSpec) -> Reading:
         reading = commands.interpret(spec, await self._ask(commands.read_back(spec)))
-        return await self._with_clients(reading)
+        for server in reading.servers:
+            reading = await self._with_server(reading, spec, server)
+        return reading
 
     async def apply(self, spec: DaemonSpec) -> Reading:
         reply = await self._ask([*commands.set_defaults(spec), *commands.read_back(spec)])
         reading = commands.interpret(spec, reply)
         for server in reading.servers:
-            await self._ask(commands.set_on_server(spec, server))
-        return await self._with_clients(reading)
+            reading = await self._with_server(reading, spec, server, apply=True)
+        return reading
 
     async def is_starting(self, server: int, for_s: float) -> bool:
         found = procfs.stat(server)
@@ -77,12 +79,29 @@ class ControlDaemon:
         self._check_sockets()
         await self._front_end.tell([f"quit -t {max(1, int(grace_s))}"], extra_s=grace_s)
 
-    async def _with_clients(self, reading: Reading) -> Reading:
-        clients: list[Client] = []
-        for server in reading.servers:
-            reply = await self._ask([f"get_client_list {server}"])
-            clients += (Client(pid, server) for pid in commands.pids_in(reply))
-        return reading._replace(clients=tuple(clients))
+    async def _with_server(
+        self, reading: Reading, spec: DaemonSpec, server: int, *, apply: bool = False
+    ) -> Reading:
+        """A new client gets its server's limits, whatever the daemon's defaults are."""
+        seen = commands.interpret_status(server, await self._ask(commands.server_status(server)))
+        mismatch: str | None = ""
+        if spec.limits_enforced and not seen.faulted:
+            # It may get ready within a batch, so it is set only once it has been heard from.
+            ask = commands.read_back_server(spec, server)
+            mismatch = commands.server_mismatch(spec, server, await self._ask(ask))
+            if apply and mismatch is not None:
+                await self._ask(commands.set_on_server(spec, server))
+                mismatch = commands.server_mismatch(spec, server, await self._ask(ask))
+                # Whoever has connected up to now has the old limits.
+                reply = await self._ask(commands.server_status(server))
+                seen = commands.interpret_status(server, reply)
+        return reading._replace(
+            mismatch=reading.mismatch or mismatch or "",
+            clients=reading.clients + seen.clients,
+            faulted=reading.faulted + seen.faulted,
+            mute=reading.mute + ((server,) if mismatch is None else ()),
+            status_unknown=seen.status_unknown,
+        )
 
     async def _ask(self, batch: list[str]) -> list[str]:
         sockets = self._check_sockets()

@@ -1,10 +1,18 @@
-"""Telling which processes are a pipe directory's daemon and servers."""
+"""Telling which processes are a pipe directory's daemon and servers.
+
+Reading the command line or the environment of a process that is stuck in the driver can block for
+ever. So those are read only of our own user's control daemons, which never open a GPU.
+"""
 
 import os
+from pathlib import Path
 from typing import NamedTuple
 
+from mpsd.control import visible
 from mpsd.control.binary import MULTI_USER_FLAG, PIPE_VARIABLE
-from mpsd.control.layout import CONTROL_BINARY, SERVER_BINARY, ResourceLayout
+from mpsd.control.layout import CONTROL_BINARY, SERVER_BINARY, Layout, ResourceLayout, owner_of
+from mpsd.control.visible import are_uuids as are_uuids
+from mpsd.gpu.simulation import simulated_node
 from mpsd.host import files, procfs
 
 
@@ -18,7 +26,7 @@ class Identity(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """A daemon that is ours to manage, as /proc describes it."""
+    """A control daemon, as /proc describes it."""
 
     identity: Identity
     uuids: tuple[str, ...]  # empty if it sees every GPU, as one started by NVIDIA's program does
@@ -28,15 +36,36 @@ class Sighting(NamedTuple):
     def names_its_gpus(self) -> bool:
         return are_uuids(self.uuids)
 
-
-def are_uuids(devices: tuple[str, ...]) -> bool:
-    """Not so for another program's daemon, which was given indices or every GPU."""
-    return bool(devices) and not any(device.isdigit() for device in devices)
+    def has_at(self, path: str | Path, ours: Path) -> bool:
+        """Whether that path, as the daemon sees it, is this file of ours."""
+        try:
+            return os.path.samefile(f"/proc/{self.identity.pid}/root/{path}", ours)
+        except OSError:
+            return False
 
 
 def identify(pid: int, pipe_dir: str) -> Identity | None:
     found = procfs.stat(pid)
     return Identity(pid, found.start_ticks, found.session, pipe_dir) if found else None
+
+
+def is_running(process: Identity) -> bool:
+    found = procfs.stat(process.pid)
+    return found is not None and found.start_ticks == process.start_ticks and found.state != "Z"
+
+
+def sight(pid: int, program: str = CONTROL_BINARY) -> Sighting | None:
+    """If it is a control daemon, and not a front end or another simulated node's. May block."""
+    environment, words = procfs.environment(pid), procfs.command_line(pid)
+    identity = identify(pid, environment.get(PIPE_VARIABLE, ""))
+    if identity is None or {"-d", "-f"}.isdisjoint(words):
+        return None
+    if simulated_node(environment) not in ("", simulated_node(os.environ)):
+        return None
+    if not procfs.runs_program(pid, program, CONTROL_BINARY):
+        return None
+    multi_user = not {MULTI_USER_FLAG, "-M"}.isdisjoint(words)
+    return Sighting(identity, visible.words_of(environment), multi_user)
 
 
 def own_lock_holder(paths: ResourceLayout, program: str = CONTROL_BINARY) -> Sighting | None:
@@ -45,47 +74,71 @@ def own_lock_holder(paths: ResourceLayout, program: str = CONTROL_BINARY) -> Sig
     A pod can take the lock, and can give itself any name, but it cannot pass for our peer.
     """
     pid = files.lock_holder_at(paths.control_lock)
-    if not pid:
+    seen = sight(pid, program) if pid and _is_peer_named(pid, program, CONTROL_BINARY) else None
+    if seen is None or not seen.has_at(seen.identity.pipe_dir, paths.pipe_dir):
         return None
-    environment = procfs.environment(pid)
-    identity = identify(pid, environment.get(PIPE_VARIABLE, ""))
-    if identity is None or not procfs.is_peer(pid):
-        return None
-    if not procfs.runs_program(pid, program, CONTROL_BINARY):
-        return None
-    try:
-        if not os.path.samefile(f"/proc/{pid}/root/{identity.pipe_dir}", paths.pipe_dir):
-            return None
-    except OSError:
-        return None
-    visible = environment.get("CUDA_VISIBLE_DEVICES", "")
-    multi_user = not {MULTI_USER_FLAG, "-M"}.isdisjoint(procfs.command_line(pid))
-    return Sighting(identity, tuple(visible.split(",")) if visible else (), multi_user)
+    owner = owner_of(seen.identity.pipe_dir)
+    return None if owner and Path(owner.name).name != paths.base.name else seen  # through a link
+
+
+def peer_daemons() -> list[Sighting]:
+    """Our user's control daemons with sessions of their own, as all that an mpsd starts have."""
+    leaders = (pid for pid in procfs.session_leaders() if _is_peer_named(pid, CONTROL_BINARY))
+    return [seen for pid in leaders if (seen := sight(pid))]
+
+
+def unreachable_daemons(layout: Layout) -> dict[str, Sighting]:
+    """By name: those that were started under this root, and whose files have been deleted."""
+    found = {}
+    for seen in peer_daemons():
+        owner = owner_of(seen.identity.pipe_dir)
+        if owner and owner.root == layout.root:
+            theirs = Path(f"/proc/{seen.identity.pid}/root/{owner.root}")
+            # In another container the same path may be another root, with its own files.
+            ours = seen.has_at(owner.root, layout.root) or not theirs.exists()
+            lock = layout.of(owner.name).control_lock
+            if ours and files.lock_holder_at(lock) != seen.identity.pid:
+                found[owner.name] = seen
+    return found
 
 
 def dead_daemon_of(pid: int, paths: ResourceLayout) -> Identity | None:
     """The daemon that left this process behind, if it is an orphaned server of this directory."""
     server = procfs.stat(pid)
-    if server is None or not procfs.runs_program(pid, SERVER_BINARY):
+    if server is None or not _is_server(pid, server) or not _is_orphan(server):
         return None
-    if procfs.runs_program(server.parent, CONTROL_BINARY) or not procfs.in_our_namespace(pid):
-        return None
-    if procfs.environment(pid).get(PIPE_VARIABLE) != str(paths.pipe_dir):
-        return None
-    return Identity(server.session, 0, server.session, str(paths.pipe_dir))
+    logs = f"{os.path.realpath(paths.log_dir)}/"
+    if procfs.in_our_namespace(pid) and any(p.startswith(logs) for p in procfs.open_paths(pid)):
+        return Identity(server.session, 0, server.session, str(paths.pipe_dir))
+    return None
 
 
 def servers_of(daemon: Identity) -> list[Identity]:
     """Its live MPS servers. They keep its session id, whether or not it is alive."""
+    holder = procfs.stat(daemon.pid)
+    if holder and holder.start_ticks != daemon.start_ticks and holder.state != "Z":
+        return []  # the number is used again, which it is only once its session is empty
     servers = []
     for pid in procfs.session_members(daemon.session):
-        server = identify(pid, daemon.pipe_dir)  # first, so that the checks below are about it
-        if (
-            server is not None
-            and pid != daemon.pid
-            and (procfs.runs_program(pid, SERVER_BINARY) or procfs.is_exiting(pid, SERVER_BINARY))
-            # A session's number is used again once all of its members are gone.
-            and procfs.environment(pid).get(PIPE_VARIABLE, daemon.pipe_dir) == daemon.pipe_dir
-        ):
-            servers.append(server)
+        found = procfs.stat(pid)
+        if found is None or pid == daemon.pid or not _is_server(pid, found):
+            continue
+        if found.parent == daemon.pid or _is_orphan(found):
+            servers.append(Identity(pid, found.start_ticks, found.session, daemon.pipe_dir))
     return servers
+
+
+def _is_peer_named(pid: int, *programs: str) -> bool:
+    found = procfs.stat(pid)
+    return bool(found and any(map(found.is_named, programs)) and procfs.is_peer(pid))
+
+
+def _is_server(pid: int, found: procfs.ProcessStat) -> bool:
+    """The kernel cuts the names of both of NVIDIA's programs to the same."""
+    named = found.is_named(SERVER_BINARY) and found.state not in "ZX"
+    return named and procfs.executable(pid) != CONTROL_BINARY
+
+
+def _is_orphan(server: procfs.ProcessStat) -> bool:
+    parent = procfs.stat(server.parent)
+    return server.parent == 1 or not (parent and parent.is_named(CONTROL_BINARY))

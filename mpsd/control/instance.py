@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from typing import Self
 
+from mpsd.control.identity import unreachable_daemons
 from mpsd.control.layout import Layout, root_error
 from mpsd.errors import HostError
 from mpsd.host import files
@@ -54,7 +55,7 @@ class InstanceLock:
             who = f"pid {holder}" if holder else "in another PID namespace"
             raise AlreadyRunningError(
                 f"another mpsd ({who}) is already running on {self._layout.root}; "
-                "use `mpsd reload` or `mpsd stop`, or pass another --root"
+                "use `mpsd reload` or `mpsd stop`"
             ) from None
         return fd
 
@@ -86,4 +87,4 @@ def has_leftovers(layout: Layout) -> bool:
     """Whether an earlier supervisor may have left daemons or compute modes here."""
     locks = (layout.of(resource).control_lock for resource in layout.resources_on_disk())
     held = any(files.lock_holder_at(lock) is not None for lock in locks)
-    return held or os.path.exists(layout.state_file)
+    return held or os.path.exists(layout.state_file) or bool(unreachable_daemons(layout))

@@ -14,6 +14,7 @@ SERVER_BINARY = "nvidia-cuda-mps-server"
 # The daemon's longest socket name must fit sockaddr_un. Past this it exits without a word.
 MAX_PIPE_DIR_BYTES = 87
 
+_VENDOR = "nvidia.com"
 _FIXES = {
     errno.ENOSPC: "free some space on that file system",
     errno.EROFS: "mount that file system read-write, or pass another --root",
@@ -87,11 +88,17 @@ class Layout(NamedTuple):
         return ResourceLayout(self.root / resource)
 
     def resources_on_disk(self) -> list[str]:
-        """Every resource that has a directory here, whoever made it."""
+        """Every resource that has a directory here, whoever made it. An alias is none."""
+        parent = os.path.realpath(self.root / _VENDOR)
         try:
-            return sorted(f"nvidia.com/{name}" for name in os.listdir(self.root / "nvidia.com"))
+            targets = {name: os.path.realpath(f"{parent}/{name}") for name in os.listdir(parent)}
         except OSError:
             return []
+        return sorted(
+            f"{_VENDOR}/{name}"
+            for name, target in targets.items()
+            if os.path.dirname(target) != parent or os.path.basename(target) == name
+        )
 
     def check_fits(self, resource: str) -> None:
         pipe_dir = self.of(resource).pipe_dir
@@ -102,3 +109,16 @@ class Layout(NamedTuple):
                 f"{CONTROL_BINARY} can use; shorten --root, flags.mpsRoot or the resource's name "
                 f"by {excess}"
             )
+
+
+class Owner(NamedTuple):
+    root: Path
+    name: str
+
+
+def owner_of(pipe_dir: str) -> Owner | None:
+    """`Layout.of`, backwards. None for a pipe directory that is laid out otherwise."""
+    path = Path(pipe_dir)
+    if not (path.is_absolute() and path.match(f"{_VENDOR}/*/pipe")):
+        return None
+    return Owner(path.parents[2], "/".join(path.parts[-3:-1]))

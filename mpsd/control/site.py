@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class SiteOptions(NamedTuple):
     selinux_label: str | None
     probe_timeout_s: float
     driver_timeout_s: float
+    unreachable: Mapping[str, Sighting] = {}  # daemons that had lost their files before our start
 
 
 class HostSite:
@@ -74,7 +76,10 @@ class HostSite:
         return self._daemon(process, recorded) if process else None
 
     def own_lock_holder(self) -> Sighting | None:
-        return identity.own_lock_holder(self._paths, self._program().name)
+        found = identity.own_lock_holder(self._paths, self._program().name)
+        if found is None and (lost := self._options.unreachable.get(self._resource)):
+            return lost if identity.is_running(lost.identity) else None
+        return found
 
     async def stranger(self) -> str:
         pid = files.lock_holder_at(self._paths.control_lock)
@@ -109,8 +114,9 @@ class HostSite:
     def read_log(self, *, relay: bool = True) -> LogNews:
         return self._log.read(relay=relay)
 
-    async def try_client(self) -> CudaResult:
-        return await cuda_init(self._paths.pipe_dir, self._options.driver_timeout_s).wait()
+    async def try_client(self, server: int | None = None) -> CudaResult:
+        uid = procfs.uid(server) if server else None
+        return await cuda_init(self._paths.pipe_dir, self._options.driver_timeout_s, uid=uid).wait()
 
     def _daemon(self, process: Process, found: Identity) -> ControlDaemon:
         return ControlDaemon(process, found, self._paths, self._front_end())

@@ -8,42 +8,27 @@ from pathlib import Path
 
 from mpsd.announce.plugin_process import search
 from mpsd.announce.status_file import read_status
+from mpsd.control import identity, visible
 from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.control.layout import CONTROL_BINARY, DEFAULT_ROOT, Layout
+from mpsd.control.neighbours import CUDA_DEFAULT_PIPE_DIR, daemon_suspects
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
 from mpsd.doctor.scene import Scene
 from mpsd.gpu.model import Gpu
 from mpsd.host import files, procfs
 
-_CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"
 _NVIDIA_SUPERVISOR = "mps-control-daemon"
 
 
 def control_daemons() -> list[int]:
-    """Every control daemon that is visible, on any pipe directory. Front ends have no flag."""
-    found = {
-        pid: stat.parent
-        for pid in procfs.pids()
-        if (stat := procfs.stat(pid))
-        and stat.is_named(CONTROL_BINARY)  # an argument is not enough
-        and procfs.runs_program(pid, CONTROL_BINARY)
-        and not {"-d", "-f"}.isdisjoint(procfs.command_line(pid))
-    }
-    return [pid for pid, parent in found.items() if parent not in found]  # a fork, for a server
+    """Every control daemon that is visible, on any pipe directory."""
+    return [pid for pid in daemon_suspects() if identity.sight(pid)]
 
 
 def gpus_of(daemon: int, gpus: Sequence[Gpu]) -> set[str]:
     """The UUIDs of the GPUs that a control daemon may use."""
-    visible = procfs.environment(daemon).get("CUDA_VISIBLE_DEVICES")
-    words = (
-        [word.strip() for word in visible.split(",") if word] if visible is not None else ["GPU-"]
-    )
-    return {
-        gpu.uuid
-        for gpu in gpus
-        for word in words
-        if word == str(gpu.index) or gpu.uuid.startswith(word)
-    }
+    words = visible.words_of(procfs.environment(daemon))
+    return {gpu.uuid for gpu in visible.resolve(words, gpus)}
 
 
 def check_other_daemons(scene: Scene) -> Findings:
@@ -64,7 +49,7 @@ def check_other_daemons(scene: Scene) -> Findings:
                 f"pid {pid} is another user's control daemon", "sudo " + scene.mpsd("doctor")
             )
             continue
-        pipe_dir = environment.get(PIPE_VARIABLE, _CUDA_DEFAULT_PIPE_DIR)
+        pipe_dir = environment.get(PIPE_VARIABLE, CUDA_DEFAULT_PIPE_DIR)
         if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, "control_lock")) == pid:
             end = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
         message = f"pid {pid} is a control daemon on another pipe directory, {pipe_dir}"
@@ -80,7 +65,7 @@ def check_other_daemons(scene: Scene) -> Findings:
 def check_nvidia_daemon(scene: Scene) -> Findings:
     for pid in procfs.pids():
         # By its executable: mpsd's drop-in has the same name, but is Python.
-        if _executable(pid) == _NVIDIA_SUPERVISOR and _sees_root(pid, scene):
+        if procfs.executable(pid) == _NVIDIA_SUPERVISOR and _sees_root(pid, scene):
             yield fail(
                 f"NVIDIA's {_NVIDIA_SUPERVISOR} (pid {pid}) runs on this root too; the two would "
                 "quit each other's daemons",
@@ -126,13 +111,6 @@ def _root_of_other_mpsd(daemon: int, pipe_dir: Path) -> Path | None:
     status = read_status(Layout(root))
     supervised = status.pid is not None and daemon in (each.pid for each in status.daemons)
     return root if supervised else None
-
-
-def _executable(pid: int) -> str:
-    try:
-        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
-    except OSError:
-        return ""
 
 
 def _root_inside(pid: int) -> Path:

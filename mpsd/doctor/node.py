@@ -12,6 +12,7 @@ from mpsd.doctor.scene import Scene
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
+from mpsd.host.pid_namespace import in_host_pid_namespace
 from mpsd.status import ReloadResult
 from mpsd.text import count
 
@@ -113,8 +114,7 @@ def check_pid_namespace(scene: Scene) -> Findings:
     if pid == 0:
         yield skip("mpsd is in a PID namespace that is not visible from here")
         return
-    inside = os.stat("/proc/self/ns/pid").st_ino != HOST_PID_NAMESPACE
-    if inside or (pid and not procfs.counts_pids_as_we_do(pid)):
+    if not in_host_pid_namespace() or (pid and not procfs.counts_pids_as_we_do(pid)):
         patch = '{"spec":{"template":{"spec":{"hostPID":true}}}}'
         yield warn(
             f"{'mpsd' if pid else 'this process'} is not in the host's PID namespace, so it can "

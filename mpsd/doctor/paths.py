@@ -5,8 +5,10 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from mpsd.control.neighbours import closed_directories
 from mpsd.doctor.finding import Findings, fail, shell, skip, warn
 from mpsd.doctor.scene import Scene
+from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import selinux
 
 
@@ -15,15 +17,8 @@ def check_permissions(scene: Scene) -> Findings:
         yield skip("MPS is off")
         return
     pipe_dirs = [scene.layout.of(resource).pipe_dir for resource in scene.resources]
-    ends = [end for path in pipe_dirs or [scene.layout.root] for end in (path, _resolved(path))]
-    for directory in sorted({step for end in ends for step in (end, *end.parents)}):
-        mode = _mode(directory)
-        if stat.S_ISDIR(mode) and not mode & stat.S_IXOTH:
-            yield fail(
-                f"other users cannot enter {directory} (mode {stat.S_IMODE(mode):04o}), so their "
-                "servers cannot start, or their jobs run without MPS",
-                shell("chmod", "o+x", directory),
-            )
+    for directory, fault in closed_directories(pipe_dirs or [scene.layout.root]):
+        yield fail(fault, shell("chmod", "o+x", directory))
     for socket in _sockets(scene):
         if not _mode(socket) & stat.S_IWOTH:
             # Through find, because chmod would follow a link that a pod has put there since.
@@ -60,6 +55,8 @@ def check_shm(scene: Scene) -> Findings:
     shm = scene.layout.shm
     if not scene.wants_mps or scene.settings.standalone:
         yield skip("only the device plugin's MPS pods need it")
+    elif not (os.path.isdir(shm) or needs_shared_shm(version := scene.driver_version)):
+        yield skip(f"driver {version} needs no /dev/shm that is shared with its servers")
     elif not os.path.isdir(shm):
         yield fail(f"{shm} is missing, and pods mount it as /dev/shm", scene.mpsd("mount-shm"))
     elif not os.path.ismount(shm):
@@ -81,10 +78,6 @@ def _mode(path: Path) -> int:
         return path.lstat().st_mode
     except OSError:
         return 0
-
-
-def _resolved(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _type(label: str | None) -> list[str]:

@@ -50,6 +50,10 @@ class Scene(NamedTuple):
         return self.node.gpus if self.node else ()
 
     @property
+    def driver_version(self) -> str:
+        return self.node.driver_version if self.node else self.status.driver_version
+
+    @property
     def resources(self) -> list[str]:
         """Those that should have a daemon, or have one. A live supervisor knows its plan best."""
         planned = self.status.daemons if self.supervised else self.plan.daemons if self.plan else ()

@@ -1,8 +1,7 @@
 """Checks that clients are in fact served: by a supervisor, a daemon and a server."""
 
 import os
-import re
-import stat
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,12 +16,12 @@ from mpsd.errors import HostError
 from mpsd.host import linux, procfs, shm
 from mpsd.host.child import ChildCall
 from mpsd.status import State
+from mpsd.supervisor.roster import queue_warning
 from mpsd.text import count
 
 _REPEATED_FAILURES = 3
+_RECENT_LOSS_S = 3600.0
 _SETTLED_S = 5.0  # a younger server may be the next to fail
-_LOG_TAIL_BYTES = 1 << 20
-_ARRIVAL = re.compile(r"NEW CLIENT ([0-9]{1,9}) from user ([0-9]{1,10}):")
 
 
 def check_supervisor(scene: Scene) -> Findings:
@@ -39,6 +38,8 @@ def check_supervisor(scene: Scene) -> Findings:
             )
         elif daemon.degraded:
             yield warn(f"{daemon.resource} is degraded: {daemon.degraded_reason}", look)
+        if daemon.last_loss and time.time() - daemon.last_loss.at < _RECENT_LOSS_S:
+            yield warn(f"{daemon.resource}: {daemon.last_loss}", look)
     if not status.ready and all(daemon.state is State.READY for daemon in status.daemons):
         yield fail(f"mpsd is not ready: {status.reason}", look)
     elif not status.daemons and scene.plan and scene.plan.daemons:
@@ -62,7 +63,7 @@ def check_servers(scene: Scene) -> Findings:
     if not (running := scene.daemon_pids()):
         yield skip("no control daemon to look at")
     for resource in running:
-        news, published = log.summarize(_log_lines(scene, resource)), scene.published(resource)
+        news, published = _news(scene, resource), scene.published(resource)
         if news.server_failures < _REPEATED_FAILURES or scene.server_uids(resource, _SETTLED_S):
             continue
         why = f": {news.server_error!r}" if news.server_error else ""
@@ -81,14 +82,10 @@ def check_queue(scene: Scene) -> Findings:
         owners = scene.server_uids(resource)
         if not owners or MULTI_USER_FLAG in procfs.command_line(daemon):
             continue
-        lines = map(log.message, _log_lines(scene, resource))
-        arrived = {(int(found[1]), int(found[2])) for found in map(_ARRIVAL.match, lines) if found}
-        for pid, uid in sorted(arrived):
+        for pid, uid in sorted(_news(scene, resource).arrivals):
             if uid not in owners and procfs.uid(pid) == uid:  # and so it still runs
                 yield fail(
-                    f"{procfs.describe(pid)} of uid {uid} waits for the clients of uid "
-                    f"{min(owners)} to leave {resource}, as a server takes one uid at a time; "
-                    "run all jobs as one uid (runAsUser), or set sharing.mps.multiUser",
+                    queue_warning(procfs.describe(pid), uid, min(owners), resource),
                     scene.mpsd("status") + "  # lists the clients that it waits for",
                 )
 
@@ -120,7 +117,7 @@ def _try_client(scene: Scene, resource: str) -> Finding:
     if result.code is None:
         return fail(f"{result}; install the driver's CUDA library", "ldconfig -p | grep libcuda")
     if result.code:
-        why = log.summarize(_log_lines(scene, resource)).server_error
+        why = _news(scene, resource).server_error
         return fail(
             f"{who}: {result}" + (f"; the log says {why!r}" if why else ""),
             f"tail -n 40 {shell(paths.control_log)} | cat -v",
@@ -144,21 +141,5 @@ def _knock_as(uid: int, socket: Path) -> None:
         raise HostError(f"cannot connect to {socket}: {error.strerror}") from None
 
 
-def _log_lines(scene: Scene, resource: str) -> list[str]:
-    """What the present daemon has logged. One that was started with -d keeps two files."""
-    path = scene.layout.of(resource).control_log
-    control = _tail(path.with_suffix(".log.1")) + _tail(path)
-    present = control.rpartition(b"Starting control daemon")[2]
-    return log.worth_reading(_tail(path.with_name("server.log")) + present)
-
-
-def _tail(path: Path) -> bytes:
-    with suppress(OSError):
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            found = os.fstat(fd)
-            if stat.S_ISREG(found.st_mode):
-                return os.pread(fd, _LOG_TAIL_BYTES, max(found.st_size - _LOG_TAIL_BYTES, 0))
-        finally:
-            os.close(fd)
-    return b""
+def _news(scene: Scene, resource: str) -> log.LogNews:
+    return log.whole_news(scene.layout.of(resource).control_log)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, Gpu, GpuProcess, MigDevice, Node
@@ -26,6 +26,7 @@ from mpsd.gpu.partitions import profile_name, profile_suffix
 from mpsd.host.pid_namespace import in_host_pid_namespace
 
 _MIB = 1 << 20
+_NO_ID = 0xFFFFFFFF
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _KEEP_MODE = "pass `--compute-mode keep` to run without it"
 
@@ -47,6 +48,27 @@ class NvmlDriver:
             }
 
 
+class _Lists(NamedTuple):
+    """NVML's entries for a GPU or a slice. None where it does not tell."""
+
+    compute: list[Any] | None  # holds the MPS clients too
+    mps: list[Any] | None
+
+    @property
+    def processes(self) -> tuple[GpuProcess, ...] | None:
+        clients = {each.pid for each in self.mps or ()}
+        return _processes(self.compute and [e for e in self.compute if e.pid not in clients])
+
+    def on_slice(self, instance_id: int, compute_id: int) -> "_Lists":
+        def part(entries: list[Any] | None) -> list[Any] | None:
+            if entries is None or any(each.gpuInstanceId == _NO_ID for each in entries):
+                return None
+            place = (instance_id, compute_id)
+            return [e for e in entries if (e.gpuInstanceId, e.computeInstanceId) == place]
+
+        return _Lists(part(self.compute), part(self.mps))
+
+
 def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
     memory = optional(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
     memory_mib = (memory and memory.total // _MIB) or None
@@ -55,9 +77,10 @@ def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
         nvml, nvml.nvmlDeviceGetMigMode, handle, absent=(NOT_SUPPORTED, FUNCTION_NOT_FOUND)
     )
     mig_enabled = bool(mig_modes and mig_modes[0])
-    everyone = listed_processes(nvml, nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
-    clients = listed_processes(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle)
-    client_pids = {client.pid for client in clients or ()}  # the compute list holds these too
+    lists = _Lists(
+        _entries(nvml, nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle),
+        _entries(nvml, nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle),
+    )
     pci = optional(nvml, nvml.nvmlDeviceGetPciInfo, handle)
     return Gpu(
         index=index,
@@ -68,10 +91,10 @@ def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
         compute_minor=minor,
         mig_capable=mig_modes is not None,
         mig_enabled=mig_enabled,
-        mig_devices=tuple(_mig_devices(nvml, handle, memory_mib)) if mig_enabled else (),
+        mig_devices=tuple(_mig_devices(nvml, handle, memory_mib, lists)) if mig_enabled else (),
         compute_mode=ComputeMode(optional(nvml, nvml.nvmlDeviceGetComputeMode, handle) or 0),
-        processes=everyone and tuple(each for each in everyone if each.pid not in client_pids),
-        mps_clients=clients,
+        processes=lists.processes,
+        mps_clients=_processes(lists.mps),
         numa_node=pci and _numa_node(pci),
         pci_device_id=pci and pci.pciDeviceId,
         minor=optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle),
@@ -124,11 +147,20 @@ def _set_compute_mode(nvml: Nvml, find: Callable[[], Handle], mode: ComputeMode)
 def listed_processes(
     nvml: Nvml, list_of: Callable[[Handle], Any], handle: Handle
 ) -> tuple[GpuProcess, ...] | None:
+    return _processes(_entries(nvml, list_of, handle))
+
+
+def _entries(nvml: Nvml, list_of: Callable[[Handle], Any], handle: Handle) -> list[Any] | None:
     if not in_host_pid_namespace():  # the driver would leave everyone out, and report success
         return None
     try:
-        listed = list_of(handle)
+        return list(list_of(handle))
     except nvml.NVMLError:
+        return None
+
+
+def _processes(listed: list[Any] | None) -> tuple[GpuProcess, ...] | None:
+    if listed is None:
         return None
     return tuple(
         GpuProcess(each.pid, None if each.usedGpuMemory is None else each.usedGpuMemory // _MIB)
@@ -136,12 +168,14 @@ def listed_processes(
     )
 
 
-def _mig_devices(nvml: Nvml, gpu: Handle, gpu_memory_mib: int | None) -> Iterator[MigDevice]:
+def _mig_devices(
+    nvml: Nvml, gpu: Handle, gpu_memory_mib: int | None, lists: _Lists
+) -> Iterator[MigDevice]:
     suffixes = optional(nvml, _suffixes_by_profile_id, nvml, gpu) or {}
     for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
         # An empty place, a slice that was removed a moment ago, or one that we may not see.
         absent = (NOT_FOUND, INVALID_ARGUMENT, NO_PERMISSION)
-        arguments = (nvml, gpu, index, gpu_memory_mib, suffixes)
+        arguments = (nvml, gpu, index, gpu_memory_mib, suffixes, lists)
         if device := optional(nvml, _mig_device, *arguments, absent=absent):
             yield device
 
@@ -151,7 +185,12 @@ def _suffixes_by_profile_id(nvml: Nvml, gpu: Handle) -> dict[int, str]:
 
 
 def _mig_device(
-    nvml: Nvml, gpu: Handle, index: int, gpu_memory_mib: int | None, suffixes: Mapping[int, str]
+    nvml: Nvml,
+    gpu: Handle,
+    index: int,
+    gpu_memory_mib: int | None,
+    suffixes: Mapping[int, str],
+    lists: _Lists,
 ) -> MigDevice:
     handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index)
     shape = nvml.nvmlDeviceGetAttributes(handle)
@@ -161,6 +200,7 @@ def _mig_device(
     instance_id = nvml.nvmlDeviceGetGpuInstanceId(handle)
     if instance := optional(nvml, nvml.nvmlDeviceGetGpuInstanceById, gpu, instance_id):  # root only
         name += suffixes.get(nvml.nvmlGpuInstanceGetInfo(instance).profileId, "")
+    lists = lists.on_slice(instance_id, nvml.nvmlDeviceGetComputeInstanceId(handle))
     return MigDevice(
         profile=name,
         uuid=nvml.nvmlDeviceGetUUID(handle),
@@ -173,4 +213,6 @@ def _mig_device(
         encoders=shape.sharedEncoderCount,
         jpeg_engines=shape.sharedJpegCount,
         ofa_engines=shape.sharedOfaCount,
+        processes=lists.processes,
+        mps_clients=_processes(lists.mps),
     )

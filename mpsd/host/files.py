@@ -37,6 +37,15 @@ def write_if_different(path: Path, data: bytes, *, durable: bool = False) -> boo
     return True
 
 
+def stamp(file: Path | int) -> tuple[int, ...]:
+    """Differs once anyone has touched the file. It opens nothing, which would drop a lock."""
+    try:
+        found = os.stat(file)
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_mode
+
+
 def _replace(path: Path, data: bytes, *, durable: bool, locked: bool) -> int:
     # A dot file with another suffix: Node Feature Discovery and node_exporter both skip it.
     scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
@@ -59,9 +68,13 @@ def _replace(path: Path, data: bytes, *, durable: bool, locked: bool) -> int:
     return fd
 
 
-def lock_holder(fd: int, *, readers_too: bool = False) -> int | None:
-    """The pid with a POSIX lock on this file: 0 if outside our PID namespace, None if nobody."""
-    query = _FLOCK.pack(fcntl.F_WRLCK if readers_too else fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
+def lock_holder(fd: int, *, readers_too: bool = False, at: int | None = None) -> int | None:
+    """The pid with a POSIX lock on this file: 0 if outside our PID namespace, None if nobody.
+
+    `at` asks about one byte.
+    """
+    span = (0, 0) if at is None else (at, 1)
+    query = _FLOCK.pack(fcntl.F_WRLCK if readers_too else fcntl.F_RDLCK, os.SEEK_SET, *span, 0)
     kind, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, query))
     return None if kind == fcntl.F_UNLCK else max(int(pid), 0)
 

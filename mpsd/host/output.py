@@ -7,19 +7,20 @@ from mpsd.errors import HostError
 from mpsd.host import files
 
 
-def write_output(path: Path, text: str, *, durable: bool = False) -> bool:
+def write_output(path: Path, text: str, *, durable: bool = False, flag: str = "") -> bool:
     """Write atomically, and only if the file differs. True if it wrote.
 
     A link is followed, and only a regular file is replaced: as root, `/dev/null` could be.
     """
+    check = flag and f"check {flag}, and "
     target = Path(os.path.realpath(path))
     try:
         if path.exists() and not target.is_file():
-            raise HostError(f"cannot write {path}: it is not a regular file; name a file")
+            raise HostError(f"cannot write {path}: it is not a regular file; {check}name a file")
         files.make_dirs(target.parent)
         return files.write_if_different(target, text.encode(), durable=durable)
     except OSError as error:
         raise HostError(
-            f"cannot write {path}: {error.strerror}; choose a directory that mpsd can write to "
-            "(under systemd, one in the unit's ReadWritePaths=)"
+            f"cannot write {path}: {error.strerror}; {check}choose a directory that mpsd can write "
+            "to (under systemd, one in the unit's ReadWritePaths=)"
         ) from None

@@ -114,11 +114,23 @@ def pids() -> list[int]:
     return [int(entry) for entry in os.listdir("/proc") if entry.isdigit()]
 
 
+def executable(pid: int) -> str:
+    """The name of its file. Unlike the command line, this and `open_paths` never block."""
+    return os.path.basename(_link(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+
+
+def open_paths(pid: int) -> list[str]:
+    with suppress(OSError):
+        return [_link(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")]
+    return []
+
+
+def session_leaders() -> Iterator[int]:
+    return (pid for pid, session in _sessions() if pid == session)
+
+
 def session_members(session: int) -> Iterator[int]:
-    for pid in pids():
-        with suppress(OSError):
-            if os.getsid(pid) == session:
-                yield pid
+    return (pid for pid, its_session in _sessions() if its_session == session)
 
 
 def describe(pid: int) -> str:
@@ -129,6 +141,19 @@ def describe(pid: int) -> str:
 
 def boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").strip()
+
+
+def _sessions() -> Iterator[tuple[int, int]]:
+    for pid in pids():
+        with suppress(OSError):
+            yield pid, os.getsid(pid)
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
 
 
 def _status_field(pid: int, name: str) -> list[str]:

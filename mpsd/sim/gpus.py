@@ -142,7 +142,7 @@ def _gpu(index: int, model: Model, mig_enabled: bool, slices: Sequence[MigProfil
             compute_slices=profile.slices,
             multiprocessors=profile.slices * MULTIPROCESSORS_PER_SLICE,
             copy_engines=profile.slices,
-        )
+        ).without_processes()
         for number, profile in enumerate(slices, 1)
     )
     return Gpu(

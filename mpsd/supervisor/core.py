@@ -15,7 +15,8 @@ from mpsd.plan import MissingGpuError, Plan
 from mpsd.status import IDLE_REASON, Phase, ReloadResult, State, Status
 from mpsd.supervisor.crew import Crew
 from mpsd.supervisor.hardware import Hardware
-from mpsd.supervisor.ports import Announcer, AsyncDriver, Settings, Site, Source, Store
+from mpsd.supervisor.hazards import Hazards
+from mpsd.supervisor.ports import Announcer, AsyncDriver, Neighbours, Settings, Site, Source, Store
 from mpsd.supervisor.publisher import RETRY_S, Publisher, headline
 from mpsd.supervisor.reloader import Reloader
 from mpsd.supervisor.state import SavedState
@@ -23,6 +24,7 @@ from mpsd.supervisor.timing import Backoff, Bell
 
 # A survey costs a process and a driver start. In probe intervals:
 _SURVEY_WHEN_WELL, _SURVEY_WHEN_FAULTY = 60, 4
+_SCAN = 11.5  # for other programs' daemons: at every third look at the hardware
 _ADOPTION_S = 1.0  # how long the last supervisor's markers stand while its daemons are checked
 _PAUSE_PER_DAEMON_S = 0.0002  # between publications, whose cost grows with the daemons
 
@@ -38,19 +40,27 @@ class Supervisor:
         store: Store,
         site_for: Callable[[str], Site],
         resources_on_disk: Iterable[str],
+        neighbours: Neighbours | None = None,
     ) -> None:
         self.settings = settings
-        self.config: Config | None = None
+        self.config: Config | None = None  # for announcers, so not before it may be announced
+        self._taken: Config | None = None
         self.probes_held_until = 0.0
         self._source, self._store = source, store
         self._saved = saved = store.load()
         self.hardware = Hardware(
-            driver, saved, exclusive=settings.exclusive, save=self._save, on_release=self._released
+            driver,
+            saved,
+            exclusive=settings.exclusive,
+            save=self._save,
+            on_release=self._released,
+            neighbours=neighbours,
         )
+        self._hazards = Hazards(self.hardware.neighbours, _SCAN * settings.probe_interval_s)
         self._reloader = Reloader(source, self, watch=settings.watch)
         self._publisher = Publisher()
         self._plan: Plan | None = None
-        self._planned_digest = self._digest_in_force = ""
+        self._planned_digest = self._announced_digest = self._digest_in_force = ""
         self._ending: Phase | None = None
         self._end_reason = ""
         self._refusal: ConfigError | None = None
@@ -99,7 +109,7 @@ class Supervisor:
 
     @property
     def config_digest(self) -> str:
-        return self._planned_digest
+        return self._announced_digest
 
     @property
     def node(self) -> Node | None:
@@ -163,7 +173,7 @@ class Supervisor:
         for warning in plan.warnings:
             if self._plan is None or warning not in self._plan.warnings:
                 log.warning("%s", warning)
-        self.config = config
+        self._taken = config
         self._follow(plan, digest)
         return differs
 
@@ -214,13 +224,15 @@ class Supervisor:
             except HostError as error:
                 fault = str(error)
             self.note("driver", fault)
+            running = (tenure.record for tenure in self._crew.tenures() if tenure.live)
+            await self._hazards.look({r.identity.pid: r.spec for r in running}, hardware.gpus)
             self.changed()
 
     def _plan_for_new_gpus(self) -> None:
         """A GPU that was unreachable at start is taken in. One that fails is never planned away."""
-        if self.config and self._plan and self._plan.daemons:
+        if self._taken and self._plan and self._plan.daemons:
             with suppress(ConfigError):
-                plan = self._source.plan(self.config, self.hardware.gpus, self.hardware.owners)
+                plan = self._source.plan(self._taken, self.hardware.gpus, self.hardware.owners)
                 if plan.daemons != self._plan.daemons and not self.would_drain(plan):
                     self._follow(plan, self._planned_digest)
 
@@ -261,8 +273,10 @@ class Supervisor:
     def _publish(self) -> None:
         if self._is_idle() and not self._reloader.loading:
             self.hardware.forget()
-        if self._plan and all(k.settled for k in self._crew if k.wanted):
-            self._digest_in_force = self._planned_digest
+        if self._plan and not self._is_turning_off():
+            self.config, self._announced_digest = self._taken, self._planned_digest
+            if all(keeper.settled for keeper in self._crew if keeper.wanted):
+                self._digest_in_force = self._planned_digest
         self._publisher.attempt("saved state", self._save)
         status = self._status()
         if anyio.current_time() < self._quiet_until:
@@ -273,13 +287,18 @@ class Supervisor:
             self._quiet_until = 0.0
         self._publisher.publish(status)
 
+    def _is_turning_off(self) -> bool:
+        """Until that is over, a job that were given a whole GPU would find it exclusive."""
+        off = self._plan is not None and not self._plan.daemons
+        return off and bool(self._crew or not self.hardware.settled)
+
     def _is_idle(self) -> bool:
         off = self._plan is not None and not self._plan.daemons and not self._crew
         surveyed = self.hardware.node is not None or not self.settings.always_survey
         return off and self.hardware.settled and surveyed
 
     def _status(self) -> Status:
-        daemons = tuple(keeper.status() for keeper in self._crew)
+        daemons = self._hazards.add_to([keeper.status() for keeper in self._crew])
         last = self._reloader.last
         ready = self._plan is not None and all(d.state is State.READY for d in daemons if d.planned)
         if self._ending:
@@ -289,6 +308,9 @@ class Supervisor:
             phase, reason = Phase.STARTING, last.message if last and failed else "starting"
         elif self._is_idle():
             phase, reason = Phase.IDLE, IDLE_REASON
+        elif self._is_turning_off():
+            waits_for = headline(daemons) if daemons else "the compute modes are being restored"
+            ready, phase, reason = False, Phase.RUNNING, f"MPS is being turned off: {waits_for}"
         else:
             phase, reason = Phase.RUNNING, headline(daemons) if daemons else IDLE_REASON
         return Status(
@@ -303,6 +325,8 @@ class Supervisor:
             reloads=self._reloader.counts,
             warnings=self._plan.warnings if self._plan else (),
             notes=self._publisher.notes,
+            driver_version=self.hardware.driver_version,
+            config_name=self.settings.config_name,
         )
 
     def _save(self) -> None:
@@ -310,11 +334,12 @@ class Supervisor:
             SavedState(
                 plan=self._plan.daemons if self._plan else self._saved.plan,
                 config_digest=self._planned_digest if self._plan else self._saved.config_digest,
-                daemons=tuple(tenure.record for tenure in self._crew.tenures()),
+                daemons=tuple(tenure.saved for tenure in self._crew.tenures()),
                 original_modes=dict(self.hardware.original_modes),
                 driver_version=self.hardware.driver_version,
                 gpus=self.hardware.gpus,
                 modes_unknown=self.hardware.modes_unknown,
+                last_served=self.hardware.last_served,
                 lost_gpus=tuple(sorted(self.hardware.lost)),
             )
         )

@@ -9,7 +9,7 @@ import anyio
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, Gpu, Node
 from mpsd.spec import DaemonSpec
-from mpsd.supervisor.ports import AsyncDriver
+from mpsd.supervisor.ports import Alone, AsyncDriver, Neighbours
 from mpsd.supervisor.state import SavedState
 from mpsd.supervisor.timing import Batched
 
@@ -30,13 +30,16 @@ class Hardware:
         exclusive: bool,
         save: Callable[[], None],
         on_release: Callable[[], None],
+        neighbours: Neighbours | None = None,
     ) -> None:
+        self.neighbours = neighbours or Alone()
         self.node: Node | None = None
         self.gpus = saved.gpus  # lost ones included
         self.lost = frozenset(saved.lost_gpus)
         self.driver_version = saved.driver_version
         self.original_modes = dict(saved.original_modes)
-        self.modes_unknown = saved.modes_unknown
+        self.modes_unknown = saved.modes_unknown and exclusive
+        self.last_served = saved.last_served
         self.surveyed_at = -math.inf
         self._driver = driver
         self.exclusive = exclusive
@@ -77,13 +80,29 @@ class Hardware:
             if uuid in self.original_modes:
                 self._modes.setdefault(uuid, ComputeMode.EXCLUSIVE_PROCESS)  # set before a spawn
             elif self.exclusive and not recorded:
-                self.original_modes[uuid] = self._presumed_original(uuid, doubted=True)
+                self.original_modes[uuid] = self._presumed_original(uuid)
+        self._reserve()
+
+    def rival(self, spec: DaemonSpec) -> str:
+        """Which other supervisor has one of these GPUs, and the fix."""
+        for gpu in spec.gpus:
+            if gpu.uuid not in self._owners and (who := self.neighbours.other_supervisor(gpu.uuid)):
+                return (
+                    f"GPU {gpu.index} belongs to {who}, and a GPU has one supervisor; run "
+                    "`mpsd stop` on that root, or give each mpsd its own `devices`"
+                )
+        return ""
 
     async def claim(self, resource: str, uuids: Iterable[str]) -> None:
         """Own these GPUs and make them exclusive. No driver call if that is so already."""
         uuids = list(uuids)
         if any(self._owners.get(uuid, resource) != resource for uuid in uuids):
             raise HostError("another resource has just taken its GPUs; it will wait for them")
+        if new := [uuid for uuid in uuids if uuid not in self._owners]:
+            self._reserve(*new)  # before the look, so that of two who start at once, one sees it
+            if who := next(filter(None, map(self.neighbours.other_supervisor, new)), ""):
+                self._reserve()
+                raise HostError(f"{who} has just taken its GPUs; it will wait for them")
         for uuid in uuids:
             self._owners[uuid] = resource
         if not self.exclusive:
@@ -91,8 +110,7 @@ class Hardware:
         if any(uuid not in self.original_modes for uuid in uuids):
             await self.survey(max_age_s=RECENT_S)
             for uuid in uuids:
-                original = self._presumed_original(uuid, doubted=self.modes_unknown)
-                self.original_modes.setdefault(uuid, original)
+                self.original_modes.setdefault(uuid, self._modes.get(uuid, ComputeMode.DEFAULT))
         if not self._due().keys().isdisjoint(uuids):
             failures = await self._settle()
             if causes := [failures[uuid] for uuid in uuids if uuid in failures]:
@@ -104,6 +122,7 @@ class Hardware:
         if freed := [uuid for uuid in owned if uuid not in but]:
             for uuid in freed:
                 del self._owners[uuid]
+            self._reserve()
             self.outdate_survey()
             self._on_release()
 
@@ -113,20 +132,37 @@ class Hardware:
 
     @property
     def settled(self) -> bool:
-        return not self._due()
+        return not (self._due() or self.modes_unknown)
 
     async def settle(self) -> None:
-        if not self.settled and (failures := await self._settle()):
+        if self.modes_unknown:
+            await self.survey()
+        if self._due() and (failures := await self._settle()):
             raise HostError(next(iter(failures.values())))
 
     def forget(self) -> None:
         """With nothing running, a GPU that is gone may have been removed on purpose."""
-        self.gpus, self.lost, self.modes_unknown = (), frozenset(), False
+        self.gpus, self.lost = (), frozenset()
 
-    def _presumed_original(self, uuid: str, *, doubted: bool) -> ComputeMode:
+    def _reserve(self, *more: str) -> None:
+        """A GPU stays ours until its mode is back, or the next would take ours for its first."""
+        self.neighbours.reserve({*self._owners, *self.original_modes, *more})
+
+    def _guess_original_modes(self, node: Node) -> None:
+        """With the record lost, an exclusive GPU that may have been ours was DEFAULT before."""
+        for gpu in node.gpus:
+            if (
+                gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+                and gpu.uuid in (self.last_served or (gpu.uuid,))
+                and not self.neighbours.other_supervisor(gpu.uuid)
+            ):
+                self.original_modes.setdefault(gpu.uuid, ComputeMode.DEFAULT)
+        self.modes_unknown, self.last_served = False, ()
+        self._reserve()
+
+    def _presumed_original(self, uuid: str) -> ComputeMode:
         mode = self._modes.get(uuid, ComputeMode.DEFAULT)
-        left_by_us = doubted and mode is ComputeMode.EXCLUSIVE_PROCESS
-        return ComputeMode.DEFAULT if left_by_us else mode
+        return ComputeMode.DEFAULT if mode is ComputeMode.EXCLUSIVE_PROCESS else mode
 
     def _due(self) -> dict[str, ComputeMode]:
         due = {}
@@ -147,6 +183,7 @@ class Hardware:
             self._modes[uuid] = due[uuid]
             if uuid not in self._owners and due[uuid] == self.original_modes[uuid]:
                 del self.original_modes[uuid]
+        self._reserve()
         return failures
 
     async def _take_survey(self) -> Node:
@@ -161,8 +198,10 @@ class Hardware:
         self._modes = {gpu.uuid: gpu.compute_mode for gpu in node.gpus}
         self.node, self.lost, self.driver_version = node, lost, node.driver_version
         self.surveyed_at = anyio.current_time()
+        if self.modes_unknown:
+            self._guess_original_modes(node)
         return node
 
 
 def _lasting_part(gpu: Gpu) -> Gpu:
-    return gpu._replace(compute_mode=ComputeMode.DEFAULT, processes=(), mps_clients=())
+    return gpu.without_processes()._replace(compute_mode=ComputeMode.DEFAULT)

@@ -7,17 +7,20 @@ from contextlib import suppress
 import anyio
 
 from mpsd.control.commands import BusyError, ControlError, SilentError
+from mpsd.control.cuda import SERVER_NOT_READY
 from mpsd.control.front_end import NO_DAEMON
+from mpsd.control.log import LogNews
 from mpsd.errors import HostError
 from mpsd.spec import DaemonSpec
 from mpsd.supervisor.hardware import Hardware
 from mpsd.supervisor.lifecycle import Event, Outcome
 from mpsd.supervisor.ports import Daemon, Site
-from mpsd.supervisor.tenure import LimitsError, TamperedError, Tenure
+from mpsd.supervisor.tenure import FAULT_CAUSE, LimitsError, TamperedError, Tenure, unkillable
 
 _MISSES = 2
 _BUSY_TRIES = 4
 _RETRY_S = 0.05
+_FAULT_GRACE_S = 1.0  # between SIGTERM and giving up on SIGKILL: it has no work left to finish
 _FAILURES_TO_DEGRADE, _FAILURE_WINDOW_S = 3, 60.0
 
 
@@ -40,6 +43,8 @@ class Health:
         self._failed_at: deque[float] = deque(maxlen=_FAILURES_TO_DEGRADE)
         self._server_error = ""
         self._server_exited = False  # and no client has been served or tried since
+        self._in_fault: bool | None = None  # at the last probe
+        self._fault_is_unproven = False
 
     async def examine(self, tenure: Tenure, daemon: Daemon, wanted: DaemonSpec) -> Outcome:
         """VERIFIED, OBSTRUCTED, or LOST for a daemon that may be replaced."""
@@ -47,7 +52,7 @@ class Health:
         try:
             await self._verify(tenure, daemon, wanted)
         except SilentError as silence:
-            self._site.read_log()
+            tenure.read_log()
             return await self._judge_silence(tenure, daemon, silence)
         except LimitsError as error:
             return Outcome(Event.OBSTRUCTED, str(error))
@@ -58,17 +63,24 @@ class Health:
             if not tenure.record.verified:
                 return Outcome(Event.OBSTRUCTED, f"cannot set the limits: {error}")
             doubt = f"not probed: {error}"
-        await self._check_servers(tenure, daemon)
+        news = tenure.read_log(relay=not tenure.record.client_fault)
+        self._count(news.server_failures, news.server_error)
+        if server := await self._server_in_fault(tenure, news, answered=not doubt):
+            return await self._judge_fault(tenure, server)
+        await self._check_servers(tenure, daemon, news)
         if not (doubt or tenure.clients) and (why := self._outdated(tenure, wanted)):
             return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")
         if self._hardware.lost.issuperset(tenure.record.spec.uuids):
             return Outcome(Event.OBSTRUCTED, self._hardware.describe_losses(wanted))
         if tenure.record.client_fault:
             return Outcome(Event.OBSTRUCTED, tenure.record.client_fault)
+        if not doubt and (unset := tenure.record.unset_servers):
+            doubt = f"MPS server {unset[0]} gets the new limits once it has started"
         return Outcome(Event.VERIFIED, doubt)
 
     def cause_of_death(self, tenure: Tenure, daemon: Daemon) -> str:
-        last_line = self._site.read_log(relay=tenure.record.verified).last_line
+        last_line = tenure.read_log(relay=tenure.record.verified).last_line
+        tenure.roster.daemon_died()
         if tenure.record.spec.multi_user and last_line == NO_DAEMON:  # it ran as a front end
             return (
                 "this control binary has no multi-user mode (drivers 535 and 550 lack it); "
@@ -87,6 +99,8 @@ class Health:
         since = anyio.current_time() - _FAILURE_WINDOW_S
         if len(self._failed_at) == _FAILURES_TO_DEGRADE and self._failed_at[0] > since:
             reasons.append(f"its log says that servers keep failing{self._quote()}")
+        if self._fault_is_unproven:
+            reasons.append("its log reports a fatal GPU error; mpsd needs libcuda to confirm that")
         return "; ".join(filter(None, reasons))
 
     async def _verify(self, tenure: Tenure, daemon: Daemon, wanted: DaemonSpec) -> None:
@@ -119,11 +133,44 @@ class Health:
             "(a connection to its socket that stays silent hangs it: look with `ss -xp`)",
         )
 
-    async def _check_servers(self, tenure: Tenure, daemon: Daemon) -> None:
+    async def _server_in_fault(
+        self, tenure: Tenure, news: LogNews, *, answered: bool
+    ) -> int | None:
+        """The daemon says so. Where it cannot be asked, the log hints, and cuInit decides."""
+        reading = tenure.reading
+        if answered and not reading.status_unknown:
+            self._in_fault, self._fault_is_unproven = bool(reading.faulted), False
+            return next(iter(reading.faulted), None)
+        hinted = news.fault or self._fault_is_unproven
+        unseen = self._in_fault is None and reading.status_unknown  # it may be from before our time
+        due = tenure.clients and (hinted or unseen or self._in_fault)
+        code: int | None = 0
+        if due:
+            with suppress(HostError):
+                code = (await self._site.try_client(tenure.clients[0].server)).code
+        self._in_fault, self._fault_is_unproven = code == SERVER_NOT_READY, hinted and code is None
+        return tenure.clients[0].server if self._in_fault else None
+
+    async def _judge_fault(self, tenure: Tenure, server: int) -> Outcome:
+        """It refuses every new client until the last that the error has struck has exited."""
+        fault = f"MPS server {server} is in FAULT after a fatal GPU error"
+        self._withdraw(fault)
+        if tenure.has_one_gpu:
+            tenure.roster.lose_all(FAULT_CAUSE)
+        elif occupants := tenure.name_clients() or await tenure.occupants(ask_daemon=False):
+            return Outcome(
+                Event.OBSTRUCTED,
+                f"{fault}, and takes no new client until those on the faulty GPU have exited; the "
+                f"others may be healthy, so it is kept for its {occupants}; end those whose CUDA "
+                "calls fail",
+            )
+        if stuck := await tenure.end_servers(_FAULT_GRACE_S):
+            return Outcome(Event.OBSTRUCTED, f"{fault}, and {unkillable(stuck[0])}")
+        return Outcome(Event.OBSTRUCTED, f"{fault}, and has been ended; no client was signalled")
+
+    async def _check_servers(self, tenure: Tenure, daemon: Daemon, news: LogNews) -> None:
         """The daemon answers even when no server can start. The log hints; cuInit decides."""
         fault = tenure.record.client_fault
-        news = self._site.read_log(relay=not fault)
-        self._count(news.server_failures, news.server_error)
         # The hint is kept: the server that the probe listed may have died before the log was read.
         self._server_exited |= bool(news.server_exits)
         if tenure.clients:
@@ -155,7 +202,7 @@ class Health:
             failure = str(result) if result.code else ""
         except HostError as error:
             failure = str(error)
-        self._count(0, self._site.read_log(relay=False).server_error)  # these exits are our doing
+        self._count(0, tenure.read_log(relay=False).server_error)  # these exits are our doing
         if not failure:
             return ""
         with suppress(ControlError):

@@ -16,7 +16,7 @@ import anyio
 from mpsd.control.commands import BusyError, SilentError
 from mpsd.errors import HostError
 from mpsd.spec import DaemonSpec
-from mpsd.status import DaemonStatus, State
+from mpsd.status import DaemonStatus, Hazard, State
 from mpsd.supervisor.hardware import Hardware
 from mpsd.supervisor.health import Health
 from mpsd.supervisor.lifecycle import Event, Life, Outcome
@@ -26,6 +26,7 @@ from mpsd.supervisor.tenure import Tenure
 from mpsd.supervisor.timing import Backoff, Bell, first_of
 
 STABLE_S = 1.0  # a daemon that was ready for this long is restarted at once
+_STARTING_SERVER_POLL_S = 0.2
 _LEVELS = {
     Event.LOST: logging.WARNING,
     Event.OBSTRUCTED: logging.ERROR,
@@ -86,7 +87,7 @@ class Keeper:
 
     def status(self) -> DaemonStatus:
         life, tenure = self._life, self.slot.tenure
-        daemon = tenure and tenure.live  # before the state, which then cannot be ready without it
+        daemon = tenure.live if tenure else None  # first: the state cannot be ready without it
         state, degraded = self.state, self._health.degraded_reason(tenure, self.wanted)
         status = DaemonStatus(
             resource=self.slot.resource,
@@ -103,9 +104,14 @@ class Keeper:
             recovery_s=life.recovery_s,
             limits_pending=state is State.READY and not self.settled,
         )
-        if not (tenure and daemon):
+        if tenure is None:
             return status
+        status = status._replace(last_loss=tenure.roster.last_loss, lost_clients=tenure.roster.lost)
+        if daemon is None:
+            return status
+        queue = tenure.roster.queue
         return status._replace(
+            hazards={Hazard.QUEUED_CLIENT.value: queue} if queue else {},
             pid=daemon.identity.pid,
             started_at=daemon.started_at,
             adopted=tenure.adopted,
@@ -207,7 +213,7 @@ class Keeper:
             except HostError as error:
                 return Outcome(Event.FAILED, str(error))
             else:
-                if not tenure.record.client_fault:
+                if not (tenure.record.client_fault or tenure.servers):
                     return Outcome(Event.VERIFIED)
             return await self._health.examine(tenure, daemon, wanted)
         return None
@@ -219,6 +225,8 @@ class Keeper:
         if calm:
             self._polls.reset()
         after_s = self._settings.probe_interval_s if calm else self._polls.next()
+        if tenure.record.unset_servers:  # each client that it admits before has the old limits
+            after_s = min(after_s, _STARTING_SERVER_POLL_S)
         return await self._examine(tenure, tenure.daemon, after_s=after_s)
 
     async def _examine(
@@ -263,7 +271,7 @@ class Keeper:
         limit_s = self._settings.drain_timeout_s
         deadline = self._life.entered_at + (math.inf if limit_s is None else limit_s)
         occupants = await self._occupants()
-        self.slot.site.read_log()
+        (self.slot.tenure or self.slot.site).read_log()
         if self._in_demand:
             return None
         if not occupants or anyio.current_time() >= deadline:
@@ -299,6 +307,15 @@ class Keeper:
             self._proven = True
             self._backoff.reset()
 
+    def _keep_drain_clock(self) -> None:
+        """A drain that an earlier supervisor began is no younger for that one's end."""
+        if tenure := self.slot.tenure:
+            since = None
+            if self._life.state is State.DRAINING:
+                self._life.backdate(tenure.record.draining_since)
+                since = self._life.entered_at
+            tenure.record = tenure.record._replace(draining_since=since)
+
     def _move(self, outcome: Outcome) -> None:
         before = self._life.state
         self._note_healthy_stretch()
@@ -306,6 +323,7 @@ class Keeper:
         moved = self._life.state is not before
         if moved:
             self._polls.reset()
+        self._keep_drain_clock()
         retry = outcome.event in (Event.DELAY_ELAPSED, Event.FREED)
         if not retry and (line := _describe(self.status())) != self._logged:
             self._logged = line  # so that a fault that is retried for ever is logged once
@@ -316,9 +334,10 @@ class Keeper:
 def _describe(status: DaemonStatus) -> str:
     detail = status.reason
     if status.state is State.READY and (limits := status.limits) and not detail:
+        threads = f"{limits.active_thread_percentage} % of threads each"
         detail = (
-            f"{'adopted pid' if status.adopted else 'pid'} {status.pid}, "
-            f"{limits.replicas} replicas, {limits.active_thread_percentage} % of threads each"
+            f"{'adopted pid' if status.adopted else 'pid'} {status.pid}, {limits.replicas} "
+            f"replicas, {threads if limits.limits_enforced else 'with no limits before Volta'}"
         )
     line = f"{status.resource}: {status.state}" + (f": {detail}" if detail else "")
     if status.degraded and status.degraded_reason != detail:

@@ -81,6 +81,10 @@ class Life:
         elif self.state is State.READY and self._down_at is not None:
             self.recovery_s, self._down_at = now - self._down_at, None
 
+    def backdate(self, entered_at: float | None) -> None:
+        if entered_at is not None and entered_at < self.entered_at:
+            self.entered_at, self.since = entered_at, self.since - (self.entered_at - entered_at)
+
 
 def diagram() -> str:
     """The table as a Mermaid state diagram, without the events that change nothing."""

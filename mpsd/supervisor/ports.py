@@ -1,6 +1,6 @@
 """What the supervisor needs of the world. The tests in virtual time bring their own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from mpsd.config.model import Config
@@ -11,7 +11,7 @@ from mpsd.control.log import LogNews
 from mpsd.gpu.model import ComputeMode, Gpu, Node
 from mpsd.plan import Plan
 from mpsd.spec import DaemonSpec
-from mpsd.status import Client, Status
+from mpsd.status import Client, LostClient, Status
 from mpsd.supervisor.state import SavedState
 
 
@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     exit_when_idle: bool = True
     watch: bool = True  # reload when the config file changes
     always_survey: bool = False  # an announcer needs the GPUs even when MPS is off
+    config_name: str | None = None  # for the status
 
 
 class Daemon(Protocol):
@@ -78,7 +79,42 @@ class Site(Protocol):
     async def end_server(self, server: Identity, grace_s: float) -> None: ...
     def describe(self, pid: int) -> str: ...
     def read_log(self, *, relay: bool = True) -> LogNews: ...
-    async def try_client(self) -> CudaResult: ...
+
+    async def try_client(self, server: int | None = None) -> CudaResult:
+        """With `server`, as that one's user: any other would queue behind its clients."""
+
+
+class Neighbours(Protocol):
+    """Everyone else on the node. The defaults are for a node that has nobody else."""
+
+    def who(self, pid: int) -> LostClient | None:
+        """None if the process has ended."""
+        return LostClient(pid)
+
+    def uid(self, pid: int) -> int | None:
+        return None
+
+    def reserve(self, uuids: Collection[str]) -> None:
+        """Let other supervisors know that we have these GPUs, and no others."""
+        return
+
+    def other_supervisor(self, uuid: str) -> str:
+        """Who else has reserved this GPU, or has left a daemon on it."""
+        return ""
+
+    def closed_directory(self, name: str) -> str:
+        """What keeps other users from that daemon's pipe directory, and the fix."""
+        return ""
+
+    async def foreign_daemons(
+        self, ours: Mapping[int, DaemonSpec], gpus: Sequence[Gpu]
+    ) -> dict[str, str]:
+        """Which other program's daemon competes with each of ours, by name. `ours` is by pid."""
+        return {}
+
+
+class Alone(Neighbours):
+    """The defaults."""
 
 
 class AsyncDriver(Protocol):

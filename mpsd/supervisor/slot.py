@@ -10,7 +10,7 @@ from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.supervisor.hardware import RECENT_S, Hardware
 from mpsd.supervisor.ports import Daemon, Site
 from mpsd.supervisor.state import DaemonRecord
-from mpsd.supervisor.tenure import Tenure
+from mpsd.supervisor.tenure import Tenure, unkillable
 
 END_GRACE_S = 4.0  # for a daemon, or a server, between being asked to end and SIGKILL
 _BRIEF_OUTAGE_S = 0.5
@@ -87,6 +87,8 @@ class Slot:
             short_of_gpus=short,
             restarts=self.restarts,
             client_fault=last.record.client_fault if last else "",
+            last_loss=last.roster.last_loss if last else None,
+            lost_clients=last.roster.lost if last else 0,
             passed_over=tuple(sorted(reachable.difference(spec.uuids))),
         )
         if last:
@@ -104,7 +106,7 @@ class Slot:
             if daemon := tenure.live:
                 stuck.append(daemon.identity.pid)
             if stuck:
-                return _unkillable(stuck[0])
+                return unkillable(stuck[0])
         self.vacate()
         return ""
 
@@ -120,13 +122,13 @@ class Slot:
         self._hardware.release(self.resource, but={u for spec in specs if spec for u in spec.uuids})
 
     async def _orphans(self) -> str:
-        """A dead daemon's server still holds its GPUs. One that serves nobody is ended."""
+        """A server that is stuck outlives its daemon, and holds its GPUs. An idle one is ended."""
         if self.tenure is None:
             return ""
         if occupants := await self.tenure.occupants(ask_daemon=False):
             return f"the last daemon's server is left to finish its work: {occupants}"
         stuck = await self.tenure.end_servers(END_GRACE_S) if self.tenure.servers else []
-        return _unkillable(stuck[0]) if stuck else ""
+        return unkillable(stuck[0]) if stuck else ""
 
     async def _stranger(self) -> str:
         who = await self.site.stranger()
@@ -136,7 +138,7 @@ class Slot:
         for gpu in wanted.gpus:
             if (owner := self._hardware.owners.get(gpu.uuid)) not in (None, self.resource):
                 return f"GPU {gpu.index} is still with {owner}, which is draining"
-        return ""
+        return self._hardware.rival(wanted)
 
     async def _jobs(self, wanted: DaemonSpec) -> str:
         """An exclusive GPU takes one context, so no server could start beside an ordinary job."""
@@ -147,10 +149,14 @@ class Slot:
             exclusive = (
                 self._hardware.exclusive or gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
             )
-            if gpu.processes and exclusive and gpu.uuid in wanted.uuids:
-                names = ", ".join(self.site.describe(job.pid) for job in gpu.processes[:5])
+            jobs = [job.pid for job in gpu.processes or () if not self._is_lost(job.pid)]
+            if jobs and exclusive and gpu.uuid in wanted.uuids:
+                names = ", ".join(map(self.site.describe, jobs[:5]))
                 return f"GPU {gpu.index} is in use by {names}; MPS starts when that has finished"
         return ""
+
+    def _is_lost(self, pid: int) -> bool:
+        return self.tenure is not None and self.tenure.roster.is_lost(pid)
 
     def _take_over_orphan(self, wanted: DaemonSpec, node: Node) -> bool:
         """A server whose daemon no record names. An idle one would hold its GPUs for ever."""
@@ -162,10 +168,3 @@ class Slot:
                 self.tenure = Tenure(self.site, self._hardware, record, None, adopted=False)
                 return True
         return False
-
-
-def _unkillable(pid: int) -> str:
-    return (
-        f"pid {pid} has outlived SIGKILL; give mpsd CAP_KILL if it lacks that, or else the "
-        "process is stuck in the driver: reset the GPU or reboot"
-    )

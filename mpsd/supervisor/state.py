@@ -7,17 +7,23 @@ opens every other's file, and `version` only tells a person which one wrote it.
 import json
 import logging
 import os
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
 from mpsd import codec
+from mpsd.announce.status_file import left_serving
 from mpsd.control.identity import Identity
 from mpsd.control.layout import Layout, root_error
 from mpsd.gpu.model import ComputeMode, Gpu
 from mpsd.host import files, procfs
 from mpsd.spec import DaemonSpec
+from mpsd.status import Loss, LostClient
 
 VERSION = 1
+
+_MAX_PID = 1 << 22
+_NAME = re.compile(r"[^/\0.][^/\0]*/(?!\.\.?$)[^/\0]+")  # two steps down from the root
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +39,11 @@ class DaemonRecord(NamedTuple):
     client_fault: str = ""  # why cuInit last failed, until it passes
     passed_over: tuple[str, ...] = ()  # if short: the reachable GPUs that it was not given
     fell_silent: bool = False  # and has not answered since
+    clients: tuple[LostClient, ...] = ()  # to be named, should the daemon die while mpsd is away
+    last_loss: Loss | None = None
+    lost_clients: int = 0
+    unset_servers: tuple[int, ...] = ()  # they were starting when the limits changed
+    draining_since: float | None = None  # on the monotonic clock, which spans processes
 
 
 class SavedState(NamedTuple):
@@ -44,25 +55,28 @@ class SavedState(NamedTuple):
     gpus: tuple[Gpu, ...] = ()  # every one seen, so that a lost one is not planned away
     modes_unknown: bool = False  # an earlier file was lost, and the original modes with it
     lost_gpus: tuple[str, ...] = ()
+    last_served: tuple[str, ...] = ()  # if modes are unknown: the GPUs in the last status
 
     @property
     def is_empty(self) -> bool:
-        return not (self.plan or self.daemons or self.original_modes)
+        return not (self.plan or self.daemons or self.original_modes or self.modes_unknown)
 
 
 class StateFile:
     def __init__(self, layout: Layout) -> None:
-        self._path = layout.state_file
+        self._layout, self._path = layout, layout.state_file
         self._written: SavedState | None = None
+        self._stamp: tuple[int, ...] = ()
 
     def load(self) -> SavedState:
         try:
             document = json.loads(self._path.read_bytes())
             if document["boot_id"] != procfs.boot_id():
                 return SavedState()  # its pids are others' now, and a boot resets the modes
-            return codec.decode(SavedState, document)
+            return _checked(codec.decode(SavedState, document))
         except FileNotFoundError:
-            return SavedState()
+            served = left_serving(self._layout)
+            return SavedState(modes_unknown=served is not None, last_served=served or ())
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             aside = self._path.with_suffix(".json.unreadable")
             log.warning(
@@ -73,10 +87,10 @@ class StateFile:
             )
             with suppress(OSError):
                 os.replace(self._path, aside)
-            return SavedState(modes_unknown=True)
+            return SavedState(modes_unknown=True, last_served=left_serving(self._layout) or ())
 
     def save(self, state: SavedState) -> None:
-        if state == self._written and self._path.exists() != state.is_empty:
+        if state == self._written and files.stamp(self._path) == self._stamp:
             return
         try:
             if state.is_empty:
@@ -89,4 +103,15 @@ class StateFile:
                 )
         except OSError as error:
             raise root_error(f"save {self._path}", error) from None
-        self._written = state
+        self._written, self._stamp = state, files.stamp(self._path)
+
+
+def _checked(state: SavedState) -> SavedState:
+    """Its numbers go to the kernel, and its names into paths."""
+    for record in state.daemons:
+        if not 0 < record.identity.pid <= _MAX_PID:
+            raise ValueError(f"{record.identity.pid} is not a pid")
+    for spec in (*state.plan, *(record.spec for record in state.daemons)):
+        if not (spec.name.isprintable() and _NAME.fullmatch(spec.name)):
+            raise ValueError(f"{spec.name!r} is not the name of a resource")
+    return state

@@ -9,19 +9,25 @@ from typing import Self
 
 import anyio
 
+from mpsd.control import visible
 from mpsd.control.commands import BusyError, ControlError, Reading
-from mpsd.control.identity import are_uuids
+from mpsd.control.log import LogNews
 from mpsd.errors import HostError
+from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
 from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import Client
 from mpsd.supervisor.hardware import Hardware
 from mpsd.supervisor.ports import Daemon, Site
+from mpsd.supervisor.roster import Roster
 from mpsd.supervisor.state import DaemonRecord
 from mpsd.text import count
 
 # The daemon reports memory only to the GiB, so a small raise shows in no probe.
 _PROBES_PER_REFRESH = 12
 _NAMED_CLIENTS = 5
+_SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
+
+FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +55,8 @@ class Tenure:
         self.adopted = adopted
         self.servers: tuple[int, ...] = ()
         self.clients: tuple[Client, ...] = ()
+        self.roster = Roster(hardware.neighbours, record)
+        self.reading = Reading()  # the last
         self.closed_at = math.inf  # when its daemon was seen to have ended
         self._site = site
         self._hardware = hardware
@@ -75,13 +83,29 @@ class Tenure:
 
     @property
     def knows_its_gpus(self) -> bool:
-        return are_uuids(self.record.spec.uuids)
+        spec = self.record.spec  # it has replicas once mpsd has started it, or set its limits
+        return bool(spec.replicas) or visible.are_uuids(spec.uuids)
+
+    @property
+    def saved(self) -> DaemonRecord:
+        roster = self.roster
+        return self.record._replace(
+            clients=roster.present, last_loss=roster.last_loss, lost_clients=roster.lost
+        )
+
+    @property
+    def has_one_gpu(self) -> bool:
+        """Then a fatal GPU error has ended the work of all its clients."""
+        return len(self.record.spec.gpus) == 1
+
+    def read_log(self, *, relay: bool = True) -> LogNews:
+        self.roster.hear(news := self._site.read_log(relay=relay))
+        return news
 
     def learn_its_gpus(self) -> None:
         """After a survey."""
         spec = self.record.spec
-        by_name = {name: gpu for gpu in self._hardware.gpus for name in (str(gpu.index), gpu.uuid)}
-        named = [by_name[name] for name in spec.uuids if name in by_name]
+        named = visible.resolve(spec.uuids, self._hardware.gpus) if spec.uuids else []
         gpus = named or [gpu for gpu in self._hardware.gpus if not gpu.mig_enabled]
         spec = spec._replace(gpus=tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in gpus))
         # CUDA numbers unlike GPUs fastest first, so limits by position may reach the wrong one.
@@ -108,9 +132,8 @@ class Tenure:
         return wanted._replace(gpus=tuple(shares[uuid] for uuid in self.record.spec.uuids))
 
     def serves(self, wanted: DaemonSpec) -> bool:
-        return (
-            self.record.verified and self.fits(wanted) and self.record.spec == self.narrowed(wanted)
-        )
+        in_force = self.record.verified and not self.record.unset_servers
+        return in_force and self.fits(wanted) and self.record.spec == self.narrowed(wanted)
 
     async def verify(self, daemon: Daemon, wanted: DaemonSpec) -> None:
         """Make sure that it answers with the wanted limits, setting them if need be."""
@@ -121,7 +144,7 @@ class Tenure:
             # Whoever is a client already has other limits, unless they were right all along.
             changing = not self.adopted or bool((await daemon.read(spec)).mismatch)
             reading = await daemon.apply(spec)
-        elif changing := _limits(spec) != _limits(known.spec):
+        elif changing := _limits(spec) != _limits(known.spec) or bool(known.unset_servers):
             reading = await daemon.apply(spec)
         else:
             reading = await daemon.read(spec)
@@ -138,7 +161,10 @@ class Tenure:
             )
         pids = [client.pid for client in reading.clients]
         old = tuple(pid for pid in pids if changing or pid in known.old_clients)
-        self.record = self.record._replace(spec=spec, verified=True, old_clients=old)
+        unset = reading.mute if changing else ()
+        self.record = self.record._replace(
+            spec=spec, verified=True, old_clients=old, unset_servers=unset
+        )
         self._saw(reading)
 
     async def occupants(self, *, ask_daemon: bool) -> str:
@@ -147,10 +173,12 @@ class Tenure:
             self._answering = False
             with suppress(ControlError):
                 self._saw(await daemon.read(self.record.spec))
-                return self._name_clients()
-        self.servers = tuple(server.pid for server in self._site.servers(self.record.identity))
-        if not self.servers:
-            self.clients = ()
+                self.read_log()
+                if self.reading.faulted and self.has_one_gpu:
+                    self.roster.lose_all(FAULT_CAUSE)
+                    return ""
+                return self.name_clients()
+        if not await self._has_servers():
             return ""
         uuids = self.record.spec.uuids
         try:
@@ -159,13 +187,16 @@ class Tenure:
         except HostError:
             lists = []
         pids = sorted({client.pid for clients in lists for client in clients or ()})
+        if not await self._has_servers():  # the driver took its time
+            return ""
         if not pids and (None in lists or not 0 < len(uuids) == len(lists)):
             return (
                 f"MPS server {self.servers[0]}, whose clients the driver cannot list "
                 f"(if it has none, `kill {self.servers[0]}`)"
-            )
+            ) + ("" if in_host_pid_namespace() else f"; for mpsd to see them, {HOW_TO_JOIN}")
         self.clients = self._marked(tuple(Client(pid, self.servers[0]) for pid in pids))
-        return self._name_clients()
+        self.roster.saw(self.servers, self.clients)
+        return self.name_clients()
 
     async def terminate_clients(self) -> None:
         """Have the server end their GPU work: a signal could corrupt it for the others.
@@ -211,21 +242,43 @@ class Tenure:
             self.daemon.close()
             self.daemon, self.closed_at = None, anyio.current_time()
 
+    async def _has_servers(self) -> bool:
+        """By /proc. A dead daemon's get a moment to follow it, and their jobs end with them."""
+        while True:
+            self.servers = tuple(each.pid for each in self._site.servers(self.record.identity))
+            if not (self.servers and 0 <= anyio.current_time() - self.closed_at < _SERVER_EXIT_S):
+                break
+            await anyio.sleep(0.005)
+        if not self.servers:
+            self.clients = ()
+            cause = "their MPS server ended" if self.live else "the control daemon died"
+            self.roster.lose_living(cause)
+        return bool(self.servers)
+
     def _saw(self, reading: Reading) -> None:
         self._answering = True
         self.record = self.record._replace(fell_silent=False)
         self.servers, self.clients = reading.servers, self._marked(reading.clients)
+        self.reading = reading
+        self.roster.saw(self.servers, self.clients)
 
     def _marked(self, clients: tuple[Client, ...]) -> tuple[Client, ...]:
         old = self.record.old_clients
         return tuple(client._replace(old_limits=client.pid in old) for client in clients)
 
-    def _name_clients(self) -> str:
+    def name_clients(self) -> str:
         if not self.clients:
             return ""
         names = [self._site.describe(client.pid) for client in self.clients[:_NAMED_CLIENTS]]
         more = ", ..." if len(self.clients) > len(names) else ""
         return f"{count(len(self.clients), 'client')}: {', '.join(names)}{more}"
+
+
+def unkillable(pid: int) -> str:
+    return (
+        f"pid {pid} has outlived SIGKILL; give mpsd CAP_KILL if it lacks that, or else the "
+        "process is stuck in the driver: reset the GPU or reboot"
+    )
 
 
 async def _until_heard(ask: Callable[[], Awaitable[None]]) -> None:

@@ -73,3 +73,21 @@ def test_a_link_in_place_of_the_log_is_not_followed(path, tmp_path):
     path.symlink_to(target)
     assert follower.read().last_line == ""
     assert target.stat().st_size == 2 * MAX_LOG_BYTES
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Server failed to recevie command with status 806, assuming client {PID: 7, Context ID: 1} exit",  # noqa: E501
+        "Server failed to receive command: error, assuming client {PID: 7, Context ID: 1} exit",
+        "Volta MPS: Receive command failed, assuming client exit",
+        "Volta MPS Server: Received new client request",
+        "Client {PID: 7, Context ID: 1} exiting. Number of active client contexts is 0.",
+        "Volta MPS: Client process disconnected",
+    ],
+)
+def test_a_normal_exit_is_neither_relayed_nor_an_error(path, caplog, line):
+    follower = LogFollower("gpu", path)
+    append(path, line)
+    news = follower.read()
+    assert (caplog.messages, news.server_error, news.fault) == ([], "", False)

@@ -53,7 +53,7 @@ def test_a_label_that_the_policy_lacks(scene, labels, monkeypatch):
 
 
 def test_the_hosts_pid_namespace_is_quiet(scene, monkeypatch):
-    monkeypatch.setattr(node, "HOST_PID_NAMESPACE", os.stat("/proc/self/ns/pid").st_ino)
+    monkeypatch.setenv("MPSD_HOST_PID_NAMESPACE", str(os.stat("/proc/self/ns/pid").st_ino))
     assert list(node.check_pid_namespace(scene)) == []
 
 

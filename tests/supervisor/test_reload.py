@@ -360,3 +360,17 @@ async def test_a_count_keeps_its_gpus_whatever_becomes_of_the_other_entries():
             await anyio.sleep(10)
             assert rig.ready == (entries["kept"][1] == 2)
         assert not daemon.exited()
+
+
+@in_virtual_time
+async def test_restarts_do_not_put_off_the_drain_timeout():
+    async with serving(drain_timeout_s=100) as rig:
+        daemon = rig.site("train").daemon
+        daemon.connect()
+        rig.source.write(config(serve=(4, [2, 3])))
+        for _ in range(3):
+            await anyio.sleep(30)
+            await rig.crash()
+            rig.start()
+        rig.world.may_end_jobs = True
+        assert await rig.until(daemon.exited, within_s=13) > 9

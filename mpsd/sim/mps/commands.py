@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from mpsd.sim.mps.common import switched_on
 from mpsd.sim.mps.limits import Limits, leading_integer
 from mpsd.sim.mps.pool import Pool, Server
 
@@ -24,6 +25,8 @@ def reply_to(name: str, arguments: list[str], uid: int, defaults: Limits, pool: 
         )
     if name in _ON_DEFAULTS:
         return _ON_DEFAULTS[name](defaults, *arguments)
+    if name == "get_server_status" and switched_on("no-status"):
+        return f'Unknown command "{name}"'
     if name in _ON_SERVER or name in _ON_SERVER_LIMITS:
         return _ask_server(pool.server, name, *arguments)
     if name == "get_server_list":
@@ -31,6 +34,9 @@ def reply_to(name: str, arguments: list[str], uid: int, defaults: Limits, pool: 
     if name == "start_server":
         pool.start_server(leading_integer(arguments[-1]) if arguments else uid)
         return ""
+    if name == "get_device_client_list":
+        contexts = [f"{client.pid}.1" for client in pool.server.clients] if pool.server else []
+        return "\n".join(["[0] 00:00.0, Simulated GPU", *contexts] if contexts else [])
     if name == "ps":
         return _ps(pool.server) if pool.server and pool.server.ready else "Server not found"
     return f'Unknown command "{name}"'
@@ -42,7 +48,7 @@ def _ask_server(server: Server | None, name: str, pid_text: str = "", *arguments
         missing = f"Server {pid} not found"
         return f"{missing}\n{missing}!\n1" if name == "terminate_client" else missing
     if name == "get_server_status":
-        return "ACTIVE" if server.ready else "INITIALIZING"
+        return server.status
     if name == "terminate_client":
         return server.terminate_client(*arguments)
     if name == "shutdown_server":

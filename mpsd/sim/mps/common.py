@@ -15,10 +15,10 @@ def switched_on(name: str) -> bool:
     return os.path.exists(os.path.join(os.path.dirname(sys.argv[0]), name))
 
 
-def log(program: str, text: str) -> None:
+def log(program: str, text: str, pid: int | None = None) -> None:
     now = time.time()
     stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(now))
-    head = f"[{stamp}.{int(now % 1 * 1000):03} {program} {os.getpid():5}]"
+    head = f"[{stamp}.{int(now % 1 * 1000):03} {program} {pid or os.getpid():5}]"
     try:
         os.write(1, os.fsencode("".join(f"{head} {line}\n" for line in text.splitlines())))
     except OSError:

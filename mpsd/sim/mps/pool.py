@@ -10,7 +10,8 @@ from mpsd.sim.mps.common import MESSAGE_BYTES, log, switched_on
 from mpsd.sim.mps.limits import Limits
 
 _ATTEMPTS = 6  # servers started for one client
-_CONNECTION_FAILED = b"805"
+_MAX_CLIENTS = 48
+_ILLEGAL_ADDRESS, _CONNECTION_FAILED, _NOT_READY, _TOO_MANY = b"700", b"805", b"807", b"808"
 
 
 class Peer(NamedTuple):
@@ -28,6 +29,7 @@ class Server:
         self.uid, self.limits = uid, Limits(defaults)
         self.ready = self.leaving = False
         self.clients: list[Peer] = []
+        self._struck: set[Peer] = set()  # by a fault; it is in FAULT until they have left
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.channel.send(b"%d" % uid)
         with theirs:
@@ -36,10 +38,31 @@ class Server:
             )
         self.pid = self.process.pid
 
+    @property
+    def status(self) -> str:
+        if not self._struck.isdisjoint(self.clients):
+            return "FAULT"
+        return "ACTIVE" if self.ready else "INITIALIZING"
+
+    def hear(self, client: Peer) -> None:
+        message = b""
+        with suppress(ConnectionError):
+            message = client.connection.recv(MESSAGE_BYTES)
+        if message != b"fault":
+            self.drop(client)
+            return
+        culprit = f"{{PID: {client.pid}, Context: 1}}"
+        log("Server", f"Client {culprit} encountered a fatal GPU error.", self.pid)
+        log("Server", "Server has begun teardown sequence to handle a fatal GPU error.", self.pid)
+        several_gpus = "," in os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        for each in [client] if several_gpus else self.clients:
+            self._struck.add(each)
+            each.tell(_ILLEGAL_ADDRESS)
+
     def admit(self, client: Peer) -> None:
         self.clients.append(client)
         with suppress(OSError):  # its death is read from the channel
-            socket.send_fds(self.channel, [b"client"], [client.connection.fileno()])
+            socket.send_fds(self.channel, [b"%d" % client.pid], [client.connection.fileno()])
             client.tell(f"0 {self.pid} {self.limits.for_client()}".encode())
 
     def drop(self, client: Peer) -> None:
@@ -59,8 +82,7 @@ class Server:
         if not found or switched_on("clients-stay"):
             return "1"
         for client in found:
-            client.tell(b"terminated")
-            self.drop(client)
+            client.tell(b"terminated")  # it stays listed until it exits
         return "0"
 
 
@@ -79,6 +101,7 @@ class Pool:
     def add_client(self, client: Peer) -> None:
         ready = self.server and self.server.ready
         outcome = "already exists" if ready else "is not ready, push client to pending list"
+        log("Control", "User did not send valid credentials")
         log("Control", f"NEW CLIENT {client.pid} from user {client.uid}: Server {outcome}")
         self._pending[client] = 0
         self._place_clients()
@@ -102,7 +125,7 @@ class Pool:
             return
         for client in server.clients:
             if client.connection is source:
-                server.drop(client)
+                server.hear(client)
         if source is server.channel:
             server.ready = False
             with suppress(ConnectionError):
@@ -131,13 +154,19 @@ class Pool:
                 self._refuse(client)
             elif server.uid != self._owner(client.uid):
                 server.leave()
-            elif server.ready and not server.leaving:
+            elif server.status == "FAULT":
+                refusal = f"Refusing to accept new client {{PID: {client.pid}, Context ID: 0}}"
+                log("Server", f"Server teardown in progress. {refusal}", server.pid)
+                self._refuse(client, _NOT_READY)
+            elif len(server.clients) >= _MAX_CLIENTS:
+                self._refuse(client, _TOO_MANY)
+            elif server.ready and not (server.leaving and not server.clients):
                 del self._pending[client]
                 server.admit(client)
 
-    def _refuse(self, client: Peer) -> None:
+    def _refuse(self, client: Peer, code: bytes = _CONNECTION_FAILED) -> None:
         del self._pending[client]
-        client.tell(_CONNECTION_FAILED)
+        client.tell(code)
         client.connection.close()
 
     def _owner(self, uid: int) -> int:

@@ -1,0 +1,116 @@
+"""Who a daemon serves, who waits for it, and whose work a fault has ended."""
+
+import logging
+import time
+from collections.abc import Iterable, Sequence
+
+from mpsd.control.log import LogNews
+from mpsd.status import Client, Loss, LostClient
+from mpsd.supervisor.ports import Neighbours
+from mpsd.supervisor.state import DaemonRecord
+
+log = logging.getLogger(__name__)
+
+
+def queue_warning(who: str, uid: int, owner: int, name: str) -> str:
+    return (
+        f"{who} of uid {uid} waits for the clients of uid {owner} to leave {name}, as a server "
+        "takes one uid at a time; run all jobs as one uid (runAsUser), or set sharing.mps.multiUser"
+    )
+
+
+class Roster:
+    """A client is described when it is first seen: one that has failed is often gone at once."""
+
+    def __init__(self, neighbours: Neighbours, record: DaemonRecord) -> None:
+        self.last_loss, self.lost = record.last_loss, record.lost_clients
+        self._neighbours, self._name = neighbours, record.spec.name
+        self._multi_user = record.spec.multi_user
+        self.present = self._living(record.clients)
+        self._servers: frozenset[int] = frozenset()
+        self._mourned: frozenset[int] = frozenset()  # servers whose clients have been reported
+        self._gone: tuple[LostClient, ...] = ()  # between the last two readings
+        self._server_ended = False
+        self._fresh = False  # `present` is as of the daemon's death
+        self._arrivals: dict[int, int] = {}  # uid by pid: in the log, and not yet listed
+
+    def saw(self, servers: Iterable[int], clients: Sequence[Client]) -> None:
+        before, self._servers = self._servers, frozenset(servers)
+        known = {each.pid: each for each in self.present}
+        pids = [client.pid for client in clients if client.server not in self._mourned]
+        self._gone = tuple(each for each in self.present if each.pid not in pids)
+        self._server_ended, self._fresh = not before <= self._servers, False
+        self.present = tuple(
+            known.get(pid) or self._neighbours.who(pid) or LostClient(pid) for pid in pids
+        )
+        self._arrivals = self._queued()
+
+    def hear(self, news: LogNews) -> None:
+        """After `saw`. A line can be forged, which adds a live process's name and no more."""
+        listed = {each.pid for each in self.present}
+        for pid, uid in news.arrivals:
+            if pid not in listed and self._neighbours.uid(pid) == uid:
+                self._arrivals[pid] = uid
+        living = self._living(self._gone)
+        self._gone = tuple(each for each in self._gone if each.pid not in news.departures)
+        if self._server_ended:
+            self._server_ended = False
+            failed = dict.fromkeys((*living, *self._gone)) if news.server_failures else living
+            self._report("their MPS server ended", tuple(failed))
+
+    def daemon_died(self) -> None:
+        """Its server follows within moments, unless it is stuck; then `lose_living` is due."""
+        late = (self._neighbours.who(pid) for pid in self._arrivals)
+        self.present = (*self._living(self.present), *filter(None, late))
+        self._gone, self._arrivals, self._fresh = (), {}, True
+
+    def lose_living(self, cause: str) -> None:
+        """For an end that may lie a while back, since when some may have finished in peace."""
+        self.present, self._gone = self.present if self._fresh else self._living(self.present), ()
+        self.lose_all(cause)
+
+    def lose_all(self, cause: str) -> None:
+        self._report(cause, (*self._gone, *self.present))
+        self.present, self._mourned = (), self._servers
+
+    def is_lost(self, pid: int) -> bool:
+        """Such a process may run on, and the driver may list it, but it holds nothing."""
+        lost = self.last_loss.clients if self.last_loss else ()
+        return any(each.pid == pid for each in self._living(lost))
+
+    @property
+    def queue(self) -> str:
+        """Who waits behind another user's clients, and the fix."""
+        owners = self._server_uids() if self._arrivals else set()
+        for pid, uid in sorted(self._queued().items()) if owners else ():
+            who = str(self._neighbours.who(pid) or LostClient(pid))
+            return queue_warning(who, uid, min(owners), self._name)
+        return ""
+
+    def _queued(self) -> dict[int, int]:
+        if not (self._arrivals and self.present) or self._multi_user:
+            return {}
+        owners, listed = self._server_uids(), {each.pid for each in self.present}
+        return {
+            pid: uid
+            for pid, uid in self._arrivals.items()
+            if owners and uid not in owners and pid not in listed
+            if self._neighbours.uid(pid) == uid
+        }
+
+    def _server_uids(self) -> set[int]:
+        return {uid for uid in map(self._neighbours.uid, self._servers) if uid is not None}
+
+    def _living(self, clients: Iterable[LostClient]) -> tuple[LostClient, ...]:
+        """A hidden one is taken to live. The comparison guards against a pid that is reused."""
+        return tuple(c for c in clients if not c.pid or _is_same(c, self._neighbours.who(c.pid)))
+
+    def _report(self, cause: str, clients: tuple[LostClient, ...]) -> None:
+        self._gone = ()
+        if clients:
+            self.last_loss, self.lost = Loss(time.time(), cause, clients), self.lost + len(clients)
+            log.error("%s: %s", self._name, self.last_loss)
+
+
+def _is_same(known: LostClient, now: LostClient | None) -> bool:
+    return now is not None and now._replace(command=known.command) == known  # it may rename itself
