@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config
+from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config, Sharing
 from mpsd.gpu.model import Gpu, MigDevice
 from mpsd.plan import Plan
-from mpsd.spec import DaemonSpec
+from mpsd.plan.devices import profile_word, single_fault
+from mpsd.spec import Offer, OfferKind
+
+__all__ = ["MPS_READY", "Labels", "make_labels", "single_fault"]
 
 MPS_READY = "nvidia.com/mps.ready"
 
@@ -57,68 +60,79 @@ def make_labels(
         return Labels(warnings=("this node has no GPU, so it gets no labels",))
     strategy = mig_strategy or config.mig_strategy
     warnings = []
-    daemons = _daemons_by_label(config, plan)
-    resources = dict(_whole_gpus(config, gpus, daemons))
+    offers = _offers_by_label(config, plan.offers)
+    resources = {name: _offered(config, name, offer, gpus) for name, offer in offers.items()}
+    # GPUs in MIG mode are described as nvidia.com/gpu too, where no whole one is.
+    whole = {share.uuid for offer in plan.offers for share in offer.devices}
+    rest = [gpu for gpu in gpus if gpu.mig_enabled or gpu.uuid not in whole]
+    if rest and not (WHOLE_GPU in offers and _members(offers[WHOLE_GPU], gpus)):
+        resources[WHOLE_GPU] = _in_mig_mode(rest) | resources.get(WHOLE_GPU, {})
     partitioned = [gpu for gpu in gpus if gpu.mig_enabled]
-    if strategy == "mixed":
-        for profile in sorted({piece.profile for gpu in gpus for piece in gpu.mig_devices}):
-            name = f"nvidia.com/mig-{_profile_word(profile)}"
-            resources[name] = _slices(gpus, profile, _time_sliced(config, name))
-    elif strategy == "single" and partitioned:
-        if fault := single_fault(gpus):
-            warnings.append(
-                "the MIG strategy single needs every GPU cut into the same slices, but "
-                f"{fault}; the node is labelled MIG-INVALID until that is so, or the strategy mixed"
-            )
-            product = _product(_commonest(partitioned)[0].name, "MIG", "INVALID")
-            facts: _Facts = {"product": product, "sharing-strategy": ""}
-            resources[WHOLE_GPU] |= facts | dict.fromkeys(("count", "replicas", "memory"), 0)
-        else:
-            profile = gpus[0].mig_devices[0].profile
-            resources[WHOLE_GPU] |= _slices(gpus, profile, _time_sliced(config, WHOLE_GPU))
+    if strategy == "single" and partitioned and (fault := single_fault(gpus)):
+        warnings.append(
+            "the MIG strategy single needs every GPU cut into the same slices, but "
+            f"{fault}; the node is labelled MIG-INVALID until that is so, or the strategy mixed"
+        )
+        product = _product(_commonest(partitioned)[0].name, "MIG", "INVALID")
+        facts: _Facts = {"product": product, "sharing-strategy": ""}
+        resources[WHOLE_GPU] |= facts | dict.fromkeys(("count", "replicas", "memory"), 0)
 
     # A resource may itself be called mps, mig or time-slicing.
     resources.setdefault("nvidia.com/mps", {})["capable"] = bool(plan.daemons)
     resources.setdefault("nvidia.com/mig", {})["capable"] = any(gpu.mig_capable for gpu in gpus)
     if strategy != "none":
         resources["nvidia.com/mig"]["strategy"] = strategy
-    added: dict[str, _Facts] = {name: _replica_memory(daemon) for name, daemon in daemons.items()}
-    time_sliced = config.sharing_strategy == "time-slicing"
+    added = {name: _replica_memory(offer) for name, offer in offers.items()}
+    time_sliced = config.sharing_strategy == "time-slicing" or any(
+        offer.kind is OfferKind.TIME_SLICING for offer in plan.offers
+    )
     added.setdefault("nvidia.com/time-slicing", {})["capable"] = time_sliced
     return Labels(_flatten(resources, warnings), _flatten(added, warnings), tuple(warnings))
 
 
-def _daemons_by_label(config: Config, plan: Plan) -> dict[str, DaemonSpec]:
-    """Labels go by a resource's name without the suffix of `renameByDefault`."""
-    daemons = {daemon.resource: daemon for daemon in plan.daemons}
-    for resource in list(daemons):
-        name = resource.removesuffix(SHARED_SUFFIX)
-        if config.mps and config.mps.rename_by_default and name not in daemons:
-            daemons[name] = daemons.pop(resource)
-    return daemons
+def _section(config: Config, offer: Offer) -> Sharing | None:
+    return {OfferKind.MPS: config.mps, OfferKind.TIME_SLICING: config.time_slicing}.get(offer.kind)
 
 
-def _whole_gpus(
-    config: Config, gpus: Sequence[Gpu], daemons: Mapping[str, DaemonSpec]
-) -> Iterator[tuple[str, _Facts]]:
-    for name, daemon in daemons.items():
-        renamed = config.mps is not None and daemon.resource not in config.mps.by_name()
-        members = [gpu for gpu in gpus if gpu.uuid in daemon.uuids]
-        yield name, _whole(members, _Share("mps", daemon.replicas, renamed))
-    served = {uuid for daemon in daemons.values() for uuid in daemon.uuids}
-    rest = [gpu for gpu in gpus if gpu.uuid not in served]
-    if rest and WHOLE_GPU not in daemons:
-        # A model that has a whole GPU goes before those that are all in MIG mode.
-        models = {gpu.name for gpu in rest if not gpu.mig_enabled}
-        share = _time_sliced(config, WHOLE_GPU) if models else _Share(replicas=0)
-        yield WHOLE_GPU, _whole([gpu for gpu in rest if gpu.name in models] or rest, share)
+def _offers_by_label(config: Config, offers: Sequence[Offer]) -> dict[str, Offer]:
+    """Labels go by a resource's name without the suffix of `renameByDefault`.
+
+    Shares then take that name from any whole devices that have it.
+    """
+    labelled = {offer.resource: offer for offer in offers}
+    for offer in offers:
+        section, name = _section(config, offer), offer.resource.removesuffix(SHARED_SUFFIX)
+        is_free = name not in labelled or labelled[name].kind is OfferKind.WHOLE
+        if section and section.rename_by_default and is_free:
+            labelled[name] = labelled.pop(offer.resource)
+    return labelled
 
 
-def _time_sliced(config: Config, name: str) -> _Share:
-    sharing = None if config.mps else config.time_slicing
-    if sharing is None or (entry := sharing.by_name().get(name)) is None:
-        return _Share()
-    return _Share("time-slicing", entry.replicas, sharing.rename_by_default)
+def _members(offer: Offer, gpus: Sequence[Gpu]) -> list[Gpu]:
+    uuids = {share.uuid for share in offer.devices}
+    return [gpu for gpu in gpus if gpu.uuid in uuids and not gpu.mig_enabled]
+
+
+def _offered(config: Config, name: str, offer: Offer, gpus: Sequence[Gpu]) -> _Facts:
+    share = _Share()
+    if section := _section(config, offer):
+        renamed = offer.resource not in section.by_name()
+        share = _Share(offer.kind.value, offer.devices[0].replicas, renamed)
+    if members := _members(offer, gpus):
+        if name == WHOLE_GPU and offer.kind is not OfferKind.MPS:  # as gpu-feature-discovery counts
+            models = {gpu.name for gpu in members}
+            members += [gpu for gpu in gpus if gpu.mig_enabled and gpu.name in models]
+        return _whole(members, share)
+    uuids = {share.uuid for share in offer.devices}
+    pieces = [(gpu, piece) for gpu in gpus for piece in gpu.mig_devices if piece.uuid in uuids]
+    return _slices(pieces, share) if pieces else {}
+
+
+def _in_mig_mode(gpus: Sequence[Gpu]) -> _Facts:
+    """A model that has a whole GPU goes before those that are all in MIG mode."""
+    models = {gpu.name for gpu in gpus if not gpu.mig_enabled}
+    share = _Share(replicas=1 if models else 0)
+    return _whole([gpu for gpu in gpus if gpu.name in models] or gpus, share)
 
 
 def _commonest(gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -141,14 +155,13 @@ def _whole(gpus: Sequence[Gpu], share: _Share) -> _Facts:
     return facts
 
 
-def _slices(gpus: Sequence[Gpu], profile: str, share: _Share) -> _Facts:
-    def pieces(gpu: Gpu) -> list[MigDevice]:
-        return [piece for piece in gpu.mig_devices if piece.profile == profile]
-
-    parent = _commonest([gpu for gpu in gpus if pieces(gpu)])[0]
-    piece = pieces(parent)[0]
-    count = sum(len(pieces(gpu)) for gpu in gpus)
-    return _basics(count, share, parent.name, "MIG", _profile_word(profile)) | {
+def _slices(pieces: Sequence[tuple[Gpu, MigDevice]], share: _Share) -> _Facts:
+    """Of several profiles, the commonest."""
+    counts = Counter(piece.profile for _, piece in pieces)
+    profile = min(counts, key=lambda each: (-counts[each], each))
+    alike = {gpu.uuid: (gpu, piece) for gpu, piece in reversed(pieces) if piece.profile == profile}
+    parent, piece = alike[_commonest([gpu for gpu, _ in reversed(alike.values())])[0].uuid]
+    return _basics(counts[profile], share, parent.name, "MIG", profile_word(profile)) | {
         "memory": piece.memory_mib,
         "multiprocessors": piece.multiprocessors,
         "slices.gi": piece.gpu_slices,
@@ -159,15 +172,6 @@ def _slices(gpus: Sequence[Gpu], profile: str, share: _Share) -> _Facts:
         "engines.jpeg": piece.jpeg_engines,
         "engines.ofa": piece.ofa_engines,
     }
-
-
-def single_fault(gpus: Sequence[Gpu]) -> str | None:
-    """Why these GPUs do not suit the MIG strategy single."""
-    for gpu in gpus:
-        if not gpu.mig_devices:
-            return f"GPU {gpu.index} {'has no slices' if gpu.mig_enabled else 'is not in MIG mode'}"
-    profiles = sorted({piece.profile for gpu in gpus for piece in gpu.mig_devices})
-    return f"the node has {' and '.join(profiles)}" if len(profiles) > 1 else None
 
 
 def _basics(count: int, share: _Share, model: str, *suffixes: str) -> _Facts:
@@ -188,14 +192,10 @@ def _product(model: str, *suffixes: str) -> str:
     return (head or "unknown") + tail
 
 
-def _profile_word(profile: str) -> str:
-    return re.sub(r"[^A-Za-z0-9.-]", "", profile.replace("+", "."))
-
-
-def _replica_memory(daemon: DaemonSpec) -> _Facts:
-    """The least that a replica gets on any of the GPUs, if any has a limit."""
-    limits = [gpu.memory_limit_mib for gpu in daemon.gpus if gpu.memory_limit_mib]
-    return {"replica-memory": min(limits)} if limits and daemon.limits_enforced else {}
+def _replica_memory(offer: Offer) -> _Facts:
+    """The least that a replica gets on any of the devices, if any has a limit."""
+    limits = [share.memory_limit_mib for share in offer.devices if share.memory_limit_mib]
+    return {"replica-memory": min(limits)} if limits else {}
 
 
 def _flatten(resources: Mapping[str, _Facts], warnings: list[str]) -> dict[str, str]:

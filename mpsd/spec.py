@@ -65,6 +65,10 @@ class Share(NamedTuple):
     numa_node: int | None = None
     healthy: bool | None = None  # in the status alone: a workload started now would get this share
     reason: str = ""  # why it is not healthy
+    daemon_gpus: tuple[str, ...] = ()  # the UUIDs of its daemon's GPUs, if that has several
+    # The limit is below the daemon's, so only the client's variable holds it.
+    threads_by_variable: bool = False
+    memory_by_variable: bool = False
 
 
 class Offer(NamedTuple):

@@ -28,6 +28,21 @@ def entry(replicas=4, name=GPU, **more):
     return ", ".join(f"{k}: {v}" for k, v in {"name": name, "replicas": replicas, **more}.items())
 
 
+def tiered(*tiers, name=GPU, **more):
+    """An entry, by default with one large share and four small ones of low priority."""
+    tiers = tiers or (
+        "rename: large, replicas: 1, activeThreadPercentage: 100, pinnedDeviceMemoryLimit: 50%",
+        "rename: small, replicas: 4, priority: low",
+    )
+    keys = {"name": name, **more, "tiers": f"[{', '.join(f'{{{tier}}}' for tier in tiers)}]"}
+    return ", ".join(f"{key}: {value}" for key, value in keys.items())
+
+
+def beside(text, *entries):
+    """An MPS config with these time-slicing entries too."""
+    return text + sliced(*entries).partition("sharing:\n")[2]
+
+
 def settings(*lines):
     return "\n".join(["[settings.kubelet-device-plugins.nvidia]", *lines, ""])
 

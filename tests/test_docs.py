@@ -64,6 +64,7 @@ def test_each_config_passes_a_strict_plan(page, tmp_path):
     for text in (text for text in configs if "sharing" in text or "nvidia]" in text):
         (tmp_path / "config").write_text(text)
         node = "8xa100.40gb" if "partitioning" in text else "2xa100.40gb,t4"
+        node = "7xh100,h100:2x3g.40gb" if "mig-3g.40gb" in text else node
         flags = ["--simulate", node, *(["--standalone"] if "devices" in text else [])]
         assert main(["plan", "--strict", "--config-file", f"{tmp_path}/config", *flags]) == 0, text
 

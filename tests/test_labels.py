@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mpsd.labels import make_labels
 from mpsd.plan import make_plan
-from tests.configs import entry, gpus_of, mps, read, sliced
+from tests.configs import beside, entry, gpus_of, mps, read, sliced, tiered
 
 A100 = gpus_of("a100.40gb")[0]
 NAME = "NVIDIA-A100-SXM4-40GB"
@@ -129,6 +129,23 @@ def test_standalone_resources_are_labelled_each_under_its_name():
     found = labels(mps(entry(rename="train", devices=[0])), "a100,t4", standalone=True)
     assert basics(found, "train") == [NAME, "1", "4", "mps"]
     assert basics(found) == ["Tesla-T4", "1", "1", "none"]
+
+
+def test_the_labels_follow_the_offers():
+    text = mps(tiered(devices=[0, 1]), entry(3, name="mig-3g.20gb"))
+    text = beside(text, entry(9, rename="dev", devices=[2]))
+    found = labels(text, "4xa100,a100:2x3g.20gb", "mixed", standalone=True)
+    assert basics(found, "large") == [NAME, "2", "1", "mps"]
+    assert basics(found, "small") == [NAME, "2", "4", "mps"]
+    assert basics(found, "dev") == [NAME, "1", "9", "time-slicing"]
+    assert basics(found, "mig-3g.20gb") == [f"{NAME}-MIG-3g.20gb-SHARED", "2", "3", "mps"]
+    assert (found["large.replica-memory"], found["small.replica-memory"]) == ("20480", "8192")
+    assert (found["gpu.sharing-strategy"], found["time-slicing.capable"]) == ("none", "true")
+
+
+def test_a_daemon_per_gpu_changes_no_label():
+    apart = mps(section="daemonPerGpu: true")
+    assert labels(apart, "2xa100", standalone=True) == labels(mps(), "2xa100")
 
 
 def test_a_key_that_would_be_too_long_is_left_out():

@@ -47,7 +47,7 @@ def test_each_gpu_is_divided_by_its_own_memory():
         (mps(entry(name="gpu"), section="renameByDefault: true"), SHARED),
         (mps(entry(rename=SHARED, devices="all"), section="renameByDefault: true"), SHARED),
         (mps(section="renameByDefault: false"), GPU),
-        (mps(section="failRequestsGreaterThanOne: false"), GPU),
+        (mps(section="failRequestsGreaterThanOne: true"), GPU),
         (mps(entry(), entry()), GPU),
     ],
 )
@@ -210,6 +210,43 @@ def test_a_jetsons_uuid_is_found_with_or_without_the_prefix(prefix):
     result = standalone(text, [jetson])
     assert (result.daemons[0].uuids, result.warnings) == ((jetson.uuid,), ())
     assert any("will refuse" in line for line in plan(text, [jetson]).warnings) == (not prefix)
+
+
+@pytest.mark.parametrize(
+    ("text", "gpus", "said"),
+    [
+        (mps(entry(34)), "t4", "leave 32 % of the GPU unused; set `activeThreadPercentage: 3`"),
+        (mps(entry(26)), "t4", "26 replicas get 3 % of threads each"),
+        (
+            mps(section="failRequestsGreaterThanOne: false"),
+            "t4",
+            "f:4: sharing.mps.failRequestsGreaterThanOne: a container may ask for several "
+            "replicas, but a process with two replicas still gets one share",
+        ),
+        (mps(entry(devices=[1])), "2xt4", "`mpsd device-plugin`"),
+    ],
+)
+def test_a_plan_that_will_disappoint_is_a_warning(text, gpus, said):
+    (warning,) = plan(text, gpus).warnings
+    assert said in warning
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        mps(entry(34, activeThreadPercentage=2)),
+        sliced(entry(34), section="failRequestsGreaterThanOne: false"),
+    ],
+)
+def test_what_was_meant_is_no_disappointment(text):
+    assert plan(text).warnings == ()
+
+
+def test_slices_need_standalone():
+    said = refusal(plan, mps(entry(name="mig-3g.20gb")), "a100:2x3g.20gb", mig_strategy="mixed")
+    assert "slices need --standalone" in said
+    assert "name: nvidia.com/gpu" not in said
+    assert "slices need --standalone" in refusal(plan, mps(), "a100:7g.40gb", mig_strategy="single")
 
 
 def test_multi_user():

@@ -1,6 +1,7 @@
 """Write any form of sharing settings as the YAML that the device plugin reads.
 
-Lines that the plugin would refuse are corrected or left out; mpsd's own keys are kept.
+Lines that the plugin would refuse are corrected or left out; mpsd's own keys are kept. It
+would refuse tiers, so they become equal replicas, unless --standalone says that it is not in use.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -18,12 +19,14 @@ apiclient get settings | mpsd render --config-file -
 def configure(parser: ArgumentParser) -> None:
     options.add_config(parser)
     options.add_root(parser)
+    options.add_standalone(parser)
     offline.add_output(parser)
 
 
 def execute(args: Namespace) -> int:
     config = options.load_config(args)
-    text = render(config, mps_root=str(options.layout_for(args, config).root))
-    offline.warn(config.warnings + config.standalone_only)
+    root = str(options.layout_for(args, config).root)
+    text = render(config, mps_root=root, standalone=args.standalone)
+    offline.warn(config.warnings + (() if args.standalone else config.standalone_only))
     offline.emit(args, text)
     return 0

@@ -6,9 +6,16 @@ A `where` is "file:line: key", ready to open a message.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from mpsd.spec import Priority
+
 WHOLE_GPU = "nvidia.com/gpu"
+SLICE_PREFIX = "nvidia.com/mig-"
 SHARED_SUFFIX = ".shared"
 DYNAMIC = "dynamic"
+
+
+def is_slice_name(resource: str) -> bool:
+    return resource.startswith(SLICE_PREFIX)
 
 
 class MemoryLimit(NamedTuple):
@@ -20,15 +27,23 @@ class MemoryLimit(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One resource to share, with two replicas or more."""
+    """One resource to share, with two replicas or more; or one of its tiers."""
 
     name: str
-    replicas: int
+    replicas: int  # with tiers, their sum
     where: str
     rename: str | None = None
     devices: int | tuple[str, ...] | None = None  # a count, or indices and UUIDs; None is all
     active_thread_percentage: int | None = None
     memory_limit: MemoryLimit | None = None
+    priority: Priority | None = None
+    tiers: "tuple[Entry, ...]" = ()  # each with its `rename`, replicas and limits
+
+    @property
+    def terms(self) -> tuple[object, ...]:
+        """What a workload gets, whichever the devices."""
+        limits = self.active_thread_percentage, self.memory_limit, self.priority is Priority.LOW
+        return self.replicas, limits, [(tier.rename, tier.terms) for tier in self.tiers]
 
 
 class Sharing(NamedTuple):
@@ -38,6 +53,8 @@ class Sharing(NamedTuple):
     rename_by_default: bool = False
     fail_requests_greater_than_one: bool | None = None
     multi_user: bool = False
+    daemon_per_gpu: bool = False
+    fail_requests_where: str = ""
 
     def by_name(self) -> dict[str, Entry]:
         """The entry that counts for each name: of several, the larger, then the later."""
@@ -81,7 +98,7 @@ class Config(NamedTuple):
     imex: Mapping[str, Any] = {}
     patterns: tuple[Pattern, ...] = ()
     mps: Sharing | None = None
-    time_slicing: Sharing | None = None  # without effect when `mps` is set
+    time_slicing: Sharing | None = None  # beside `mps`: only the entries that name devices
     mig: MigSettings | None = None  # None unless the partitioning strategy is "mig"
     warnings: tuple[str, ...] = ()
     standalone_only: tuple[str, ...] = ()  # warnings about keys that need --standalone
@@ -101,8 +118,12 @@ class Config(NamedTuple):
         return str(self.flags.get("migStrategy", "none"))
 
     @property
+    def entries(self) -> tuple[Entry, ...]:
+        return tuple(e for s in (self.mps, self.time_slicing) if s for e in s.entries)
+
+    @property
     def sharing(self) -> Sharing | None:
-        """The section that is in effect."""
+        """The section that the stock plugin acts on."""
         return self.mps or self.time_slicing
 
     @property

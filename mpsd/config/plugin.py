@@ -11,14 +11,16 @@ from typing import Any
 from mpsd.config import values
 from mpsd.config.model import SHARED_SUFFIX, Config, Entry, Pattern, Sharing
 from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
+from mpsd.spec import Priority
 
 MIG_STRATEGIES = ("none", "single", "mixed")
 ID_STRATEGIES = ("uuid", "index")
 LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 MPS_WITH_MIXED = (
     "the device plugin exits on MPS with the MIG strategy mixed; use none or single, "
-    "or share by time-slicing"
+    "share by time-slicing, or pass --standalone"
 )
+OWN_PLUGIN = "with `mpsd device-plugin` in place of the stock plugin"
 
 Reader = Callable[[Field], Any]
 
@@ -88,7 +90,8 @@ _SETTINGS: dict[str, dict[str, Reader]] = {
 }
 _SHARING = ("renameByDefault", "failRequestsGreaterThanOne", "resources")
 _ENTRY = ("name", "replicas", "rename", "devices")
-_LIMITS = ("activeThreadPercentage", "pinnedDeviceMemoryLimit")
+_LIMITS = ("activeThreadPercentage", "pinnedDeviceMemoryLimit", "priority")
+_TIER = ("rename", "replicas", *_LIMITS)
 
 LAYOUT: Mapping[str, Collection[str]] = {
     "": ("version", "flags", "resources", "sharing", "imex"),
@@ -96,8 +99,9 @@ LAYOUT: Mapping[str, Collection[str]] = {
     "sharing": ("timeSlicing", "mps"),
     "sharing.timeSlicing": _SHARING,
     "sharing.timeSlicing.resources[]": _ENTRY,
-    "sharing.mps": (*_SHARING, "multiUser"),
-    "sharing.mps.resources[]": (*_ENTRY, *_LIMITS),
+    "sharing.mps": (*_SHARING, "multiUser", "daemonPerGpu"),
+    "sharing.mps.resources[]": (*_ENTRY, *_LIMITS, "tiers"),
+    "sharing.mps.resources[].tiers[]": _TIER,
     "resources": ("gpus", "mig"),
     "resources.gpus[]": ("pattern", "name"),
     "resources.mig[]": ("pattern", "name"),
@@ -114,10 +118,9 @@ def read(document: Field) -> Config:
     imex = _settings(top["imex"], "imex") if "imex" in top else {}
     patterns = _patterns(top["resources"]) if "resources" in top else ()
     sections = _struct(top["sharing"], "sharing") if "sharing" in top else {}
-    shared = {kind: _sharing(field, kind) for kind, field in sections.items()}
-    config = Config(flags, imex, patterns, shared.get("mps"), shared.get("timeSlicing"))
-    if config.mps and config.time_slicing:
-        sections["timeSlicing"].warn("has no effect beside sharing.mps; remove one of the two")
+    mps = _sharing(sections["mps"], "mps") if "mps" in sections else None
+    sliced = sections.get("timeSlicing")
+    config = Config(flags, imex, patterns, mps, sliced and _sharing(sliced, "timeSlicing", mps))
     if config.mps and config.mig_strategy == "mixed":  # the planner warns: a flag can override it
         document.notes.plugin_refusals.append(f"{sections['mps'].where}: {MPS_WITH_MIXED}")
     return config
@@ -172,7 +175,7 @@ def _unknown(field: Field, key: str, section: str) -> None:
     from mpsd.config import hints
 
     fix = None if field.notes.full else hints.for_key(key, section, LAYOUT)
-    if fix is None and "memory" in key.lower() and section == "sharing.mps.resources[]":
+    if fix is None and "memory" in key.lower() and section.startswith("sharing.mps.resources[]"):
         fix = "to limit memory, set pinnedDeviceMemoryLimit"
     field.warn(f"has no effect; {fix or 'the keys here are ' + ', '.join(LAYOUT[section])}")
 
@@ -190,7 +193,7 @@ def _standalone_only(field: Field, instead: str) -> None:
     if len(field.notes.standalone_only) < MAX_WARNINGS:
         field.notes.standalone_only.append(
             f"{field.where}: has no effect, as the device plugin ignores it and {instead}; "
-            "remove it, or pass --standalone if no stock plugin reads this config"
+            f"remove it, or pass --standalone, {OWN_PLUGIN} under Kubernetes"
         )
 
 
@@ -213,7 +216,8 @@ def _pattern(item: Field, kind: str) -> Pattern:
     return Pattern(pattern, values.resource_name(fields["name"]))
 
 
-def _sharing(section: Field, kind: str) -> Sharing | None:
+def _sharing(section: Field, kind: str, beside: Sharing | None = None) -> Sharing | None:
+    """`beside` is the MPS section, when this is the other one."""
     if section.value is None:
         if kind == "timeSlicing":
             section.tolerate("an empty timeSlicing", "remove the line")
@@ -223,38 +227,115 @@ def _sharing(section: Field, kind: str) -> Sharing | None:
     items = fields.pop("resources")
     switches = {key: values.boolean(f) for key, f in fields.items() if f.value is not None}
     renamed = switches.get("renameByDefault", False)
-    entries = [_entry(item, kind, renamed) for item in items.as_list()]
+    entries = [(item, _entry(item, kind, renamed, bool(beside))) for item in items.as_list()]
     if not entries:
         items.refuse(f"lists nothing; write `resources: {example}`, or remove sharing.{kind}")
-    shared = tuple(entry for entry in entries if entry.replicas > 1)
-    fail_requests = switches.get("failRequestsGreaterThanOne")
-    multi_user = switches.get("multiUser", False)
-    return Sharing(shared, renamed, fail_requests, multi_user) if shared else None
-
-
-def _entry(item: Field, kind: str, rename_by_default: bool) -> Entry:
-    fields = _exact(
-        item, f"sharing.{kind}.resources[]", {"name": "nvidia.com/gpu", "replicas": "2"}
+    entries = [(item, entry) for item, entry in entries if entry.replicas > 1]
+    if beside:
+        entries = _beside_mps(section, entries, beside)
+    if not entries:
+        return None
+    if switches.get("daemonPerGpu"):
+        _standalone_only(fields["daemonPerGpu"], "mounts one daemon's pipes for all GPUs")
+    fail_requests = fields.get("failRequestsGreaterThanOne")
+    return Sharing(
+        tuple(entry for _, entry in entries),
+        renamed,
+        switches.get("failRequestsGreaterThanOne"),
+        switches.get("multiUser", False),
+        switches.get("daemonPerGpu", False),
+        fail_requests.where if fail_requests else "",
     )
+
+
+def _beside_mps(
+    section: Field, entries: list[tuple[Field, Entry]], mps: Sharing
+) -> list[tuple[Field, Entry]]:
+    """The entries that name `devices`. `all` will do, unless MPS shares some of the same."""
+    under_mps = mps.by_name()
+
+    def counts(item: Field, entry: Entry) -> bool:
+        names_all = item.get("devices") is not None
+        return entry.devices is not None or (names_all and entry.name not in under_mps)
+
+    kept = [pair for pair in entries if counts(*pair)]
+    idle = [item for item, entry in entries if not counts(item, entry)]
+    for field in idle if kept or not idle else [section]:
+        field.warn(
+            "has no effect beside sharing.mps; remove one of the two, or list its own `devices` "
+            "and pass --standalone"
+        )
+    for item, _ in kept:
+        _standalone_only(item, "shares by MPS alone")
+    return kept
+
+
+def _entry(item: Field, kind: str, rename_by_default: bool, beside_mps: bool) -> Entry:
+    tiers = item.get("tiers") if kind == "mps" else None
+    if kind == "mps" and not tiers and "tiers" in item.as_mapping():
+        item.as_mapping()["tiers"].refuse("is empty; indent the tiers below it, or remove it")
+    required = {"name": "nvidia.com/gpu"} | ({} if tiers else {"replicas": "2"})
+    fields = _exact(item, f"sharing.{kind}.resources[]", required)
     name = values.resource_name(fields["name"])
-    entry = Entry(name, _replicas(fields["replicas"], kind), item.where)
+    if tiers:
+        entry = _tiered(Entry(name, 0, item.where), tiers, fields)
+    else:
+        entry = _limited(Entry(name, _replicas(fields["replicas"], kind), item.where), fields)
     if field := fields.get("rename"):
         entry = entry._replace(rename=values.resource_name(field))
         offered = name + SHARED_SUFFIX if rename_by_default else name
-        if entry.rename != offered:
+        if entry.rename != offered and not beside_mps:
             _standalone_only(field, f"offers {offered}")
     if field := fields.get("devices"):
         entry = entry._replace(devices=values.devices(field))
-        if entry.devices is not None:
+        if entry.devices is not None and not beside_mps:
             _standalone_only(field, "shares every GPU")
+    return entry
+
+
+def _tiered(entry: Entry, items: Field, beside: Mapping[str, Field]) -> Entry:
+    for key in _TIER:
+        if key in beside:
+            beside[key].refuse(
+                "cannot stand beside `tiers`; set it in each tier, or remove `tiers`"
+            )
+    tiers: dict[str, Entry] = {}
+    for item in items.as_list():
+        required = {"rename": "gpu-small", "replicas": "2"}
+        fields = _exact(item, "sharing.mps.resources[].tiers[]", required)
+        if (rename := values.resource_name(fields["rename"])) in tiers:
+            fields["rename"].refuse(f"an earlier tier is called {rename}; give each its own name")
+        replicas = fields["replicas"].as_int(1, MAX_INTEGER, _unread, "a whole number, 1 or more")
+        tiers[rename] = _limited(Entry(entry.name, replicas, item.where, rename), fields)
+    total = sum(tier.replicas for tier in tiers.values())
+    if total < 2:
+        items.refuse(
+            "has fewer than 2 replicas in all, which shares nothing; write, say, "
+            "`tiers: [{rename: gpu-large, replicas: 1}, {rename: gpu-small, replicas: 4}]`"
+        )
+    values.refused_unless_standalone(
+        items,
+        f"an entry with tiers, so they have no effect, and mpsd plans {total} equal replicas",
+        f"write `replicas` in their place, or pass --standalone, {OWN_PLUGIN} under Kubernetes",
+    )
+    return entry._replace(replicas=total, tiers=tuple(tiers.values()))
+
+
+def _unread(field: Field) -> None:
+    """The plugin never looks at mpsd's own keys, so quotes do no harm there."""
+
+
+def _limited(entry: Entry, fields: dict[str, Field]) -> Entry:
     for key in _LIMITS:
         if key in fields and fields[key].value is None:
-            fields.pop(key).warn("is empty, so the equal share applies; set it, or remove it")
+            default = "normal" if key == "priority" else "the equal share"
+            fields.pop(key).warn(f"is empty, so {default} applies; set it, or remove it")
     if field := fields.get("activeThreadPercentage"):
-        # The plugin never looks at this key, so quotes do no harm.
-        entry = entry._replace(active_thread_percentage=field.as_int(1, 100, lambda _: None))
+        entry = entry._replace(active_thread_percentage=field.as_int(1, 100, _unread))
     if field := fields.get("pinnedDeviceMemoryLimit"):
         entry = entry._replace(memory_limit=values.memory_limit(field))
+    if field := fields.get("priority"):
+        entry = entry._replace(priority=Priority(field.as_choice([p.value for p in Priority])))
     return entry
 
 

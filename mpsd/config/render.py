@@ -21,26 +21,31 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def render(config: Config, *, mps_root: str = "/run/nvidia/mps") -> str:
+def render(config: Config, *, mps_root: str = "/run/nvidia/mps", standalone: bool = False) -> str:
     """YAML that the plugin starts on, and that reads back as the same plan.
 
     The plugin needs a root for MPS: `mps_root` is written if the config names none.
     Raises ConfigError for MPS under the MIG strategy mixed, which no spelling makes acceptable.
+    With `standalone` no stock plugin will read it, so that passes, and tiers are kept.
     """
     flags = dict(config.flags)
     if config.mps:
-        if config.mig_strategy == "mixed":
+        if config.mig_strategy == "mixed" and not standalone:
             raise ConfigError(f"{config.mps.entries[0].where}: {MPS_WITH_MIXED}")
         flags["mpsRoot"] = config.mps_root or mps_root
     # In the reader's order, so that a rendered file renders to itself.
     flags = {key: flags[key] for key in LAYOUT["flags"] if key in flags}
     patterns = [pattern._asdict() for pattern in config.patterns]
-    kind = "mps" if config.mps else "timeSlicing"
+    sections = _given(
+        mps=config.mps and _sharing(config.mps, standalone),
+        timeSlicing=config.time_slicing
+        and _sharing(config.time_slicing, standalone, beside_mps=config.wants_mps),
+    )
     document = _given(
         version="v1",
         flags=flags or None,
         resources={"gpus": patterns} if patterns else None,
-        sharing=config.sharing and {kind: _sharing(config.sharing)},
+        sharing=sections or None,
         imex=dict(config.imex) or None,
     )
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20)
@@ -61,23 +66,29 @@ def plugin_view(config: Config) -> str:
     return json.dumps(view, sort_keys=True)
 
 
-def _sharing(sharing: Sharing) -> dict[str, Any]:
+def _sharing(sharing: Sharing, standalone: bool, beside_mps: bool = False) -> dict[str, Any]:
+    entries = [_entry(e if standalone else e._replace(tiers=())) for e in sharing.entries]
+    if beside_mps:
+        entries = [entry | {"devices": entry.get("devices", "all")} for entry in entries]
     return _given(
         renameByDefault=sharing.rename_by_default,
         failRequestsGreaterThanOne=sharing.fail_requests_greater_than_one,
         multiUser=sharing.multi_user or None,
-        resources=[_entry(entry) for entry in sharing.entries],
+        daemonPerGpu=sharing.daemon_per_gpu or None,
+        resources=entries,
     )
 
 
-def _entry(entry: Entry) -> dict[str, Any]:
+def _entry(entry: Entry, is_tier: bool = False) -> dict[str, Any]:
     return _given(
-        name=entry.name,
+        name=None if is_tier else entry.name,
         rename=entry.rename,
         devices=list(entry.devices) if isinstance(entry.devices, tuple) else entry.devices,
-        replicas=entry.replicas,
+        replicas=None if entry.tiers else entry.replicas,
         activeThreadPercentage=entry.active_thread_percentage,
         pinnedDeviceMemoryLimit=entry.memory_limit and entry.memory_limit.text,
+        priority=entry.priority and entry.priority.value,
+        tiers=[_entry(tier, is_tier=True) for tier in entry.tiers] or None,
     )
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from mpsd.cli.main import main
-from tests.configs import GPU, entry, gpus_of, mps, settings, sliced
+from tests.configs import GPU, entry, gpus_of, mps, settings, sliced, tiered
 
 
 @pytest.fixture
@@ -37,9 +37,55 @@ def test_json(mpsd):
     gpu = {"index": 0, "uuid": gpus_of("t4")[0].uuid, "memory_limit_mib": 3840}
     daemon = {"resource": GPU, "replicas": 4, "active_thread_percentage": 25, "multi_user": False}
     daemon |= {"pipe_dir": "/m/nvidia.com/gpu/pipe", "thread_overcommit": 1}
-    daemon |= {"limits_enforced": True}
+    daemon |= {"limits_enforced": True, "name": GPU, "priority": "normal"}
     daemon |= {"gpus": [gpu | {"memory_overcommit": 1}]}
-    assert json.loads(out) == {"daemons": [daemon], "warnings": []}
+    found = json.loads(out)
+    assert (found["daemons"], found["warnings"]) == ([daemon], [])
+    assert [(offer["resource"], offer["kind"]) for offer in found["offers"]] == [(GPU, "mps")]
+
+
+def test_tiers_show_what_holds_each_limit_and_their_overcommit_together(mpsd):
+    words = "plan", "--simulate", "2xt4", "--standalone", "--strict"
+    code, out, _ = mpsd(mps(tiered(devices=1)), *words)
+    rows = [" ".join(line.split()).removeprefix("nvidia.com/") for line in out.splitlines()]
+    assert (code, *rows[1:4]) == (
+        0,
+        "large mps 0 Tesla T4 1 100% (daemon) 7680 MiB (daemon) normal threads 1.8x, memory 1.3x",
+        "small mps 0 Tesla T4 4 20% (variable) 3072 MiB (variable) low threads 1.8x, memory 1.3x",
+        "gpu whole 1 Tesla T4 1 - - - -",
+    )
+    assert "shed the memory limit" in out
+    (daemon,) = json.loads(mpsd(mps(tiered(devices=1)), *words, "--json")[1])["daemons"]
+    assert daemon["name"] == f"devices/{gpus_of('t4')[0].uuid[:12]}"
+    assert daemon["pipe_dir"] == f"/run/nvidia/mps/{daemon['name']}/pipe"
+    assert (daemon["thread_overcommit"], daemon["gpus"][0]["memory_overcommit"]) == (1.8, 1.3)
+
+
+@pytest.mark.parametrize(
+    ("config", "shows_offers"),
+    [
+        (mps(entry(devices=1, rename="a")), False),
+        (mps(entry(priority="low")), True),
+        (mps(section="daemonPerGpu: true"), True),
+        (sliced(entry(devices=1, rename="a")), True),
+    ],
+)
+def test_offers_are_shown_where_daemons_would_not_tell_all(mpsd, config, shows_offers):
+    assert ("KIND" in mpsd(config, "plan", "--simulate", "2xt4", "--standalone")[1]) == shows_offers
+
+
+def test_a_gpu_that_is_in_no_offer_is_a_note(mpsd):
+    code, _, err = mpsd(
+        mps(entry(devices=1)), "plan", "--simulate=2xt4", "--standalone", "--strict"
+    )
+    assert (code, err.startswith("mpsd: note: no offer has GPU 1")) == (0, True)
+
+
+def test_the_path_that_must_fit_is_the_daemons_own(mpsd):
+    words = "plan", "--simulate", "t4", "--standalone", "--root", "/" + "r" * 64
+    assert mpsd(mps(), *words)[0] == 0
+    code, _, err = mpsd(mps(section="daemonPerGpu: true"), *words)
+    assert (code, "87 bytes" in err) == (2, True)
 
 
 def test_no_limit_is_promised_before_volta(mpsd):

@@ -17,7 +17,7 @@ from mpsd.labels import make_labels
 from mpsd.plan import make_plan
 from tests.config.test_bad_input import FORMS
 from tests.config.test_containers import config_map, helm, operator
-from tests.configs import entry, gpus_of, mps, read
+from tests.configs import entry, gpus_of, mps, read, tiered
 
 SEEDED = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -52,10 +52,11 @@ def section(entry_keys=(), /, **own):
 LIMITS = {
     "activeThreadPercentage": st.integers(1, 100),
     "pinnedDeviceMemoryLimit": one_of("12Gi", "1.5Gi", "8000M", "12.5%", "none"),
+    "priority": one_of("normal", "low"),
 }
+MPS_SECTIONS = section(LIMITS, multiUser=st.booleans(), daemonPerGpu=st.booleans())
 PLUGIN_CONFIGS = keys(
-    {"sharing": keys({"mps": section(LIMITS, multiUser=st.booleans())}, timeSlicing=section())}
-    | {"version": st.just("v1")},
+    {"sharing": keys({"mps": MPS_SECTIONS}, timeSlicing=section())} | {"version": st.just("v1")},
     flags=keys(migStrategy=one_of("none", "single"), nvidiaDevRoot=st.text(max_size=8)),
     resources=st.just({"gpus": [{"pattern": "*T4", "name": "t4"}]}),
 ).map(lambda document: yaml.safe_dump(document, default_style='"'))
@@ -77,7 +78,7 @@ def outcome(config, standalone):
         plan = make_plan(config, NODE, standalone=standalone)
     except ConfigError:
         return "refused"
-    return plan.daemons, make_labels(config, NODE, plan).text()
+    return plan.daemons, plan.offers, make_labels(config, NODE, plan).text()
 
 
 @settings(SEEDED, max_examples=150)
@@ -152,7 +153,7 @@ SAMPLES = [
     *(True, 0, 1, 2, 48, 1.5, [], [0], [1], [-1], ["0:1"], ["envvar"], ["x"], {"x": 1}),
     *("", "/a", "A", "a" * 52, "a" * 53, "v1", "all", "none", "single", "mixed", "nvml", "tegra"),
     *("uuid", "index", "cdi-cri", "cdi-annotations", "packed", "1h30m", "infinite"),
-    *("1.5Gi", "8000M", "8000m", "0Gi", "0%", "100%", "101%"),
+    *("1.5Gi", "8000M", "8000m", "0Gi", "0%", "100%", "101%", "low", "high"),
 ]
 
 
@@ -160,6 +161,8 @@ SAMPLES = [
 def test_the_schema_passes_just_what_the_reader_takes_in_silence(path):
     validator = jsonschema.Draft7Validator(SCHEMA)
     base = mps(entry(), kind="timeSlicing" if "timeSlicing" in path else "mps")
+    if "tiers" in path:
+        base = mps(tiered())
     base += "flags: {plugin: {}, gfd: {}}\nimex: {}\nresources: {gpus: [{pattern: a, name: a}]}"
     base = json.dumps(yaml.safe_load(base))
     for key in plugin.LAYOUT[path]:

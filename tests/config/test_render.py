@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from mpsd.config.render import plugin_view, render
-from tests.configs import entry, mps, read, refusal, sliced
+from tests.configs import beside, entry, mps, plan, read, refusal, sliced, tiered
 
 
 def test_flags_and_mpsds_own_keys_are_kept():
@@ -14,6 +14,21 @@ def test_flags_and_mpsds_own_keys_are_kept():
     text += "flags: {mpsRoot: /m, gdsEnabled: true, gfd: {sleepInterval: 1m}}\n"
     text += "resources: {gpus: [{pattern: '*T4', name: nvidia.com/t4}]}\nimex: {channelIDs: [0]}\n"
     assert yaml.safe_load(render(read(text))) == yaml.safe_load(text)
+
+
+def test_for_standalone_the_tiers_and_both_sections_are_kept():
+    text = mps(tiered(devices=[0]), section="daemonPerGpu: true")
+    text = beside(text, entry(name="mig-3g.20gb", devices="all")) + "flags: {migStrategy: mixed}"
+    again = render(read(text), standalone=True)
+    before, after = (plan(each, "t4,a100:2x3g.20gb", standalone=True) for each in (text, again))
+    assert (after, len(after.offers), read(again).mps.daemon_per_gpu) == (before, 3, True)
+
+
+def test_for_the_plugin_tiers_become_the_equal_replicas_that_mpsd_then_plans():
+    config = read(mps(tiered()))
+    assert "an entry with tiers" in config.plugin_refusals[0]
+    assert render(config) == render(read(mps(entry(5))))
+    assert plan(mps(tiered())).offers == plan(mps(entry(5))).offers
 
 
 def test_what_the_plugin_would_refuse_is_put_right():

@@ -1,0 +1,120 @@
+"""A plan as a table, and as JSON."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from mpsd.control.layout import Layout
+from mpsd.gpu.model import Gpu
+from mpsd.plan import Plan
+from mpsd.plan.devices import Device, device_number, devices_of
+from mpsd.shares import held_by, offers_json
+from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
+from mpsd.text import table
+
+_DAEMONS = ("RESOURCE", "GPUS", "MODEL", "REPLICAS", "THREADS", "MEMORY", "OVERCOMMIT")
+_OFFERS = ("RESOURCE", "KIND", "DEVICES", *_DAEMONS[2:-1], "PRIORITY", "OVERCOMMIT")
+_LEGEND = (
+    "(daemon) holds for each process, but a client can shed the memory limit with one variable.\n"
+    "(variable) holds only for a client that leaves it alone. Priority is a hint."
+)
+
+
+class PlanView:
+    def __init__(self, plan: Plan, gpus: Sequence[Gpu]) -> None:
+        self._plan = plan
+        every = (*devices_of(gpus, "none", ()), *devices_of(gpus, "mixed", ()))
+        self._devices: Mapping[str, Device] = {device.uuid: device for device in every}
+        self._daemons = {daemon.name: daemon for daemon in plan.daemons}
+        self._tiers: dict[str, list[Share]] = {}
+        for offer in plan.offers:
+            for share in offer.devices:
+                self._tiers.setdefault(share.uuid, []).append(share)
+
+    def daemons_table(self) -> str:
+        """For a plan in which each resource has one daemon, and that holds all its limits."""
+        rows = [
+            (self._resource(offer), numbers, *cells)
+            for offer in self._plan.offers
+            if offer.kind is OfferKind.MPS
+            for numbers, cells in self._alike(offer, in_full=False)
+        ]
+        return table(_DAEMONS, rows)
+
+    def offers_table(self) -> str:
+        rows = [
+            (self._resource(offer), offer.kind, numbers, *cells)
+            for offer in self._plan.offers
+            for numbers, cells in self._alike(offer, in_full=True)
+        ]
+        return table(_OFFERS, rows) + (f"\n\n{_LEGEND}" if self._daemons else "")
+
+    def as_json(self, layout: Layout) -> dict[str, object]:
+        return {
+            "daemons": [self._daemon_json(daemon, layout) for daemon in self._plan.daemons],
+            "offers": offers_json(self._plan.offers, str(layout.root)),
+        }
+
+    def _daemon_json(self, daemon: DaemonSpec, layout: Layout) -> dict[str, object]:
+        return {
+            "name": daemon.name,
+            "resource": daemon.resource,
+            "replicas": daemon.replicas,
+            "active_thread_percentage": daemon.active_thread_percentage,
+            "thread_overcommit": self._thread_overcommit(daemon.uuids[0]),
+            "priority": daemon.priority.value,
+            "multi_user": daemon.multi_user,
+            "limits_enforced": daemon.limits_enforced,
+            "pipe_dir": str(layout.of(daemon.name).pipe_dir),
+            "gpus": [
+                {
+                    "index": gpu.index,
+                    "uuid": gpu.uuid,
+                    "memory_limit_mib": gpu.memory_limit_mib,
+                    "memory_overcommit": self._memory_overcommit(gpu.uuid),
+                    **({"parent": gpu.parent} if gpu.parent else {}),
+                }
+                for gpu in daemon.gpus
+            ],
+        }
+
+    def _resource(self, offer: Offer) -> str:
+        daemon = self._daemons.get(offer.devices[0].daemon or "")
+        return offer.resource + (" (multi-user)" if daemon and daemon.multi_user else "")
+
+    def _alike(self, offer: Offer, in_full: bool) -> Iterator[tuple[str, tuple[object, ...]]]:
+        """The numbers and the cells of each set of devices that are alike."""
+        alike: dict[tuple[object, ...], list[str]] = {}
+        for share in offer.devices:
+            cells = (self._devices[share.uuid].model, share.replicas, *self._limits(share, in_full))
+            alike.setdefault(cells, []).append(device_number(share.index, share.position))
+        return ((",".join(numbers), cells) for cells, numbers in alike.items())
+
+    def _limits(self, share: Share, in_full: bool) -> tuple[object, ...]:
+        if share.daemon is None:
+            return ("-",) * 4
+
+        def cell(limit: int | None, unit: str, by_variable: bool) -> str:
+            holder = f" ({held_by(limit, by_variable)})" if in_full else ""
+            return "no limit" if limit is None else f"{limit}{unit}{holder}"
+
+        factors = {
+            "threads": self._thread_overcommit(share.uuid),
+            "memory": self._memory_overcommit(share.uuid) or 0,
+        }
+        return (
+            cell(share.active_thread_percentage, "%", share.threads_by_variable),
+            cell(share.memory_limit_mib, " MiB", share.memory_by_variable),
+            *([share.priority] if in_full else []),
+            ", ".join(f"{what} {by:g}x" for what, by in factors.items() if by > 1) or "none",
+        )
+
+    def _thread_overcommit(self, uuid: str) -> float:
+        """What the replicas of all tiers may take together, in devices."""
+        tiers = self._tiers[uuid]
+        return sum(tier.replicas * (tier.active_thread_percentage or 100) for tier in tiers) / 100
+
+    def _memory_overcommit(self, uuid: str) -> float | None:
+        tiers, total = self._tiers[uuid], self._devices[uuid].memory_mib
+        if not total and any(tier.memory_limit_mib for tier in tiers):
+            return None
+        total = total or 1
+        return round(sum(t.replicas * (t.memory_limit_mib or total) for t in tiers) / total, 2)

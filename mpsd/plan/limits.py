@@ -1,0 +1,148 @@
+"""The limits of a share under MPS: their values, what MPS cannot do, and what will disappoint."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from mpsd.config.model import Entry
+from mpsd.errors import ConfigError
+from mpsd.gpu.model import Gpu
+from mpsd.plan.devices import Device, name_devices, name_gpus
+from mpsd.plan.model import Claim
+
+MAX_GPUS_PER_DAEMON = 32
+MAX_CLIENTS = 48
+MAX_CLIENTS_BEFORE_VOLTA = 16
+MAX_CLIENTS_ON_NEWER_DRIVERS = 60
+NEWER_DRIVER = 590
+VOLTA = 7
+CUDA_CONTEXT_MIB = 517  # with all the threads
+_TOLERABLE_IDLE_PERCENTAGE = 20
+
+
+def thread_percentage(entry: Entry, tier: Entry) -> int:
+    return tier.active_thread_percentage or 100 // entry.replicas
+
+
+def memory_limit_mib(entry: Entry, tier: Entry, device: Device) -> int | None:
+    limit, total = tier.memory_limit, device.memory_mib
+    if not total:
+        return limit.mib if limit else None
+    if limit is None:
+        return max(total // entry.replicas, 1)
+    if limit.basis_points:
+        return max(total * limit.basis_points // 10_000, 1)
+    return limit.mib and min(limit.mib, total)
+
+
+def before_volta(device: Device) -> bool:
+    return 0 < device.gpu.compute_major < VOLTA  # 0 is unknown
+
+
+def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
+    if partitioned := [gpu for gpu in whole if gpu.mig_enabled]:
+        needs = "--standalone" + (" and the strategy mixed" if strategy == "none" else "")
+        raise ConfigError(
+            f"{entry.where}: MPS cannot share {name_gpus(partitioned)}: MIG mode is on, and the "
+            f"MIG strategy is {strategy}; share by time-slicing, or turn MIG off with "
+            f"`nvidia-smi -i {partitioned[0].index} -mig 0`; its slices need {needs}"
+        )
+
+
+def check(claim: Claim, driver_version: str) -> None:
+    entry, together = claim.entry, claim.together
+    least = min(claim.devices, key=lambda device: _most_clients(device, driver_version))
+    if entry.replicas > (most := _most_clients(least, driver_version)):
+        asked, fix = f"{entry.replicas} replicas", f"set replicas to {most} or fewer"
+        if entry.tiers:
+            asked, fix = f"its tiers have {asked}", f"give them {most} or fewer in all"
+        fix += ", or share by time-slicing"
+        if entry.replicas <= (later := _most_clients(least, str(NEWER_DRIVER))):
+            fix += f"; {most + 1} to {later} replicas need driver {NEWER_DRIVER} or later"
+        raise ConfigError(
+            f"{entry.where}: {asked}, but MPS takes at most {most} clients on "
+            f"{name_devices([least])}; {fix}"
+        )
+    if 0 < len(old := list(filter(before_volta, together))) < len(together):
+        newer = [device for device in together if device not in old]
+        raise ConfigError(
+            f"{entry.where}: one daemon cannot serve {name_devices(old)}, from before Volta, "
+            f"beside {name_devices(newer)}: its server would drop the older; set "
+            "`daemonPerGpu: true` with --standalone, or share by time-slicing"
+        )
+    if len(together) > MAX_GPUS_PER_DAEMON:
+        raise ConfigError(
+            f"{entry.where}: {len(together)} GPUs, but one daemon takes at most "
+            f"{MAX_GPUS_PER_DAEMON}; set `daemonPerGpu: true` with --standalone"
+        )
+
+
+def _most_clients(device: Device, driver_version: str) -> int:
+    gpu, piece = device.gpu, device.piece
+    if gpu.compute_major < VOLTA:
+        return MAX_CLIENTS_BEFORE_VOLTA
+    branch = driver_version.partition(".")[0]
+    is_newer = branch.isdecimal() and int(branch) >= NEWER_DRIVER
+    most = MAX_CLIENTS_ON_NEWER_DRIVERS if is_newer else MAX_CLIENTS
+    if piece is None:
+        return most
+    # The A30 and the RTX PROs (12.x) are cut in 4 or 2, memory and compute alike; the rest in 7.
+    whole = 7
+    if (gpu.compute_major == 12 or re.search(r"\bA30", gpu.name)) and gpu.memory_mib:
+        whole = round(piece.gpu_slices * gpu.memory_mib / piece.memory_mib)
+    return min(most, most * piece.compute_slices // whole)
+
+
+def warnings(claim: Claim) -> Iterator[str]:
+    entry, section = claim.entry, claim.section
+    if section.fail_requests_greater_than_one is False:
+        yield (
+            f"{section.fail_requests_where}: a container may ask for several replicas, but a "
+            "process with two replicas still gets one share; remove the key, and for a larger "
+            "share raise the limits or use `tiers`"
+        )
+    if old := list(filter(before_volta, claim.devices)):
+        if section.multi_user:
+            yield (
+                f"{entry.where}: multiUser needs Volta or later, unlike {name_devices(old)}; "
+                "remove it"
+            )
+        yield (
+            f"{entry.where}: MPS has no thread or memory limits before Volta, so a client may take "
+            f"all of {name_devices(old)}; cap its memory in the program itself"
+        )
+    if limited := [device for device in claim.devices if device not in old]:
+        for tier in claim.tiers:
+            yield from _memory_warnings(entry, tier, limited)
+        each, idle = divmod(100, entry.replicas)
+        stated = any(tier.active_thread_percentage for tier in claim.tiers)
+        if idle > _TOLERABLE_IDLE_PERCENTAGE and not stated:
+            yield (
+                f"{entry.where}: {entry.replicas} replicas get {each} % of threads each, which may "
+                f"leave {idle} % of the GPU unused; set `activeThreadPercentage: {each + 1}`"
+            )
+
+
+def _memory_warnings(entry: Entry, tier: Entry, devices: Sequence[Device]) -> Iterator[str]:
+    limit = tier.memory_limit
+    needs_total = limit is None or limit.basis_points
+    if needs_total and (silent := [device for device in devices if not device.memory_mib]):
+        yield (
+            f"{tier.where}: no memory limit on {name_devices(silent)}, whose memory the driver "
+            "cannot report; for one, set pinnedDeviceMemoryLimit to a size"
+        )
+    if limit and (small := [d for d in devices if 0 < (d.memory_mib or 0) < (limit.mib or 0)]):
+        yield (
+            f"{tier.where}: pinnedDeviceMemoryLimit {limit.text} is more than the memory of "
+            f"{name_devices(small)}, so a client may take all of it; lower it, or write none"
+        )
+    threads = thread_percentage(entry, tier)
+    # A line through what an H200 took: 59 MiB at 2 %, 79 at 12, 270 at 50 and 517 at 100.
+    context_mib = max(59, CUDA_CONTEXT_MIB - 5 * (100 - threads))
+    shares = [memory_limit_mib(entry, tier, device) or context_mib for device in devices]
+    if (least := min(shares)) < context_mib:
+        tight = [device for device, mib in zip(devices, shares, strict=True) if mib == least]
+        yield (
+            f"{tier.where}: a share of {least} MiB on {name_devices(tight)} may be too small to "
+            f"hold a CUDA context (about {context_mib} MiB at {threads} % of threads); raise "
+            "pinnedDeviceMemoryLimit, or lower activeThreadPercentage"
+        )

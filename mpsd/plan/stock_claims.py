@@ -1,0 +1,85 @@
+"""Which entry takes which devices where NVIDIA's device plugin reads the config."""
+
+from collections.abc import Iterator, Sequence
+
+from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config, Entry, is_slice_name
+from mpsd.config.plugin import MPS_WITH_MIXED, OWN_PLUGIN
+from mpsd.errors import ConfigError
+from mpsd.gpu.model import Gpu
+from mpsd.plan import limits
+from mpsd.plan.devices import Device, devices_of, single_fault
+from mpsd.plan.model import Claim
+from mpsd.spec import OfferKind
+
+_NO_SLICES = (
+    f"the device plugin cannot share MIG slices by MPS; slices need --standalone, {OWN_PLUGIN}"
+)
+
+
+def devices(gpus: Sequence[Gpu], strategy: str) -> list[Device]:
+    if strategy == "single" and any(gpu.mig_enabled for gpu in gpus) and single_fault(gpus):
+        return []  # the plugin exits
+    return devices_of(gpus, strategy, ())
+
+
+def claims(
+    config: Config, gpus: Sequence[Gpu], devices: Sequence[Device], strategy: str
+) -> list[Claim]:
+    if (section := config.sharing) is None:
+        return []
+    kind, entries = OfferKind.TIME_SLICING, section.by_name()
+    if config.mps:
+        if WHOLE_GPU not in entries:
+            first = section.entries[0]
+            cause = _NO_SLICES if is_slice_name(first.name) else _no_such_resource(first)
+            raise ConfigError(f"{first.where}: MPS would serve nothing: {cause}")
+        kind, entries = OfferKind.MPS, {WHOLE_GPU: entries[WHOLE_GPU]}
+        if strategy != "mixed":
+            limits.refuse_mig_mode(entries[WHOLE_GPU], gpus, strategy)
+    section = section._replace(daemon_per_gpu=False)
+    return [
+        Claim(kind, section, entry._replace(rename=None, tiers=()), pool)
+        for name, entry in entries.items()
+        if (pool := tuple(device for device in devices if device.resource == name))
+    ]
+
+
+def warnings(config: Config, strategy: str | None) -> Iterator[str]:
+    """Where no `strategy` is stated, the plugin may have one in its environment."""
+    if config.sharing is None:
+        return
+    if config.mps and strategy == "mixed":
+        yield f"{config.mps.entries[0].where}: {MPS_WITH_MIXED}"
+    winners = config.sharing.by_name()
+    for entry in config.sharing.entries:
+        winner = winners[entry.name]
+        is_slice = is_slice_name(entry.name)
+        if is_slice and config.mps:
+            yield f"{entry.where}: has no effect: {_NO_SLICES}"
+        elif is_slice and strategy in ("none", "single"):
+            yield needs_mixed(entry, strategy)
+        elif not is_slice and entry.name != WHOLE_GPU:
+            yield f"{entry.where}: has no effect: {_no_such_resource(entry)}"
+        elif entry.terms != winner.terms:
+            yield listed_twice(entry, winner)
+
+
+def needs_mixed(entry: Entry, strategy: str) -> str:
+    return (
+        f"{entry.where}: has no effect: the MIG strategy {strategy} offers only "
+        f"{WHOLE_GPU}; name that, or use the strategy mixed"
+    )
+
+
+def listed_twice(entry: Entry, winner: Entry) -> str:
+    return (
+        f"{entry.where}: has no effect: {entry.name} is listed again, and the entry with "
+        f"{winner.replicas} replicas counts; keep one"
+    )
+
+
+def _no_such_resource(entry: Entry) -> str:
+    fix = f"write `name: {WHOLE_GPU}`"
+    if entry.name.endswith(SHARED_SUFFIX):
+        fix += ", with `renameByDefault: true` for the suffix"
+    return f"no whole GPU is called {entry.name}; {fix}"
