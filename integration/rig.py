@@ -23,9 +23,9 @@ from integration.doubles.control import GET_THREADS, STAND_IN, Control, Gate
 from integration.doubles.notify import NotifySocket
 from integration.doubles.nvml import FakeNvml
 from integration.waiting import DEADLINE_S, alive, eventually
-from mpsd.announce.status_file import read_status
-from mpsd.control.layout import Layout
 from mpsd.host import files, procfs
+from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 from mpsd.status import State
 
 CHECKOUT = Path(__file__).resolve().parent.parent

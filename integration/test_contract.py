@@ -13,8 +13,8 @@ import pytest
 from integration.doubles.control import GET_THREADS, STAND_IN, fetched, on_every
 from integration.rig import GPU
 from integration.waiting import alive, eventually, wait_gone
-from mpsd.control.layout import MAX_PIPE_DIR_BYTES
 from mpsd.host import procfs
+from mpsd.root.layout import MAX_PIPE_DIR_BYTES
 
 pytestmark = on_every
 

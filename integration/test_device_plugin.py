@@ -17,7 +17,7 @@ from integration.doubles.kubelet import Kubelet
 from integration.doubles.plugin import KINDS, DevicePlugin
 from integration.rig import GPU, sharing
 from integration.waiting import eventually, wait_gone
-from mpsd.announce.plugin_policy import LOOK_S
+from mpsd.stock_plugin.policy import LOOK_S
 
 SHARED, WHOLE = {GPU: 8}, {GPU: 2}
 SIGNALLED = "sent SIGHUP to the device plugin"

@@ -17,9 +17,9 @@ from integration.doubles.control import fetched, on, on_every
 from integration.doubles.plugin import stock_program
 from integration.rig import DOUBLES, GPU, MPSD, Client, sharing, standalone
 from integration.waiting import eventually, wait_gone
-from mpsd.control.layout import CONTROL_BINARY
-from mpsd.doctor.checks import CHECKS
+from mpsd.doctor.examine import CHECKS
 from mpsd.gpu.model import ComputeMode
+from mpsd.root.layout import CONTROL_BINARY
 from mpsd.sim.gpus import parse_node
 from mpsd.status import State
 

@@ -8,10 +8,10 @@ import uuid
 
 import pytest
 
-from mpsd.announce import plugin_process
-from mpsd.announce.plugin_process import Plugin, signal_plugin
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import procfs
+from mpsd.stock_plugin import process as plugin_process
+from mpsd.stock_plugin.process import Plugin, signal_plugin
 
 MPS = "sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}\n"
 

@@ -6,7 +6,7 @@ Times are seconds since the epoch. A new field needs a default, so that old file
 from enum import StrEnum
 from typing import NamedTuple
 
-from mpsd.spec import DaemonSpec
+from mpsd.spec import DaemonSpec, Offer
 from mpsd.text import count
 
 IDLE_REASON = "MPS is off"
@@ -116,6 +116,11 @@ class DaemonStatus(NamedTuple):
     last_loss: Loss | None = None  # the last time that a fault ended clients' GPU work
     lost_clients: int = 0  # in all
     hazards: dict[str, str] = {}  # by kind: what fails some clients only  # noqa: RUF012
+    name: str = ""  # unique, and its directory under the root; earlier releases leave it out
+
+    @property
+    def key(self) -> str:
+        return self.name or self.resource
 
 
 class Status(NamedTuple):
@@ -132,9 +137,17 @@ class Status(NamedTuple):
     notes: dict[str, str] = {}  # by topic, from announcers  # noqa: RUF012 (never mutated)
     driver_version: str = ""  # empty until the driver has been asked
     config_name: str | None = None
+    offers: tuple[Offer, ...] = ()
+    # The supervisor's flags that bear on a plan.
+    standalone: bool = False
+    mig_strategy: str | None = None
 
     @property
     def turning_off(self) -> bool:
         """Nothing is planned, but the GPUs are not yet free."""
         planned = any(daemon.planned for daemon in self.daemons)
         return self.phase is Phase.RUNNING and not (planned or self.ready)
+
+    def in_force(self, digest: str | None) -> bool:
+        """Whether every daemon has the limits of the config with this digest."""
+        return self.config_digest == digest

@@ -1,5 +1,6 @@
 """Text for terminals and logs."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 
@@ -20,3 +21,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"mpsd: warning: {printable(warning)}", file=sys.stderr)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpsd.announce.plugin_policy import Policy, View
 from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import DaemonStatus, Phase, State, Status
+from mpsd.stock_plugin.policy import Policy, View
 
 GPU = "nvidia.com/gpu"
 DEAD, HUNG = 100, 200

@@ -11,11 +11,11 @@ from integration.compat.release import RECORD, read_facts, run_on, surface, writ
 from integration.compat.surface import read_names
 from integration.rig import CHECKOUT
 from mpsd import codec
-from mpsd.announce.plugin_policy import View
-from mpsd.control.layout import Layout
 from mpsd.host import procfs
 from mpsd.mig.record import StateDir
+from mpsd.root.layout import Layout
 from mpsd.status import Status
+from mpsd.stock_plugin.policy import View
 from mpsd.supervisor.state import StateFile
 
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)

@@ -23,7 +23,7 @@ from integration.faults.scene import BROKEN, IMPATIENT, SERVE, TRAIN, config, co
 from integration.waiting import alive, eventually, wait_gone
 from mpsd.control.log import MAX_LOG_BYTES
 from mpsd.status import ReloadResult, State
-from mpsd.supervisor.keeper import STABLE_S
+from mpsd.supervisor.daemon_task import STABLE_S
 
 pytestmark = pytest.mark.chaos
 

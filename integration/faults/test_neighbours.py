@@ -10,9 +10,9 @@ import pytest
 from integration.faults.scene import SERVE, TRAIN, config
 from integration.rig import Node, standalone
 from integration.waiting import alive, eventually, wait_gone
-from mpsd.announce.status_file import read_status
-from mpsd.control.layout import Layout
 from mpsd.gpu.model import ComputeMode
+from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 from mpsd.status import State
 
 

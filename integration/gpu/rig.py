@@ -15,9 +15,9 @@ from integration.doubles.nvml import FakeNvml
 from integration.rig import DOUBLES, GPU, MPSD, Node
 from integration.waiting import DEADLINE_S, eventually
 from mpsd.control import binary
-from mpsd.control.layout import SERVER_BINARY
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
+from mpsd.root.layout import SERVER_BINARY
 from mpsd.status import ReloadResult, State
 
 THREADS, LIMIT_MIB = 25, 2048

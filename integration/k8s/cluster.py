@@ -11,7 +11,7 @@ from integration.doubles.nvml import LIBRARY, FakeNvml
 from integration.manifests import tool
 from integration.vm.guest import Guest
 from integration.vm.image import Image, build_image
-from mpsd.control.layout import CONTROL_BINARY, SERVER_BINARY
+from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
 
 NODE = Path(__file__).with_name("node")
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet")

@@ -5,8 +5,8 @@ import shlex
 
 from integration.vm.guest import Guest
 from integration.vm.software import NVML_DIR
-from mpsd.control.layout import CONTROL_BINARY, DEFAULT_ROOT
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE, digest
+from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT
 from mpsd.systemd.units import PLUGIN_UNIT
 
 CONFIG = str(DEFAULT_CONFIG_FILE)

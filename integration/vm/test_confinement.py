@@ -5,8 +5,8 @@ import re
 import pytest
 
 from integration.vm.service import PIPE_DIR, UNITS, write
-from mpsd.control.layout import CONTROL_BINARY
 from mpsd.host.selinux import DEFAULT_LABEL
+from mpsd.root.layout import CONTROL_BINARY
 from mpsd.systemd.units import PLUGIN_UNIT
 
 pytestmark = pytest.mark.vm

@@ -18,19 +18,19 @@ import anyio
 
 from mpsd.cli import plan, run
 from mpsd.cli.main import command_parser
-from mpsd.cli.waiting import await_status
 from mpsd.control import commands
 from mpsd.control.binary import find_binary
 from mpsd.control.front_end import FrontEnd
-from mpsd.control.layout import Layout
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host import config_file, files, linux, procfs
 from mpsd.host.process import Process
+from mpsd.root.layout import Layout
+from mpsd.root.waiting import await_status
 from mpsd.sim import control
 from mpsd.sim.gpus import SimulatedDriver, parse_node
 from mpsd.status import DaemonStatus, Status
-from mpsd.supervisor.keeper import STABLE_S
+from mpsd.supervisor.daemon_task import STABLE_S
 
 EXAMPLES = """
 mpsd demo
@@ -122,7 +122,7 @@ class _Demo:
 
         _say("Edit the config: 8 replicas")
         began, digest = time.monotonic(), self._write_config(replicas=8)
-        third = self._await(supervisor, lambda status: status.config_digest == digest)
+        third = self._await(supervisor, lambda status: status.in_force(digest))
         same = "still" if third.pid == second.pid else "now"
         print(f"in force after {_since(began)}, {same} pid {third.pid}")
         self._read_limits(third)

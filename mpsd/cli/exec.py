@@ -12,16 +12,16 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from mpsd.announce.status_file import read_status
 from mpsd.cli import options
 from mpsd.cli.parser import duration
-from mpsd.cli.waiting import await_status, full_name, why_not_ready
 from mpsd.control import visible
-from mpsd.control.knock import knock
-from mpsd.control.layout import Layout
+from mpsd.control.connect import try_connect
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import procfs
+from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
+from mpsd.root.waiting import await_status, full_name, why_not_ready
 from mpsd.spec import DaemonSpec
 from mpsd.status import DaemonStatus, Phase, Status
 from mpsd.text import printable
@@ -131,7 +131,7 @@ def _choose(status: Status, resource: str | None) -> DaemonStatus | None:
 def _unreachable(path: Path) -> str:
     """What is in the way, if it is something that may pass."""
     try:
-        knock(path)
+        try_connect(path)
     except PermissionError:
         raise HostError(
             f"not running the command: uid {os.geteuid()} may not connect to {path}, so CUDA "

@@ -129,7 +129,7 @@ def _installation(args: Namespace) -> units.Installation:
     root = Path(settle(options.find_layout(args).root))
     if root == root.parent:
         raise ConfigError("the MPS root cannot be /; pass a directory of its own as --root")
-    config = Path(os.path.abspath(args.config_file or DEFAULT_CONFIG_FILE))
+    config = Path(os.path.abspath(options.of(args).config_path))
     return units.Installation(
         executable=Path(os.path.abspath(args.executable or _own_executable())),
         root=root,

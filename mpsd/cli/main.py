@@ -4,16 +4,16 @@ A command is a module of this package with a docstring (its help), `EXAMPLES`,
 `configure(parser)` and `execute(args) -> int`. Only the chosen one is imported.
 """
 
-import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
 
-from mpsd import __version__
+from mpsd import __version__, startup
 from mpsd.cli.parser import Parser
 from mpsd.errors import MpsdError
 from mpsd.host import descriptors
+from mpsd.startup import difflib
 from mpsd.text import printable
 
 COMMANDS = {
@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _no_command(words)
         args = command_parser(words[0]).parse_args(words[1:])
         if argv is None:
-            gc.freeze()  # spares a quick command from walking every module's objects as it exits
+            startup.set_modules_aside()
         code: int = args.execute(args)
         sys.stdout.flush()
     except MpsdError as error:
@@ -82,8 +82,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _no_command(words: Sequence[str]) -> int:
     parser = main_parser()
     if words and not words[0].startswith("-"):
-        import difflib
-
         nearest = difflib.get_close_matches(words[0], COMMANDS, n=1)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
         parser.error(f"unknown command {words[0]!r}{hint}")

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mpsd.cli import mig_follow, mig_view, offline, options
-from mpsd.cli.mig_view import say, title
+from mpsd.agent import mig_follow
+from mpsd.agent.options import Options
+from mpsd.cli import mig_view, offline, options
+from mpsd.cli.mig_view import say
 from mpsd.cli.parser import examples_section, positive_duration
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError, MpsdError
@@ -19,6 +21,7 @@ from mpsd.mig.node import Host
 from mpsd.mig.plan import GpuPlan, Planner, layout_warnings
 from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
+from mpsd.mig.words import title
 from mpsd.systemd import manager
 from mpsd.text import printable
 
@@ -49,7 +52,7 @@ def configure(parser: ArgumentParser) -> None:
             add_flags(child)
 
     showing = (_add_layout, offline.add_simulate, options.add_json)
-    following = (options.add_mig_strategy, mig_follow.add_flags)
+    following = (options.add_mig_strategy, options.add_mig_followers)
     summary = "show the steps that apply would take, and why"
     add("plan", _plan, summary, options.add_mig_strategy, _add_disable, *showing)
     add("apply", _apply, "take those steps", _add_layout, _add_disable, *following)
@@ -138,7 +141,7 @@ def _status(args: Namespace) -> int:
 def _apply(args: Namespace) -> int:
     config = _load_config(args)
     planner, host = _planner(args, config), _host(args, config)
-    follower = mig_follow.Follower(args, host.layout, config)
+    follower = mig_follow.Follower(options.of(args), host.layout, config, say)
     if config.mig is None and not args.disable:
         say('Nothing to do: the partitioning strategy is not "mig", and there is no layout.')
         offline.warn(config.warnings)
@@ -184,7 +187,7 @@ def _review(outcome: Outcome) -> tuple[list[GpuPlan], list[MpsdError]]:
 def _watch(args: Namespace) -> int:
     config = options.load_config(args)
     host = _host(args, config)
-    follower = mig_follow.Follower(args, host.layout, config)
+    follower = mig_follow.Follower(options.of(args), host.layout, config, say)
     with suppress(KeyboardInterrupt):
         mig_follow.watch(host, follower, args.interval)
     return 0
@@ -217,9 +220,7 @@ def _load_config(args: Namespace) -> Config:
 
 def _load_layout(path: Path, name: str | None) -> Config:
     try:
-        config = _with_its_layout(
-            options.load_config(Namespace(config_file=path, config_name=name))
-        )
+        config = _with_its_layout(Options(config_file=path, config_name=name).load_config())
     except ConfigError as error:
         raise ConfigError(str(error).replace("--config-name", "--layout-name")) from None
     if not (config.mig and config.mig.rules):

@@ -1,25 +1,16 @@
 """What the `mig` commands print."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from mpsd.gpu.model import Gpu
 from mpsd.mig.plan import GpuPlan, Planner
+from mpsd.mig.words import tally, title
 from mpsd.text import count, printable, table
 
 
 def say(line: str) -> None:
     print(printable(line), flush=True)
-
-
-def title(gpu: Gpu) -> str:
-    return f"GPU {gpu.index} ({gpu.name})"
-
-
-def tally(profiles: Iterable[str]) -> str:
-    """As in "2 x 1g.5gb, 1 x 3g.20gb"."""
-    return ", ".join(f"{number} x {name}" for name, number in Counter(profiles).items()) or "none"
 
 
 def show_plan(plans: Sequence[GpuPlan], warnings: Sequence[str], *, as_json: bool) -> None:

@@ -1,19 +1,35 @@
-"""The flags that several commands share, and what they resolve to."""
+"""The flags that several commands share."""
 
-import os
-import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mpsd.announce.status_file import read_status
-from mpsd.control.layout import DEFAULT_ROOT, Layout
-from mpsd.errors import ConfigError
+from mpsd import keep_released_names
+from mpsd.agent.options import Options
+from mpsd.cli.parser import listen_address
+from mpsd.root.layout import DEFAULT_ROOT, Layout
 
 if TYPE_CHECKING:
-    from mpsd.announce.plugin_process import Plugin
     from mpsd.config.model import Config
+
+keep_released_names(__name__)
+
+
+def of(args: Namespace) -> Options:
+    """What leaves this package in place of the parsed flags."""
+    return Options(**{name: value for name, value in vars(args).items() if name in Options._fields})
+
+
+def load_config(args: Namespace) -> "Config":
+    return of(args).load_config()
+
+
+def layout_for(args: Namespace, config: "Config | None") -> Layout:
+    return of(args).layout_for(config)
+
+
+def find_layout(args: Namespace) -> Layout:
+    return of(args).find_layout()
 
 
 def add_root(parser: ArgumentParser) -> None:
@@ -50,7 +66,8 @@ def add_standalone(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--standalone",
         action="store_true",
-        help="no stock device plugin reads this config: honour devices, rename and resources",
+        help="no stock device plugin reads this config: honour devices, rename, resources, "
+        "tiers, daemonPerGpu and MPS on slices",
     )
 
 
@@ -89,73 +106,39 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def load_config(args: Namespace) -> "Config":
-    """The config that `add_config`'s flags name."""
-    from mpsd.config.reader import read_config  # YAML is most of a quick command's start-up
-    from mpsd.host import config_file
-
-    path = args.config_file or config_file.DEFAULT_CONFIG_FILE
-    if path == config_file.STANDARD_INPUT and sys.stdin is None:
-        raise ConfigError("standard input is closed; pipe the config in, or name its file")
-    data = config_file.read_bytes(path, absent_is_off=args.config_file is None)
-    source = "standard input" if path == config_file.STANDARD_INPUT else str(path)
-    return read_config(data, source, name=args.config_name)
-
-
-def output_path(args: Namespace, flag: str) -> Path:
-    """The file that this flag names for writing, unless that would destroy the config."""
-    from mpsd.host.config_file import DEFAULT_CONFIG_FILE
-
-    path: Path = getattr(args, flag)
-    if os.path.realpath(path) == os.path.realpath(args.config_file or DEFAULT_CONFIG_FILE):
-        raise ConfigError(
-            f"--{flag.replace('_', '-')} would overwrite the config, {path}; name another file, "
-            "or point --config-file at the settings"
-        )
-    return path
-
-
-def layout_for(args: Namespace, config: "Config | None") -> Layout:
-    return Layout(Path(args.root or (config and config.mps_root) or DEFAULT_ROOT).absolute())
-
-
-def find_layout(args: Namespace) -> Layout:
-    """The root of a running node, for commands that must work even when its config is broken."""
-    if args.root is not None:
-        return layout_for(args, None)
-    from mpsd.host import config_file
-
-    path = args.config_file or config_file.DEFAULT_CONFIG_FILE
-    status = read_status(layout := Layout(DEFAULT_ROOT))
-    if status.pid is not None and Path(status.config_file) == path.absolute():
-        return layout  # the usual case, without the cost of parsing
-    with suppress(ConfigError):
-        return layout_for(args, load_config(args))
-    with suppress(ConfigError):
-        return salvaged_layout(args, config_file.read_bytes(path, regular_only=True))
-    return layout
-
-
-def salvaged_layout(args: Namespace, refused: bytes) -> Layout:
-    """`layout_for`, given a config that cannot be read as a whole."""
-    from mpsd.config.reader import salvage_root
-
-    stated = None if args.config_name else salvage_root(refused)  # it may be another config's
-    return Layout(Path(args.root or stated or DEFAULT_ROOT).absolute())
-
-
-def plugin_for(args: Namespace, rendered: Path | None = None) -> "Plugin | None":
-    """The plugin that `add_plugin`'s flags name. It reads `rendered`, or else --config-file."""
-    if not (args.plugin_unit or args.plugin_process):
-        return None
-    if args.plugin_unit and args.plugin_process:
-        raise ConfigError("--plugin-unit and --plugin-process exclude each other; give one")
-    from mpsd.announce.plugin_process import Plugin
-    from mpsd.host.config_file import DEFAULT_CONFIG_FILE
-
-    return Plugin(
-        unit=args.plugin_unit or None,
-        process_name=Path(args.plugin_process).name if args.plugin_process else None,
-        config_file=rendered or args.config_file or DEFAULT_CONFIG_FILE,
-        mig_strategy=getattr(args, "mig_strategy", None),
+def add_services(parser: ArgumentParser) -> None:
+    """For `run` and for `stop`, which stands in for a supervisor that is gone."""
+    add_plugin(parser)
+    parser.add_argument(
+        "--plugin-config",
+        type=Path,
+        metavar="FILE",
+        help="keep the config in this file as the YAML that the device plugin reads",
     )
+    add_labels_file(parser)
+    parser.add_argument(
+        "--metrics-file",
+        type=Path,
+        metavar="FILE",
+        help="write Prometheus metrics to this .prom file, for node_exporter",
+    )
+    parser.add_argument(
+        "--metrics-listen",
+        type=listen_address,
+        metavar="[HOST:]PORT",
+        help="serve /metrics, /readyz and /healthz; on loopback unless HOST is an IP address",
+    )
+
+
+def add_mig_followers(parser: ArgumentParser) -> None:
+    """Who is told when the slices change."""
+    add_plugin(parser)
+    parser.add_argument(
+        "--plugin-config",
+        type=Path,
+        metavar="FILE",
+        help="the file that the plugin reads, to check that it will survive the signal (default: "
+        "--config-file if that is in the plugin's form, else the default of --config-file)",
+    )
+    add_labels_file(parser)
+    add_standalone(parser)

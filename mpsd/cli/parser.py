@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 from mpsd.errors import ConfigError
+from mpsd.startup import ipaddress
 
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
 _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
@@ -99,8 +100,6 @@ def positive_duration(text: str) -> float:
 
 def listen_address(text: str) -> tuple[str, int]:
     """From "9410", ":9410", "10.0.0.7:9410" or "[::]:9410". No names: a look-up could block."""
-    import ipaddress
-
     match = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([0-9.]*)|localhost):)?([0-9]{1,5})", text)
     if match and 0 < int(match[3]) < 65536:
         with suppress(ValueError):

@@ -15,6 +15,7 @@ from mpsd.config.model import Config, is_slice_name
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Node
 from mpsd.plan import Plan
+from mpsd.startup import simulated_gpus
 from mpsd.text import count, printable
 
 EXAMPLES = """
@@ -44,8 +45,6 @@ def execute(args: Namespace) -> int:
             node = offline.survey(args)
     plan = offline.plan_on(node, args, config)
     layout = options.layout_for(args, config)
-    for daemon in plan.daemons:
-        layout.check_fits(daemon.name)
     warnings = [*plan.warnings, *node.faults]
     if config.mig and args.simulate:
         warnings += _check_partitions(config, node, args.mig_strategy)
@@ -70,9 +69,8 @@ def execute(args: Namespace) -> int:
 def _check_partitions(config: Config, node: Node, mig_strategy: str | None) -> Iterator[str]:
     """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
     from mpsd.mig.plan import Planner, layout_warnings
-    from mpsd.sim.gpus import partitions_of
 
-    plans = [Planner(config.mig).plan(partitions_of(gpu)) for gpu in node.gpus]
+    plans = [Planner(config.mig).plan(simulated_gpus.partitions_of(gpu)) for gpu in node.gpus]
     return layout_warnings(plans, mig_strategy or config.mig_strategy)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from mpsd.control.layout import Layout
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.plan.devices import Device, device_number, devices_of
+from mpsd.root.layout import Layout
 from mpsd.shares import held_by, offers_json
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
 from mpsd.text import table

@@ -9,15 +9,15 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
-from mpsd.announce.clients import SURVEY_RETRY_S, describe_clients
-from mpsd.announce.status_file import read_status
 from mpsd.cli import colour, options
 from mpsd.cli.status_view import Report, as_json, as_text, is_unwatched
-from mpsd.control.layout import Layout
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host import procfs
+from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 from mpsd.status import Status
+from mpsd.workloads.clients import SURVEY_RETRY_S, describe_clients
 
 EXAMPLES = """
 mpsd status

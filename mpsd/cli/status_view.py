@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from mpsd import codec
-from mpsd.announce.clients import ClientDetails
 from mpsd.cli.colour import GREEN, RED, YELLOW, paint
-from mpsd.control.layout import Layout
+from mpsd.root.layout import Layout
 from mpsd.spec import DaemonSpec
 from mpsd.status import DaemonStatus, ReloadResult, State, Status
 from mpsd.text import printable, table
+from mpsd.workloads.clients import ClientDetails
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
 _CLIENT_COLUMNS = "CLIENT RESOURCE UID GPU MEMORY LIMITS COMMAND WORKLOAD"

@@ -8,14 +8,13 @@ once the supervisor has applied that file as it is now. The file may also be the
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from mpsd.cli import options
 from mpsd.cli.parser import duration
-from mpsd.cli.waiting import await_status, full_name, why_not_ready
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
-from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, Status
+from mpsd.root.waiting import await_status, why_not_applied, why_not_ready
+from mpsd.status import Status
 from mpsd.text import printable
 
 EXAMPLES = """
@@ -41,9 +40,7 @@ def execute(args: Namespace) -> int:
         raise ConfigError("wait follows the config as it changes, so it cannot be standard input")
 
     def obstacle(status: Status) -> str:
-        if args.config_file and (
-            stale := _why_not_applied(status, args.config_file, args.resource)
-        ):
+        if args.config_file and (stale := why_not_applied(status, args.config_file, args.resource)):
             return stale if status.ready else why_not_ready(status, args.resource) or stale
         return why_not_ready(status, args.resource)
 
@@ -62,23 +59,3 @@ def execute(args: Namespace) -> int:
     if reason := obstacle(status):
         raise HostError(f"not ready: {reason}")
     return 0
-
-
-def _why_not_applied(status: Status, path: Path, resource: str | None) -> str:
-    may_be_absent = path == config_file.DEFAULT_CONFIG_FILE
-    try:
-        data = config_file.read_bytes(path, absent_is_off=may_be_absent, regular_only=True)
-    except ConfigError as error:
-        return str(error)
-    digest, last = config_file.digest(data), status.last_reload
-    in_force = status.config_digest
-    if resource and last and last.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED):
-        # `config_digest` waits for every resource, and another's trouble is not this one's.
-        pending = (each.resource for each in status.daemons if each.limits_pending)
-        in_force = "" if full_name(resource) in pending else last.digest
-    if in_force in (digest, config_file.source_digest(data)):
-        return status.notes.get(PLUGIN_CONFIG_TOPIC, "")
-    if last and last.digest == digest and last.result is ReloadResult.REFUSED:
-        return f"mpsd refused the config: {last.message}"
-    hint = "see `mpsd status`" if status.pid is not None else "start mpsd again"
-    return f"mpsd has not applied {path} as it is now; {hint}"

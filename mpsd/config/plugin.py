@@ -8,7 +8,7 @@ unknown, and so is ignored if it is optional and missed if it is required.
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from mpsd.config import values
+from mpsd.config import hints, values
 from mpsd.config.model import SHARED_SUFFIX, Config, Entry, Pattern, Sharing
 from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
 from mpsd.spec import Priority
@@ -40,8 +40,6 @@ def mps_root(field: Field) -> str:
     if not path.isprintable():
         field.expected("a path without control characters")
     if path and not path.startswith("/"):
-        from mpsd.config import hints
-
         field.warn(hints.in_text(path) or "pods cannot mount a relative path; start it with /")
     return path
 
@@ -157,8 +155,6 @@ def _exact(section: Field, name: str, required: Mapping[str, str]) -> dict[str, 
             continue
         written = next((other for other in fields if other.casefold() == key), None)
         if written is None:
-            from mpsd.config import hints
-
             near = hints.nearest(key, fields.keys() - LAYOUT[name])
             if near is not None:
                 fields[near].refuse(f"unknown key, and {key} is missing; did you mean {key!r}?")
@@ -172,8 +168,6 @@ def _exact(section: Field, name: str, required: Mapping[str, str]) -> dict[str, 
 
 
 def _unknown(field: Field, key: str, section: str) -> None:
-    from mpsd.config import hints
-
     fix = None if field.notes.full else hints.for_key(key, section, LAYOUT)
     if fix is None and "memory" in key.lower() and section.startswith("sharing.mps.resources[]"):
         fix = "to limit memory, set pinnedDeviceMemoryLimit"

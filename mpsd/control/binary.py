@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from mpsd.control.layout import CONTROL_BINARY, ResourceLayout
 from mpsd.errors import HostError
+from mpsd.root.layout import CONTROL_BINARY, ResourceLayout
 from mpsd.spec import DaemonSpec
 
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.host import linux
 from mpsd.host.child import ChildCall
+from mpsd.startup import ctypes
 
 SERVER_NOT_READY = 807  # from a server in FAULT
 
@@ -43,8 +44,6 @@ def cuda_init(pipe_dir: Path, timeout_s: float, *, uid: int | None = None) -> Ch
 
 
 def _init(pipe_dir: Path, uid: int | None) -> CudaResult:
-    import ctypes
-
     for name in [name for name in os.environ if name.startswith("CUDA_")]:
         del os.environ[name]
     os.environ[PIPE_VARIABLE] = str(pipe_dir)

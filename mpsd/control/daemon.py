@@ -9,9 +9,9 @@ from mpsd.control import commands
 from mpsd.control.commands import Reading, SilentError
 from mpsd.control.front_end import FrontEnd
 from mpsd.control.identity import Identity
-from mpsd.control.layout import ResourceLayout
 from mpsd.host import files, procfs
 from mpsd.host.process import Process
+from mpsd.root.layout import ResourceLayout
 from mpsd.spec import DaemonSpec
 from mpsd.status import Client
 

@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from mpsd.control.layout import Layout, root_error
 from mpsd.host import files, selinux
+from mpsd.root.layout import Layout, root_error
 
 _DAEMON_FILES = (
     "control",

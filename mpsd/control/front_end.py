@@ -10,9 +10,9 @@ import anyio
 from mpsd.control import commands
 from mpsd.control.binary import front_end_environment
 from mpsd.control.commands import BusyError, SilentError
-from mpsd.control.layout import ResourceLayout
 from mpsd.host import linux
 from mpsd.host.process import Process
+from mpsd.root.layout import ResourceLayout
 
 NO_DAEMON = "Cannot find MPS control daemon process"
 

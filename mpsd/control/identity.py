@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from mpsd.control import visible
 from mpsd.control.binary import MULTI_USER_FLAG, PIPE_VARIABLE
-from mpsd.control.layout import CONTROL_BINARY, SERVER_BINARY, Layout, ResourceLayout, owner_of
 from mpsd.control.visible import are_uuids as are_uuids
 from mpsd.gpu.simulation import simulated_node
 from mpsd.host import files, procfs
+from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY, Layout, ResourceLayout, owner_of
 
 
 class Identity(NamedTuple):

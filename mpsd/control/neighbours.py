@@ -11,13 +11,13 @@ from pathlib import Path
 
 from mpsd.control import identity, visible
 from mpsd.control.identity import Sighting
-from mpsd.control.layout import CONTROL_BINARY, Layout, owner_of
 from mpsd.errors import HostError
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.simulation import simulated_node
 from mpsd.host import files, procfs
 from mpsd.host.cgroup import workload_of
 from mpsd.host.child import ChildCall
+from mpsd.root.layout import CONTROL_BINARY, Layout, owner_of
 from mpsd.spec import DaemonSpec
 from mpsd.status import LostClient
 

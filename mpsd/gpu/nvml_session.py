@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from mpsd.errors import HostError
+from mpsd.startup import pynvml
 
 T = TypeVar("T")
 Nvml = Any  # the pynvml module, which has no annotations
@@ -43,8 +44,6 @@ _CAUSES = {
 @contextmanager
 def session() -> Iterator[Nvml]:
     """Open the driver. An NVML error that nothing inside handles becomes a HostError."""
-    import pynvml
-
     try:
         pynvml.nvmlInit()
         try:

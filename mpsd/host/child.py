@@ -5,7 +5,6 @@ libraries are heavy, and an open handle blocks a GPU reset, a MIG change or a dr
 Forking is safe because mpsd starts no threads.
 """
 
-import gc
 import os
 import pickle
 import signal
@@ -13,9 +12,11 @@ import time
 from collections.abc import Callable
 from typing import Generic, NoReturn, TypeVar, cast
 
+from mpsd import startup
 from mpsd.errors import HostError, MpsdError
 from mpsd.host import linux
 from mpsd.host.process import Process
+from mpsd.startup import anyio
 
 T = TypeVar("T")
 
@@ -57,6 +58,7 @@ class ChildCall(Generic[T]):
 
     def peek(self, within_s: float) -> T | None:
         """The result if the function returns one in this time. The call stays to be collected."""
+        within_s = min(within_s, self._deadline - time.monotonic())
         try:
             return self._outcome() if self._process.exited(within_s) else None
         except HostError:
@@ -72,8 +74,6 @@ class ChildCall(Generic[T]):
 
     async def wait(self) -> T:
         """`result`, for an event loop."""
-        import anyio
-
         try:
             with anyio.move_on_after(self._deadline - time.monotonic()):
                 await self._process.wait()
@@ -104,7 +104,7 @@ class ChildCall(Generic[T]):
 def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -> NoReturn:
     code = 1
     try:
-        gc.disable()  # a collection would copy the parent's pages, to free what exit frees
+        startup.stop_collecting()
         signal.set_wakeup_fd(-1)
         for signum in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signum, signal.SIG_IGN)  # the parent decides when this call ends

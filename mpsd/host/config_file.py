@@ -6,12 +6,17 @@ import sys
 from pathlib import Path
 
 from mpsd.errors import ConfigError
+from mpsd.startup import hashlib
 
 DEFAULT_CONFIG_FILE = Path("/etc/nvidia-k8s-device-plugin/settings.yaml")
 STANDARD_INPUT = Path("-")
 
 _READ_LIMIT = (1 << 20) + 1  # a byte past the readers' limit, so that they refuse the file
 _RENDERED_FROM = "# mpsd overwrites this file. It renders the config with SHA-256 "
+
+
+def path_or_default(given: Path | None) -> Path:
+    return given or DEFAULT_CONFIG_FILE
 
 
 def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = False) -> bytes:
@@ -35,8 +40,6 @@ def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = 
 
 def digest(data: bytes) -> str:
     """What `sha256sum` prints, so that a script can compare a file with the status."""
-    import hashlib  # it loads OpenSSL, which `status` has no use for
-
     return hashlib.sha256(data).hexdigest()
 
 

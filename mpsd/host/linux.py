@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from mpsd.errors import HostError
+from mpsd.startup import ctypes
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture with NVIDIA drivers
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
@@ -17,8 +18,6 @@ _named_pid: int | None = None  # the process that others find by its name, to se
 
 def libc(function: str, *arguments: int | bytes | None) -> int:
     """Call a C library function that returns -1 and sets errno when it fails."""
-    import ctypes
-
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
     result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
     if result == -1:
@@ -99,8 +98,6 @@ def pass_on_sighup() -> None:
 
 def _rewrite_command_line(change: Callable[[list[bytes]], list[bytes]]) -> None:
     """The kernel reads it from our stack. Python works from a copy, so it can change in place."""
-    import ctypes
-
     with open("/proc/self/stat", "rb") as file:
         start, end = map(int, file.read().rpartition(b")")[2].split()[45:47])
     words = ctypes.string_at(start, end - start).split(b"\0")[:-1]

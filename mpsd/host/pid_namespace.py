@@ -2,7 +2,7 @@
 
 import os
 
-_INITIAL = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+INITIAL = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 # For a node that is itself a container with GPUs of its own, as under kind or LXC: the inode
 # number of its PID namespace.
 VARIABLE = "MPSD_HOST_PID_NAMESPACE"
@@ -14,4 +14,4 @@ def in_host_pid_namespace() -> bool:
         own = os.stat("/proc/self/ns/pid").st_ino
     except OSError:
         return False
-    return str(own) == (os.environ.get(VARIABLE) or str(_INITIAL))
+    return str(own) == (os.environ.get(VARIABLE) or str(INITIAL))

@@ -5,12 +5,10 @@ import select
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from mpsd.host import linux, procfs
-
-if TYPE_CHECKING:
-    import subprocess
+from mpsd.startup import anyio, subprocess
 
 MAY_NOT_SIGNAL = "run mpsd as root with CAP_KILL, and look for an SELinux or AppArmor denial"
 
@@ -34,8 +32,6 @@ class Process:
         cls, argv: Sequence[str], env: Mapping[str, str], *, output: int, stdin: int | None = None
     ) -> Self:
         """Start a program in a session of its own, so that no terminal's signal reaches it."""
-        import subprocess
-
         popen = subprocess.Popen(
             argv,
             env=env,
@@ -79,8 +75,6 @@ class Process:
         return bool(poller.poll(min(max(within_s, 0.0) * 1000, _MAX_POLL_MS)))
 
     async def wait(self) -> None:
-        import anyio  # not at the top: the commands that have no event loop start faster
-
         await anyio.wait_readable(self._fd)
 
     def returncode(self) -> int | None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mpsd.control.layout import Layout
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.partitions import MigGpu, MigNode
@@ -12,6 +11,7 @@ from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
 from mpsd.mig import nvml
 from mpsd.mig.plan import Planner
 from mpsd.mig.record import StateDir
+from mpsd.root.layout import Layout
 
 
 class Host(NamedTuple):

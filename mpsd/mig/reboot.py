@@ -10,6 +10,7 @@ from mpsd.host import procfs
 from mpsd.mig.node import Host
 from mpsd.mig.plan import Planner
 from mpsd.mig.record import Modes, StateDir
+from mpsd.startup import psutil
 
 
 def reboot_if_required(host: Host, reboot: Callable[[str], None]) -> bool:
@@ -61,8 +62,6 @@ def _who_would_suffer(host: Host, node: MigNode) -> str | None:
 
 
 def check_survives_reboot(state: StateDir) -> None:
-    import psutil
-
     mounts = {Path(each.mountpoint): each for each in psutil.disk_partitions(all=True)}
 
     def mount_of(path: Path) -> tuple[str, str]:

@@ -3,13 +3,17 @@
 from typing import Any, NamedTuple, Self
 
 from mpsd.config.model import Entry, Sharing
-from mpsd.errors import ConfigError
+from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.plan.devices import Device
 from mpsd.spec import DaemonSpec, Offer, OfferKind
 
 
 class MissingGpuError(ConfigError):
     """The config asks for a GPU that is not among those given."""
+
+    def given(self, fault: str) -> MpsdError:
+        """If the driver has a GPU that it cannot reach, the host is to blame, and it may pass."""
+        return HostError(f"{fault}; without it, {self}") if fault else self
 
 
 class _Pair(NamedTuple):

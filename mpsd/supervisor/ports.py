@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from mpsd import keep_released_names
 from mpsd.config.model import Config
 from mpsd.control.commands import Reading
 from mpsd.control.cuda import CudaResult
@@ -11,13 +12,15 @@ from mpsd.control.log import LogNews
 from mpsd.gpu.model import ComputeMode, Gpu, Node
 from mpsd.plan import Plan
 from mpsd.spec import DaemonSpec
-from mpsd.status import Client, LostClient, Status
+from mpsd.status import Client, LostClient
 from mpsd.supervisor.state import SavedState
+
+keep_released_names(__name__)
 
 
 class Settings(NamedTuple):
     probe_interval_s: float = 5.0
-    tick_s: float = 5.0  # how often announcers are called when nothing changes
+    tick_s: float = 5.0  # how often the services are updated when nothing changes
     start_timeout_s: float = 30.0
     server_start_s: float = 30.0  # a server initialises its GPUs, as NVML does
     drain_timeout_s: float | None = None
@@ -25,7 +28,7 @@ class Settings(NamedTuple):
     exclusive: bool = True  # set EXCLUSIVE_PROCESS
     exit_when_idle: bool = True
     watch: bool = True  # reload when the config file changes
-    always_survey: bool = False  # an announcer needs the GPUs even when MPS is off
+    always_survey: bool = False  # a service needs the GPUs even when MPS is off
     config_name: str | None = None  # for the status
 
 
@@ -56,7 +59,7 @@ class Daemon(Protocol):
     async def quit(self, grace_s: float) -> None: ...
 
 
-class Site(Protocol):
+class DaemonHost(Protocol):
     """One resource's place on the host. Failures are HostError."""
 
     def prepare(self) -> None:
@@ -70,7 +73,7 @@ class Site(Protocol):
     def own_lock_holder(self) -> Sighting | None: ...
 
     def dead_daemon_of(self, pid: int) -> Identity | None:
-        """The daemon that left this process behind, if it is an orphaned server of this site."""
+        """The daemon that left this process behind, if it is an orphaned server of this host."""
 
     async def stranger(self) -> str:
         """Who holds the pipe directory and answers there as a daemon; empty if nobody."""
@@ -151,9 +154,3 @@ class Store(Protocol):
 
     def save(self, state: SavedState) -> None:
         """Cheap when nothing has changed. Raises HostError."""
-
-
-class Announcer(Protocol):
-    """See `mpsd.announce.protocol`."""
-
-    def announce(self, status: Status) -> None: ...

@@ -12,11 +12,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mpsd import codec
-from mpsd.announce.status_file import left_serving
 from mpsd.control.identity import Identity
-from mpsd.control.layout import Layout, root_error
 from mpsd.gpu.model import ComputeMode, Gpu
 from mpsd.host import files, procfs
+from mpsd.root.layout import Layout, root_error
+from mpsd.root.status_file import left_serving
 from mpsd.spec import DaemonSpec
 from mpsd.status import Loss, LostClient
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import files
-from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+from mpsd.host.config_file import path_or_default
 
 SERVICE = "mpsd.service"
 PLUGIN_UNIT = "nvidia-k8s-device-plugin.service"
@@ -31,7 +31,7 @@ class Installation(NamedTuple):
 
 def render(setup: Installation) -> dict[str, str]:
     """The text of each file, by its path below the unit directory."""
-    config = setup.config_file or DEFAULT_CONFIG_FILE
+    config = path_or_default(setup.config_file)
     flags = {
         "--root": setup.root,
         "--config-file": setup.config_file,

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from mpsd.announce.clients import ClientDetails, GpuUse
 from mpsd.cli.status_view import Report, as_json, as_text
-from mpsd.control.layout import Layout
+from mpsd.root.layout import Layout
 from mpsd.status import Reload, ReloadResult, State
+from mpsd.workloads.clients import ClientDetails, GpuUse
 from tests.statuses import HOSTILE, RESOURCE, status_with, with_client
 
 CLIENT = ClientDetails(

@@ -2,7 +2,6 @@
 
 import pytest
 
-from mpsd.cli import wake
 from mpsd.cli.main import main
 from mpsd.host.config_file import digest
 from mpsd.status import Phase, Reload, ReloadResult, Status
@@ -32,7 +31,7 @@ def test_outcome(tmp_path, monkeypatch, active, main_pid, phase, pid, last_read,
     (config := tmp_path / "config.yaml").write_bytes(NOW)
     last = Reload(ReloadResult.APPLIED, "", 0.0, digest(last_read))
     status, verbs = Status(ready=True, phase=phase, pid=pid, last_reload=last), []
-    monkeypatch.setattr(wake, "read_status", lambda _: status)
+    monkeypatch.setattr("mpsd.agent.wake.read_status", lambda _: status)
     monkeypatch.setattr(manager, "state_of", lambda _: manager.UnitState(active, main_pid))
     monkeypatch.setattr(manager, "systemctl", lambda _flag, verb, _unit: verbs.append(verb))
     code = main(["wake", f"--root={tmp_path}", f"--config-file={config}", "--timeout=0"])

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from mpsd.announce.plugin_process import Plugin
-from mpsd.control.layout import Layout
-from mpsd.doctor import checks, node, paths
+from mpsd.doctor import check_node as node
+from mpsd.doctor import check_paths as paths
+from mpsd.doctor import examine as checks
+from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.doctor.finding import Verdict, shell
-from mpsd.doctor.scene import Scene, Settings
 from mpsd.host import selinux
+from mpsd.root.layout import Layout
+from mpsd.stock_plugin.process import Plugin
 from tests.statuses import HOSTILE, RESOURCE, status_with
 
 
@@ -21,8 +23,8 @@ from tests.statuses import HOSTILE, RESOURCE, status_with
 def scene(tmp_path):
     config_file = tmp_path / "config.yaml"
     plugin = Plugin(None, "absent", config_file)
-    settings = Settings(config_file, False, None, selinux.DEFAULT_LABEL, plugin, False, 60)
-    return Scene(settings, Layout(tmp_path), status_with(), None, None, None, "", "")
+    settings = DoctorOptions(config_file, False, None, selinux.DEFAULT_LABEL, plugin, False, 60)
+    return NodeFacts(settings, Layout(tmp_path), status_with(), None, None, None, "", "")
 
 
 @pytest.fixture

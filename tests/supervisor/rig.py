@@ -6,7 +6,7 @@ import anyio
 
 from mpsd.errors import MpsdError
 from mpsd.status import State
-from mpsd.supervisor.core import Supervisor
+from mpsd.supervisor.loop import Supervisor
 from mpsd.supervisor.ports import Settings
 from tests.supervisor.world import Source, World
 
@@ -42,14 +42,14 @@ class Rig:
     async def _run(self):
         with self._scope:
             try:
-                self.ending = await self.supervisor.run({"rig": self})
+                self.ending = await self.supervisor.serve({"rig": self})
             except MpsdError as error:
                 self.ending = error
         self.supervisor = None
         self._over.set()
 
-    def announce(self, status):
-        self.status = status
+    def update(self, snapshot):
+        self.status = status = snapshot.status
         self.history.append((anyio.current_time(), status))
         for daemon in status.daemons:
             if daemon.state is State.READY:

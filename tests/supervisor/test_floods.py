@@ -64,17 +64,17 @@ async def test_a_hung_driver_call_holds_no_newer_config_back(text, result):
 
 
 @in_virtual_time
-async def test_an_announcer_that_fails_every_other_time_floods_no_log(caplog):
+async def test_a_service_that_fails_every_other_time_floods_no_log(caplog):
     async with serving() as rig:
-        calls, announce = count(), rig.announce
+        calls, update = count(), rig.update
 
-        def flapping(status):
+        def flapping(snapshot):
             if next(calls) % 2 == 0:
                 raise HostError("no descriptor")
-            announce(status)
+            update(snapshot)
 
-        rig.announce = flapping
+        rig.update = flapping
         await anyio.sleep(10)
         assert 0 < caplog.text.count("no descriptor") <= 20
-        rig.announce = announce
+        rig.update = update
         await rig.until(lambda: not rig.status.notes, within_s=2)

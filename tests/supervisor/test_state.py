@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from mpsd.control.layout import Layout
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
+from mpsd.root.layout import Layout
 from mpsd.supervisor.state import SavedState, StateFile
 
 # A file of format 1, as it was released. Every later mpsd must open it: never edit it.

@@ -1,0 +1,81 @@
+"""What `mig apply` and `mig watch` do about slices that have changed, and the watch itself."""
+
+import signal
+from collections.abc import Callable
+
+from mpsd.agent.labels_file import LabelsFile
+from mpsd.agent.options import Options
+from mpsd.config.model import Config
+from mpsd.errors import HostError, MpsdError
+from mpsd.gpu.calls import call_driver
+from mpsd.gpu.model import Node
+from mpsd.gpu.nvml import NvmlDriver
+from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+from mpsd.mig.node import Host
+from mpsd.mig.words import tally, title
+from mpsd.root.layout import Layout
+from mpsd.stock_plugin.slices import tell_plugin
+from mpsd.text import print_warnings
+
+
+class Follower:
+    def __init__(
+        self, options: Options, layout: Layout, config: Config, say: Callable[[str], None] = print
+    ) -> None:
+        self._options, self._layout, self._config, self.say = options, layout, config, say
+        plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
+        self._plugin = options.plugin(plugin_file)
+        path = options.labels_file and options.spare_config(options.labels_file, "labels_file")
+        self._labels = LabelsFile.of(options, path) if path else None
+
+    def follow(self, node: Node, *, force: bool = False) -> list[MpsdError]:
+        """Returns what failed. Neither the labels nor the plugin wait for the other."""
+        failures = []
+        try:
+            labels = None if node.faults else self._labels  # a lost GPU is no change of layout
+            if labels and labels.update(self._load_config(), node):
+                self.say(f"wrote {labels.path}")
+        except MpsdError as error:
+            failures.append(error)
+        try:
+            if self._plugin:
+                for pid in tell_plugin(self._plugin, self._layout, node, force=force):
+                    self.say(f"sent SIGHUP to the device plugin (pid {pid})")
+        except MpsdError as error:
+            failures.append(error)
+        return failures
+
+    def _load_config(self) -> Config:
+        """A watch outlives edits of the file, but a pipe can be read only once."""
+        if self._options.config_file is None or self._options.config_file.is_file():
+            self._config = self._options.load_config()
+        return self._config
+
+
+def watch(host: Host, follower: Follower, interval_s: float) -> None:
+    """Until SIGINT or SIGTERM. NVML has no event for a new slice, so this looks and lets go."""
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    shown: dict[str, str] = {}
+    troubles: list[str] = []
+    while True:
+        if not host.state.is_locked():  # an open handle would get in the way of `apply`
+            found = _look(host, follower, shown)
+            print_warnings(trouble for trouble in found if trouble not in troubles)
+            troubles = found
+        signal.sigtimedwait([signal.SIGHUP], interval_s)
+
+
+def _look(host: Host, follower: Follower, shown: dict[str, str]) -> list[str]:
+    try:
+        node = call_driver(NvmlDriver().survey, host.driver_timeout_s).result()
+    except HostError as error:
+        return [str(error)]
+    for gpu in node.gpus:
+        slices = tally(device.profile for device in gpu.mig_devices)
+        line = f"{title(gpu)}: " + (f"slices: {slices}" if gpu.mig_enabled else "MIG is off")
+        if gpu.mig_capable and shown.get(gpu.uuid) != line:
+            shown[gpu.uuid] = line
+            follower.say(line)
+    return [*node.faults, *map(str, follower.follow(node))]

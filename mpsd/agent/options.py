@@ -1,0 +1,124 @@
+"""What the operator has asked for, by flag or variable, and what follows from it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from mpsd.errors import ConfigError
+from mpsd.gpu.driver import DRIVER_TIMEOUT_S
+from mpsd.host import config_file
+from mpsd.root.layout import DEFAULT_ROOT, Layout
+from mpsd.root.status_file import read_status
+from mpsd.startup import config_reader, plugin_process
+
+if TYPE_CHECKING:
+    from mpsd.config.model import Config
+    from mpsd.stock_plugin.process import Plugin
+
+_OUTPUTS = ("plugin_config", "labels_file", "metrics_file")
+
+
+class Options(NamedTuple):
+    """A field for each flag of `mpsd run`. Other commands have some, and get these defaults."""
+
+    config_file: Path | None = None
+    config_name: str | None = None
+    root: Path | None = None
+    mig_strategy: str | None = None
+    standalone: bool = False
+    control_binary: Path | None = None
+    driver_timeout: float = DRIVER_TIMEOUT_S
+    compute_mode: str = "exclusive"
+    probe_timeout: float = 2.0
+    probe_interval: float = 5.0
+    stop_timeout: float = 20.0
+    drain_timeout: float | None = None
+    log_format: str = "text"
+    selinux_label: str = "off"
+    when_idle: str = "exit"
+    on_term: str = "stop"
+    no_watch: bool = False
+    plugin_unit: str | None = None
+    plugin_process: str | None = None
+    plugin_config: Path | None = None
+    labels_file: Path | None = None
+    added_labels_only: bool = False
+    metrics_file: Path | None = None
+    metrics_listen: tuple[str, int] | None = None
+
+    @property
+    def config_path(self) -> Path:
+        return config_file.path_or_default(self.config_file)
+
+    @property
+    def label(self) -> str | None:
+        return None if self.selinux_label == "off" else self.selinux_label
+
+    def load_config(self) -> "Config":
+        path = self.config_path
+        data = config_file.read_bytes(path, absent_is_off=self.config_file is None)
+        source = "standard input" if path == config_file.STANDARD_INPUT else str(path)
+        return config_reader.read_config(data, source, name=self.config_name)
+
+    def layout_for(self, config: "Config | None") -> Layout:
+        return self._layout(config.mps_root if config else None)
+
+    def salvaged_layout(self, refused: bytes) -> Layout:
+        """`layout_for`, given a config that cannot be read as a whole."""
+        # In a file of several configs, the root that it finds may be another's.
+        return self._layout(None if self.config_name else config_reader.salvage_root(refused))
+
+    def find_layout(self) -> Layout:
+        """The root of a running node, for commands that must work even if its config is broken."""
+        if self.root is not None:
+            return self._layout(None)
+        status = read_status(layout := Layout(DEFAULT_ROOT))
+        if status.pid is not None and Path(status.config_file) == self.config_path.absolute():
+            return layout  # the usual case, without the cost of parsing
+        with suppress(ConfigError):
+            return self.layout_for(self.load_config())
+        with suppress(ConfigError):
+            return self.salvaged_layout(config_file.read_bytes(self.config_path, regular_only=True))
+        return layout
+
+    def spare_config(self, path: Path, flag: str) -> Path:
+        """The file that this flag names for writing, unless that would destroy the config."""
+        if os.path.realpath(path) == os.path.realpath(self.config_path):
+            raise ConfigError(
+                f"{_spelled(flag)} would overwrite the config, {path}; name another file, "
+                "or point --config-file at the settings"
+            )
+        return path
+
+    def check_files(self) -> None:
+        """Raises ConfigError if one output would write over the config, or over another."""
+        writers: dict[str, str] = {}
+        for flag in _OUTPUTS:
+            if path := getattr(self, flag):
+                first = writers.setdefault(os.path.realpath(self.spare_config(path, flag)), flag)
+                if first != flag:
+                    raise ConfigError(
+                        f"{_spelled(first)} and {_spelled(flag)} both name {path}; give each its "
+                        "own file"
+                    )
+
+    def plugin(self, rendered: Path | None = None) -> "Plugin | None":
+        """The stock plugin, if a flag names it. It reads `rendered`, or else the config."""
+        if not (self.plugin_unit or self.plugin_process):
+            return None
+        if self.plugin_unit and self.plugin_process:
+            raise ConfigError("--plugin-unit and --plugin-process exclude each other; give one")
+        return plugin_process.Plugin(
+            unit=self.plugin_unit or None,
+            process_name=Path(self.plugin_process).name if self.plugin_process else None,
+            config_file=rendered or self.config_path,
+            mig_strategy=self.mig_strategy,
+        )
+
+    def _layout(self, stated_root: str | None) -> Layout:
+        return Layout(Path(self.root or stated_root or DEFAULT_ROOT).absolute())
+
+
+def _spelled(flag: str) -> str:
+    return f"--{flag.replace('_', '-')}"

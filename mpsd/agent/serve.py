@@ -1,0 +1,151 @@
+"""The supervisor on the real host: its parts wired together, its signals and its event loop."""
+
+import logging
+import signal
+from collections.abc import Callable
+from functools import partial
+
+import anyio
+from anyio.abc import TaskStatus
+
+from mpsd import startup
+from mpsd.agent import services
+from mpsd.agent.options import Options
+from mpsd.agent.source import FileSource
+from mpsd.control.daemon_host import DaemonOptions, LinuxDaemonHost
+from mpsd.control.identity import unreachable_daemons
+from mpsd.control.neighbours import HostNeighbours
+from mpsd.errors import HostError, MpsdError
+from mpsd.gpu.calls import ChildDriver
+from mpsd.host import descriptors, logs
+from mpsd.host.process import reap_strays
+from mpsd.root.instance import AlreadyRunningError, InstanceLock
+from mpsd.root.layout import Layout
+from mpsd.status import Phase
+from mpsd.supervisor.loop import Supervisor
+from mpsd.supervisor.ports import Settings, Source
+from mpsd.supervisor.state import StateFile
+from mpsd.systemd.notify import watchdog_interval_s
+
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    options: Options, layout: Layout, source: Source, driver: ChildDriver, *, stop: bool = False
+) -> Phase:
+    """Supervise until the end. With `stop`, only tear down what an earlier supervisor left."""
+    with descriptors.shortage_as_error(), InstanceLock(layout) as lock:
+        outcome = anyio.run(_serve, options, layout, source, driver, lock, stop)
+    if isinstance(outcome, MpsdError):
+        raise outcome
+    return outcome
+
+
+async def _serve(
+    options: Options,
+    layout: Layout,
+    source: Source,
+    driver: ChildDriver,
+    lock: InstanceLock,
+    stop: bool,
+) -> Phase | MpsdError:
+    unreachable = unreachable_daemons(layout)
+    daemon_options = DaemonOptions(
+        options.control_binary,
+        options.label,
+        options.probe_timeout,
+        options.driver_timeout,
+        unreachable,
+    )
+    supervisor = Supervisor(
+        _settings(options),
+        source,
+        driver,
+        StateFile(layout),
+        partial(LinuxDaemonHost, layout, daemon_options),
+        [*layout.resources_on_disk(), *unreachable],
+        HostNeighbours(layout),
+    )
+    if isinstance(source, FileSource):
+        source.driver_version = lambda: supervisor.hardware.driver_version
+    optional = services.optional(options, layout, supervisor, driver)
+    everyone = services.first(options, layout) | services.standard(layout) | optional
+
+    def stop_now() -> None:
+        descriptors.lift_limit()
+        supervisor.stop()
+
+    actions = {
+        signal.SIGHUP: supervisor.reload,
+        signal.SIGINT: stop_now,
+        signal.SIGQUIT: stop_now,  # as for NVIDIA's daemon
+        signal.SIGTERM: supervisor.detach if options.on_term == "detach" else stop_now,
+    }
+    startup.collect_often()
+    if stop:
+        stop_now()
+    outcome: Phase | MpsdError
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(_obey_signals, actions)
+        tasks.start_soon(_do_chores, lock, supervisor)
+        for service in everyone.values():
+            tasks.start_soon(service.run)
+        try:
+            outcome = await supervisor.serve(everyone)
+        except MpsdError as error:  # raised here, it would leave in an exception group
+            outcome = error
+        for service in everyone.values():
+            await service.finish()
+        if outcome is Phase.IDLE and optional:
+            supervisor.changed(urgent=True)  # their last notes stay in the idle status
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # a late one must not change the exit
+        tasks.cancel_scope.cancel()
+    return outcome
+
+
+def _settings(options: Options) -> Settings:
+    watchdog_s = watchdog_interval_s()
+    # A little late, so that a probe's own publication makes the tick needless.
+    tick_s = min(options.probe_interval, _MAX_TICK_S) * 1.05
+    return Settings(
+        probe_interval_s=options.probe_interval,
+        tick_s=min(tick_s, watchdog_s / 4) if watchdog_s else tick_s,
+        server_start_s=options.driver_timeout,
+        drain_timeout_s=options.drain_timeout,
+        stop_timeout_s=options.stop_timeout,
+        exclusive=options.compute_mode == "exclusive",
+        exit_when_idle=options.when_idle == "exit",
+        watch=not options.no_watch,
+        always_survey=services.need_gpus(options),
+        config_name=options.config_name,
+    )
+
+
+async def _obey_signals(
+    actions: dict[signal.Signals, Callable[[], None]], *, task_status: TaskStatus[None]
+) -> None:
+    with anyio.open_signal_receiver(*_SIGNALS) as received:
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # children inherit the mask
+        task_status.started()
+        async for signum in received:
+            log.info("received %s", signum.name)
+            actions[signum]()
+
+
+async def _do_chores(lock: InstanceLock, supervisor: Supervisor) -> None:
+    while True:
+        await anyio.sleep(supervisor.settings.tick_s)
+        reap_strays()
+        logs.flush()
+        try:
+            lock.renew()
+        except AlreadyRunningError as error:
+            log.error("the instance lock was deleted, and %s", error)
+            supervisor.detach()
+        except HostError as error:
+            supervisor.note("instance", f"{error}; mpsd keeps trying")
+        else:
+            supervisor.note("instance", None)

@@ -1,0 +1,54 @@
+"""Which services a node gets, in the order in which they hear of a change."""
+
+from typing import TYPE_CHECKING
+
+from mpsd.agent.options import Options
+from mpsd.root.layout import Layout
+from mpsd.root.markers import Markers
+from mpsd.root.status_file import StatusFile
+from mpsd.service import Feedback, Service
+from mpsd.startup import labels_file, metrics_exporter, plugin_config_file, plugin_service
+from mpsd.status import PLUGIN_CONFIG_TOPIC
+from mpsd.systemd.notify import Systemd
+
+if TYPE_CHECKING:
+    from mpsd.supervisor.ports import AsyncDriver
+
+
+def any_optional(options: Options) -> bool:
+    """Without one, "off" needs no event loop."""
+    plugin = options.plugin_config or options.plugin_unit or options.plugin_process
+    return bool(plugin or options.labels_file or options.metrics_file or options.metrics_listen)
+
+
+def need_gpus(options: Options) -> bool:
+    """Whether one of them needs to know the GPUs even when MPS is off."""
+    return options.labels_file is not None
+
+
+def first(options: Options, layout: Layout) -> dict[str, Service]:
+    """Ahead of readiness, on which the device plugin starts and reads its file."""
+    if options.plugin_config is None:
+        return {}
+    return {PLUGIN_CONFIG_TOPIC: plugin_config_file.PluginConfigFile(options.plugin_config, layout)}
+
+
+def standard(layout: Layout) -> dict[str, Service]:
+    return {"status file": StatusFile(layout), "markers": Markers(layout), "systemd": Systemd()}
+
+
+def optional(
+    options: Options, layout: Layout, feedback: Feedback, driver: "AsyncDriver"
+) -> dict[str, Service]:
+    """Called before anything on the node has changed, so it may raise MpsdError."""
+    services: dict[str, Service] = {}
+    if options.labels_file:
+        file = labels_file.LabelsFile.of(options, options.labels_file)
+        services["labels file"] = labels_file.LabelsService(file, feedback, options.probe_interval)
+    if plugin := options.plugin(options.plugin_config):
+        services["device plugin"] = plugin_service.PluginService(plugin, layout, feedback)
+    if options.metrics_file or options.metrics_listen:
+        services["metrics"] = metrics_exporter.MetricsExporter(
+            options.metrics_file, options.metrics_listen, driver.survey
+        )
+    return services

@@ -1,0 +1,91 @@
+"""The config file and the flags that shape its plan, as the supervisor's source."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd.agent.options import Options
+from mpsd.agent.planning import plan_node
+from mpsd.config.model import Config
+from mpsd.config.reader import read_config
+from mpsd.errors import ConfigError
+from mpsd.gpu.model import Gpu, Node
+from mpsd.host import config_file
+from mpsd.plan import Plan
+from mpsd.root.layout import Layout
+from mpsd.startup import file_watch
+
+_read_config = lru_cache(maxsize=1)(read_config)  # the first draft is parsed twice
+
+
+class FileDraft(NamedTuple):
+    path: Path
+    config_name: str | None
+    stamp: tuple[int, ...]
+    data: bytes
+    unreadable: str = ""
+
+    @property
+    def digest(self) -> str:
+        return "" if self.unreadable else config_file.digest(self.data)
+
+    def parse(self) -> Config:
+        if self.unreadable:
+            raise ConfigError(self.unreadable)
+        return _read_config(self.data, str(self.path), name=self.config_name)
+
+
+class FileSource:
+    def __init__(self, options: Options) -> None:
+        if options.config_file == config_file.STANDARD_INPUT:
+            raise ConfigError(
+                "the supervisor reads its config again, so it cannot be standard input"
+            )
+        self._options = options
+        self._path: Path = options.config_path.absolute()
+        self._may_be_absent = options.config_file is None  # until it has been seen
+        self.name = str(self._path)
+        self.layout: Layout | None = None  # set once the root has been chosen
+        self.driver_version: Callable[[], str] = str  # set once somebody has asked the driver
+
+    def read(self) -> FileDraft:
+        draft = FileDraft(self._path, self._options.config_name, (), b"")
+        try:
+            found = os.stat(self._path)
+            draft = draft._replace(stamp=(found.st_ino, found.st_size, found.st_mtime_ns))
+            self._may_be_absent = False
+        except OSError:
+            pass  # `read_bytes` says why
+        try:
+            data = config_file.read_bytes(
+                self._path, absent_is_off=self._may_be_absent, regular_only=True
+            )
+        except ConfigError as error:
+            return draft._replace(unreadable=str(error))
+        return draft._replace(data=data)
+
+    async def touched(self) -> None:
+        await self._watch.touched()
+
+    @cached_property
+    def _watch(self) -> "file_watch.FileWatch":
+        return file_watch.FileWatch(self._path)
+
+    def plan(self, config: Config, gpus: Sequence[Gpu], held: Mapping[str, str]) -> Plan:
+        options = self._options
+        plan = plan_node(options, config, Node(self.driver_version(), tuple(gpus)), held)
+        layout = options.layout_for(config)
+        if plan.daemons and self.layout not in (None, layout):
+            raise ConfigError(
+                f"{self.name}: flags.mpsRoot would move the root to {layout.root}, away from the "
+                "pods that have it mounted; put it back, or stop mpsd and start it again"
+            )
+        if config.plugin_form or options.plugin_config or options.standalone:
+            return plan
+        unread = (
+            f"{self.name}: the device plugin cannot read this form; pass --plugin-config FILE, "
+            "and point the plugin at that file"
+        )
+        return plan._replace(warnings=(*plan.warnings, unread))

@@ -1,0 +1,132 @@
+"""Everything that the supervisor does to the host for one resource."""
+
+import os
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from mpsd.control import binary, directories, identity, stop_budget
+from mpsd.control.commands import BusyError, SilentError
+from mpsd.control.cuda import CudaResult, cuda_init
+from mpsd.control.daemon import ControlDaemon
+from mpsd.control.front_end import FrontEnd
+from mpsd.control.identity import Identity, Sighting
+from mpsd.control.log import LogFollower, LogNews
+from mpsd.errors import HostError
+from mpsd.host import files, procfs
+from mpsd.host.process import Process
+from mpsd.root.layout import CONTROL_BINARY, Layout, root_error
+from mpsd.spec import DaemonSpec
+
+
+class DaemonOptions(NamedTuple):
+    control_binary: Path | None
+    selinux_label: str | None
+    probe_timeout_s: float
+    driver_timeout_s: float
+    unreachable: Mapping[str, Sighting] = {}  # daemons that had lost their files before our start
+
+
+class LinuxDaemonHost:
+    """The real `mpsd.supervisor.ports.DaemonHost`, where the methods are described."""
+
+    def __init__(self, layout: Layout, options: DaemonOptions, resource: str) -> None:
+        self._layout = layout
+        self._options = options
+        self._resource = resource
+        self._paths = layout.of(resource)
+        self._log = LogFollower(resource, self._paths.control_log)
+
+    def prepare(self) -> None:
+        binary.find_binary(self._options.control_binary)
+        directories.prepare(self._layout, self._resource, self._options.selinux_label)
+
+    def spawn(self, spec: DaemonSpec) -> ControlDaemon:
+        program = binary.find_binary(self._options.control_binary)
+        try:
+            directories.clear_daemon_files(self._paths.pipe_dir)
+            # A file, because the daemon must outlive us and freezes on a pipe that nobody drains.
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            output = os.open(self._paths.control_log, flags, 0o644)
+        except OSError as error:
+            raise root_error(f"prepare {self._paths.base}", error) from None
+        try:
+            argv = [str(program), "-f", *([binary.MULTI_USER_FLAG] if spec.multi_user else [])]
+            environment = binary.daemon_environment(program, self._paths, spec)
+            process = Process.spawn(argv, environment, output=output)
+        except OSError as error:
+            raise HostError(
+                f"cannot run {program}: {error.strerror}; reinstall the driver's MPS programs, "
+                "or correct --control-binary"
+            ) from None
+        finally:
+            os.close(output)
+        found = identity.identify(process.pid, str(self._paths.pipe_dir))
+        if found is None:
+            with process:
+                process.kill()
+            raise HostError(f"cannot read /proc/{process.pid}; mount this PID namespace's /proc")
+        return self._daemon(process, found)
+
+    def attach(self, recorded: Identity) -> ControlDaemon | None:
+        process = Process.attach(recorded.pid, recorded.start_ticks)
+        return self._daemon(process, recorded) if process else None
+
+    def own_lock_holder(self) -> Sighting | None:
+        found = identity.own_lock_holder(self._paths, self._program().name)
+        if found is None and (lost := self._options.unreachable.get(self._resource)):
+            return lost if identity.is_running(lost.identity) else None
+        return found
+
+    async def stranger(self) -> str:
+        pid = files.lock_holder_at(self._paths.control_lock)
+        if pid is None:
+            return ""
+        try:
+            await self._front_end().ask([])
+        except SilentError:
+            return ""  # it holds the lock and serves nobody; `spawn` takes the name away from it
+        except BusyError:
+            pass
+        return procfs.describe(pid) if pid else "a process in another PID namespace"
+
+    def servers(self, daemon: Identity) -> list[Identity]:
+        return identity.servers_of(daemon)
+
+    def dead_daemon_of(self, pid: int) -> Identity | None:
+        return identity.dead_daemon_of(pid, self._paths)
+
+    async def end_server(self, server: Identity, grace_s: float) -> None:
+        if (process := Process.attach(server.pid, server.start_ticks)) is None:
+            return
+        with process:
+            for signum in (signal.SIGTERM, signal.SIGKILL):
+                process.send_signal(signum)
+                with anyio.move_on_after(stop_budget.SIGNAL.of(grace_s)):
+                    await process.wait()
+
+    def describe(self, pid: int) -> str:
+        return procfs.describe(pid)
+
+    def read_log(self, *, relay: bool = True) -> LogNews:
+        return self._log.read(relay=relay)
+
+    async def try_client(self, server: int | None = None) -> CudaResult:
+        uid = procfs.uid(server) if server else None
+        return await cuda_init(self._paths.pipe_dir, self._options.driver_timeout_s, uid=uid).wait()
+
+    def _daemon(self, process: Process, found: Identity) -> ControlDaemon:
+        return ControlDaemon(process, found, self._paths, self._front_end())
+
+    def _front_end(self) -> FrontEnd:
+        return FrontEnd(self._program(), self._paths, self._options.probe_timeout_s)
+
+    def _program(self) -> Path:
+        """A daemon can be adopted, and stopped, while its binary is being upgraded."""
+        try:
+            return binary.find_binary(self._options.control_binary)
+        except HostError:
+            return self._options.control_binary or Path(CONTROL_BINARY)

@@ -1,0 +1,141 @@
+"""Checks of the other programs on the node: stray daemons, NVIDIA's supervisor, the plugin."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from mpsd.control import identity, visible
+from mpsd.control.binary import PIPE_VARIABLE
+from mpsd.control.neighbours import CUDA_DEFAULT_PIPE_DIR, daemon_suspects
+from mpsd.doctor.facts import NodeFacts
+from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
+from mpsd.gpu.model import Gpu
+from mpsd.host import files, procfs
+from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT, Layout
+from mpsd.root.status_file import read_status
+from mpsd.stock_plugin.process import search
+
+_NVIDIA_SUPERVISOR = "mps-control-daemon"
+
+
+def control_daemons() -> list[int]:
+    """Every control daemon that is visible, on any pipe directory."""
+    return [pid for pid in daemon_suspects() if identity.sight(pid)]
+
+
+def gpus_of(daemon: int, gpus: Sequence[Gpu]) -> set[str]:
+    """The UUIDs of the GPUs that a control daemon may use."""
+    words = visible.words_of(procfs.environment(daemon))
+    return {gpu.uuid for gpu in visible.resolve(words, gpus)}
+
+
+def check_other_daemons(facts: NodeFacts) -> Findings:
+    own = {*facts.daemon_pids().values()}
+    specs = [daemon.limits for daemon in facts.status.daemons if daemon.limits and facts.supervised]
+    wanted = {
+        uuid for spec in specs or (facts.plan.daemons if facts.plan else ()) for uuid in spec.uuids
+    }
+    for pid in control_daemons():
+        if pid in own:
+            continue
+        environment, end = (
+            procfs.environment(pid),
+            shell("kill", pid) + "  # once its jobs are done",
+        )
+        if not environment and os.geteuid() not in (0, procfs.uid(pid)):
+            yield warn(
+                f"pid {pid} is another user's control daemon", "sudo " + facts.mpsd("doctor")
+            )
+            continue
+        pipe_dir = environment.get(PIPE_VARIABLE, CUDA_DEFAULT_PIPE_DIR)
+        if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, "control_lock")) == pid:
+            end = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
+        message = f"pid {pid} is a control daemon on another pipe directory, {pipe_dir}"
+        if root := _root_of_other_mpsd(pid, Path(pipe_dir)):
+            message = f"pid {pid} is the control daemon of an mpsd on {root}"
+            end = shell("mpsd", "doctor", "--root", root) + "  # if that is the root you meant"
+        if wanted & gpus_of(pid, facts.gpus):
+            yield fail(f"{message}, and its servers compete for the same GPUs", end)
+        else:
+            yield warn(message, end)
+
+
+def check_nvidia_daemon(facts: NodeFacts) -> Findings:
+    for pid in procfs.pids():
+        # By its executable: mpsd's drop-in has the same name, but is Python.
+        if procfs.executable(pid) == _NVIDIA_SUPERVISOR and _sees_root(pid, facts):
+            yield fail(
+                f"NVIDIA's {_NVIDIA_SUPERVISOR} (pid {pid}) runs on this root too; the two would "
+                "quit each other's daemons",
+                f"systemctl status {pid}  # names its unit or pod; disable that",
+            )
+
+
+def check_plugin(facts: NodeFacts) -> Findings:
+    settings, root = facts.settings, facts.layout.root
+    if settings.standalone or not facts.wants_mps:
+        yield skip("--standalone" if settings.standalone else "MPS is off")
+        return
+    found = search(settings.plugin).result()
+    if not found:
+        yield skip(f"{settings.plugin.unit or settings.plugin.process_name} is not running")
+    for pid in (process.pid for process in found):
+        who = f"the device plugin (pid {pid})"
+        if not os.access(f"/proc/{pid}/root", os.X_OK):
+            yield skip(f"only root can see the mounts of {who}")
+        elif not _sees_root(pid, facts):
+            yield fail(
+                f"{who} does not see {root} at {_root_inside(pid)}, so it finds no daemon; mount "
+                "it there, and restart the plugin if the directory has been made anew",
+                f"systemctl edit {shell(settings.plugin.unit)}  # add BindPaths={shell(root)}:/mps"
+                if settings.plugin.unit
+                else f"findmnt --task {pid} /mps  # then correct the hostPath or BindPaths",
+            )
+        elif (handed := _root_handed_to_pods(pid)) and _differ(
+            Path(f"/proc/1/root/{handed}"), root
+        ):
+            yield fail(
+                f"{who} has --mps-root {handed}, so pods get a pipe directory with no daemon in it",
+                f"systemctl status {pid}  # names its unit or pod; correct --mps-root there",
+            )
+        else:
+            yield ok(f"{who} sees this root")
+
+
+def _root_of_other_mpsd(daemon: int, pipe_dir: Path) -> Path | None:
+    if not procfs.is_peer(daemon):  # a pod could point us at any file
+        return None
+    root = pipe_dir.parent.parent.parent  # ROOT/nvidia.com/NAME/pipe
+    status = read_status(Layout(root))
+    supervised = status.pid is not None and daemon in (each.pid for each in status.daemons)
+    return root if supervised else None
+
+
+def _root_inside(pid: int) -> Path:
+    """Where NVIDIA's programs look. It is compiled in, and Bottlerocket patches it."""
+    with suppress(OSError), open(f"/proc/{pid}/root/etc/os-release", "rb") as release:
+        if b"ID=bottlerocket" in release.read(4096).split():
+            return DEFAULT_ROOT
+    return Path("/mps")
+
+
+def _sees_root(pid: int, facts: NodeFacts) -> bool:
+    try:
+        return os.path.samefile(f"/proc/{pid}/root{_root_inside(pid)}", facts.layout.root)
+    except OSError:
+        return False
+
+
+def _root_handed_to_pods(pid: int) -> str | None:
+    words = [part for word in procfs.command_line(pid) for part in word.split("=", 1)]
+    given = dict(pairwise(words))
+    return given.get("--mps-root") or procfs.environment(pid).get("MPS_ROOT")
+
+
+def _differ(on_host: Path, root: Path) -> bool:
+    try:
+        return not on_host.samefile(root)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)  # a refusal proves nothing

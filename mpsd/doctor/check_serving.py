@@ -1,0 +1,145 @@
+"""Checks that clients are in fact served: by a supervisor, a daemon and a server."""
+
+import os
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from mpsd.control import log
+from mpsd.control.binary import MULTI_USER_FLAG
+from mpsd.control.connect import try_connect
+from mpsd.control.cuda import cuda_init
+from mpsd.doctor.facts import NodeFacts
+from mpsd.doctor.finding import Finding, Findings, fail, ok, shell, skip, warn
+from mpsd.errors import HostError
+from mpsd.host import linux, procfs, shm
+from mpsd.host.child import ChildCall
+from mpsd.status import State
+from mpsd.supervisor.roster import queue_warning
+from mpsd.text import count
+
+_REPEATED_FAILURES = 3
+_RECENT_LOSS_S = 3600.0
+_SETTLED_S = 5.0  # a younger server may be the next to fail
+
+
+def check_supervisor(facts: NodeFacts) -> Findings:
+    status = facts.status
+    if not facts.supervised:
+        yield _unsupervised(facts)
+        return
+    look = facts.mpsd("status", "--watch")
+    for daemon in status.daemons:
+        if daemon.state is not State.READY:
+            passing = daemon.state in (State.STARTING, State.DRAINING, State.STOPPED)
+            yield (warn if passing else fail)(
+                f"{daemon.resource} is {daemon.state}: {daemon.reason}", look
+            )
+        elif daemon.degraded:
+            yield warn(f"{daemon.resource} is degraded: {daemon.degraded_reason}", look)
+        if daemon.last_loss and time.time() - daemon.last_loss.at < _RECENT_LOSS_S:
+            yield warn(f"{daemon.resource}: {daemon.last_loss}", look)
+    if not status.ready and all(daemon.state is State.READY for daemon in status.daemons):
+        yield fail(f"mpsd is not ready: {status.reason}", look)
+    elif not status.daemons and facts.plan and facts.plan.daemons:
+        yield fail("MPS is configured, but mpsd serves nothing", facts.mpsd("reload"))
+    for topic, note in status.notes.items():
+        yield warn(f"{topic}: {note}", look)
+
+
+def _unsupervised(facts: NodeFacts) -> Finding:
+    run = facts.mpsd("run", "--config-file", facts.settings.config_file)
+    start = f"systemctl restart mpsd  # without systemd: {run}"
+    if running := facts.daemon_pids():
+        return fail(f"the daemon of {', '.join(running)} runs, but mpsd does not watch it", start)
+    if not facts.wants_mps:
+        return skip("MPS is off" if facts.config else "there is no usable config")
+    lie = f", and {facts.layout.ready} is stale" if os.path.exists(facts.layout.ready) else ""
+    return fail(f"MPS is configured, but nobody serves it{lie}", start)
+
+
+def check_servers(facts: NodeFacts) -> Findings:
+    if not (running := facts.daemon_pids()):
+        yield skip("no control daemon to look at")
+    for resource in running:
+        news, published = _news(facts, resource), facts.published(resource)
+        if news.server_failures < _REPEATED_FAILURES or facts.server_uids(resource, _SETTLED_S):
+            continue
+        why = f": {news.server_error!r}" if news.server_error else ""
+        message = f"the log of {resource} shows {count(news.server_failures, 'failed server')}{why}"
+        if published and published.state is State.READY and not published.degraded:
+            yield warn(f"{message}; none of late", facts.mpsd("doctor", "--client"))
+        else:
+            path = facts.layout.of(resource).control_log
+            yield fail(message, f"grep -a Server {shell(path)} | tail -n 20 | cat -v")
+
+
+def check_queue(facts: NodeFacts) -> Findings:
+    if not (running := facts.daemon_pids()):
+        yield skip("no control daemon to look at")
+    for resource, daemon in running.items():
+        owners = facts.server_uids(resource)
+        if not owners or MULTI_USER_FLAG in procfs.command_line(daemon):
+            continue
+        for pid, uid in sorted(_news(facts, resource).arrivals):
+            if uid not in owners and procfs.uid(pid) == uid:  # and so it still runs
+                yield fail(
+                    queue_warning(procfs.describe(pid), uid, min(owners), resource),
+                    facts.mpsd("status") + "  # lists the clients that it waits for",
+                )
+
+
+def check_client(facts: NodeFacts) -> Findings:
+    if not facts.settings.client:
+        yield skip("pass --client to try a real cuInit")
+    elif not facts.resources:
+        yield skip("no resource to be a client of")
+    else:
+        yield from (_try_client(facts, resource) for resource in facts.resources)
+
+
+def _try_client(facts: NodeFacts, resource: str) -> Finding:
+    paths, timeout_s = facts.layout.of(resource), facts.settings.timeout_s
+    # Any other user would queue behind the live server's clients.
+    uid = min(facts.server_uids(resource), default=os.geteuid())
+    if os.geteuid() not in (0, uid):
+        return skip(f"{resource} serves uid {uid} now, and only root can try as that user")
+    who = f"a client of {resource} with uid {uid}"
+    try:
+        _share_shm(facts, resource)
+        # Without this cuInit would pass, and prove nothing: it goes on without MPS.
+        attempt = partial(_connect_as, uid, paths.control_socket)
+        ChildCall(attempt, what="the daemon", timeout_s=timeout_s, fix="try again").result()
+        result = cuda_init(paths.pipe_dir, timeout_s, uid=uid).result()
+    except HostError as error:
+        return fail(f"{who}: {error}", facts.mpsd("status"))
+    if result.code is None:
+        return fail(f"{result}; install the driver's CUDA library", "ldconfig -p | grep libcuda")
+    if result.code:
+        why = _news(facts, resource).server_error
+        return fail(
+            f"{who}: {result}" + (f"; the log says {why!r}" if why else ""),
+            f"tail -n 40 {shell(paths.control_log)} | cat -v",
+        )
+    return ok(f"{who}: {result}")
+
+
+def _share_shm(facts: NodeFacts, resource: str) -> None:
+    """Under systemd or Kubernetes a daemon has the root's shm as /dev/shm, and so have its pods."""
+    theirs = f"/proc/{facts.daemon_pids().get(resource)}/root/dev/shm"
+    with suppress(OSError):
+        if os.path.samefile(theirs, facts.layout.shm) and not os.path.samefile(theirs, "/dev/shm"):
+            shm.use_privately(facts.layout.shm)
+
+
+def _connect_as(uid: int, socket: Path) -> None:
+    linux.become_user(uid)
+    try:
+        try_connect(socket)
+    except OSError as error:
+        raise HostError(f"cannot connect to {socket}: {error.strerror}") from None
+
+
+def _news(facts: NodeFacts, resource: str) -> log.LogNews:
+    return log.whole_news(facts.layout.of(resource).control_log)

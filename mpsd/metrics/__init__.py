@@ -1,0 +1,1 @@
+"""Prometheus metrics, in a file or over HTTP."""

@@ -1,0 +1,1 @@
+"""mpsd's directory: its layout, lock, status file and markers."""

@@ -1,0 +1,82 @@
+"""One supervisor per root."""
+
+import errno
+import fcntl
+import os
+from contextlib import suppress
+from typing import Self
+
+from mpsd.errors import HostError
+from mpsd.host import files
+from mpsd.root.layout import Layout, root_error
+
+_NO_LOCK_THERE = (
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.ENXIO,
+)  # or a pod's link or socket
+
+
+class AlreadyRunningError(HostError):
+    """Another mpsd has this root."""
+
+
+class InstanceLock:
+    """A POSIX lock: it names its holder, dies with it, and is not inherited by children."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._fd = self._acquire()
+
+    def renew(self) -> None:
+        """Take the lock again if its file has been deleted."""
+        if not os.fstat(self._fd).st_nlink:
+            fd = self._acquire()
+            os.close(self._fd)
+            self._fd = fd
+
+    def _acquire(self) -> int:
+        path = self._layout.instance_lock
+        try:
+            files.make_dirs(path.parent)
+            # Whoever can open the file can lock it, so only its owner may.
+            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        except OSError as error:
+            raise root_error(f"create {path}", error) from None
+        try:
+            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            holder = files.lock_holder(fd)
+            os.close(fd)
+            if error.errno not in (errno.EACCES, errno.EAGAIN):
+                raise root_error(f"lock {path}", error) from None
+            who = f"pid {holder}" if holder else "in another PID namespace"
+            raise AlreadyRunningError(
+                f"another mpsd ({who}) is already running on {self._layout.root}; "
+                "use `mpsd reload` or `mpsd stop`"
+            ) from None
+        return fd
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+
+def require_readable(layout: Layout) -> None:
+    """Raises HostError if "nothing is here" would only mean that we cannot look."""
+    resources = [layout.of(resource) for resource in layout.resources_on_disk()]
+    try:
+        for directory in (layout.own_dir, layout.root / "nvidia.com"):
+            with suppress(FileNotFoundError):
+                os.listdir(directory)
+        for lock in (layout.instance_lock, *(each.control_lock for each in resources)):
+            try:
+                os.close(os.open(lock, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY))
+            except OSError as error:
+                if error.errno not in _NO_LOCK_THERE:
+                    raise
+    except OSError as error:
+        raise root_error(f"read {error.filename}", error) from None

@@ -1,0 +1,140 @@
+"""The published status, and how a reader tells a current one from a stale one.
+
+The supervisor holds a lock on the file for as long as the file is the truth. The kernel drops
+the lock when the supervisor dies, and the supervisor drops it when it cannot write a newer file,
+so neither a crash nor a full disk leaves a status that passes for current. Locks also work
+across PID namespaces, where a pid means nothing.
+"""
+
+import errno
+import json
+import os
+import time
+from pathlib import Path
+
+from mpsd import codec
+from mpsd.errors import ConfigError
+from mpsd.host import config_file, files, procfs
+from mpsd.root.layout import Layout, root_error
+from mpsd.service import Service, Snapshot
+from mpsd.startup import config_reader
+from mpsd.status import Phase, State, Status
+
+
+class StatusFile(Service):
+    def __init__(self, layout: Layout) -> None:
+        self._path = layout.status_file
+        self._written: Status | None = None
+        self._fd: int | None = None
+        self._stamp: tuple[int, ...] = ()
+
+    def update(self, snapshot: Snapshot) -> None:
+        status = snapshot.status
+        if (
+            status == self._written
+            and self._fd is not None
+            and files.stamp(self._path) == self._stamp
+        ):
+            return
+        data = json.dumps(codec.encode(status)).encode()
+        try:
+            try:
+                self._replace(data)
+            except OSError as error:
+                if error.errno != errno.EMFILE:
+                    raise
+                self._replace(data)  # with the descriptor that the last file has just given up
+        except OSError as error:
+            raise root_error(f"write {self._path}", error) from None
+        self._written = status
+
+    def _replace(self, data: bytes) -> None:
+        previous, self._fd = self._fd, None
+        try:
+            files.make_dirs(self._path.parent)
+            self._fd = files.write_and_hold(self._path, data)
+            self._stamp = files.stamp(self._fd)
+        finally:
+            if previous is not None:
+                os.close(previous)
+
+
+def read_status(layout: Layout) -> Status:
+    """The node's status now. `pid` is None when no supervisor vouches for it, 0 if it is hidden.
+
+    Not for the supervisor's own process, where closing the file would drop the lock.
+    """
+    try:
+        status, holder = _read(layout)
+    except FileNotFoundError:
+        reason = f"mpsd is not running on {layout.root}; start it, or pass its --root"
+        return Status(ready=False, phase=Phase.STOPPED, reason=reason)
+    except (OSError, ValueError, RecursionError) as error:
+        reason = f"cannot read {layout.status_file}: {error}; check its permissions or restart mpsd"
+        return Status(ready=False, phase=Phase.STOPPED, reason=reason)
+    if holder is None and status.phase is not Phase.IDLE:
+        return _without_supervisor(status, layout)
+    if holder is None and _turned_on_since(status):
+        reason = (
+            f"{status.config_file} now turns MPS on, and mpsd has not started on it or cannot "
+            f"write to {layout.root}; see its log, and start it again"
+        )
+        return status._replace(ready=False, pid=None, reason=reason)
+    if status.ready and not layout.ready.exists():
+        return status._replace(ready=False, pid=holder, reason=f"{layout.ready} is missing")
+    return status._replace(pid=holder)
+
+
+def left_serving(layout: Layout) -> tuple[str, ...] | None:
+    """The GPUs of the daemons in this boot's last status: empty if it cannot tell, None if none."""
+    try:
+        daemons = _read(layout)[0].daemons
+    except (OSError, ValueError, RecursionError):
+        return None
+    if not any(daemon.since > time.time() - procfs.uptime() for daemon in daemons):
+        return None
+    specs = [daemon.limits for daemon in daemons if daemon.limits]
+    return tuple(uuid for spec in specs for uuid in spec.uuids if len(specs) == len(daemons))
+
+
+def _read(layout: Layout) -> tuple[Status, int | None]:
+    while True:
+        with open(layout.status_file, "rb") as file:
+            data = file.read()
+            holder = files.lock_holder(file.fileno())
+            if holder is not None or os.fstat(file.fileno()).st_nlink:  # else: just replaced
+                return codec.decode(Status, json.loads(data)), holder
+
+
+def _turned_on_since(idle: Status) -> bool:
+    """No lock vouches for "off", and a start that cannot write to the root cannot withdraw it."""
+    try:
+        data = config_file.read_bytes(Path(idle.config_file), regular_only=True)
+        known = idle.last_reload and idle.last_reload.digest == config_file.digest(data)
+        if known or not idle.config_digest:
+            return False
+        return config_reader.read_config(data, idle.config_file, name=idle.config_name).wants_mps
+    except ConfigError:
+        return False  # under a config that is refused or gone, the last good plan stays
+
+
+def _without_supervisor(last: Status, layout: Layout) -> Status:
+    """Keep what is history, and check what claims to be the present."""
+    reason = last.reason
+    if last.phase not in (Phase.STOPPED, Phase.DETACHED):
+        reason = f"mpsd has died or cannot write to {layout.root}; see its log, and start it again"
+    daemons = []
+    for daemon in last.daemons:
+        pid = files.lock_holder_at(layout.of(daemon.resource).control_lock)
+        daemons.append(
+            daemon._replace(
+                state=State.STOPPED,
+                reason="not supervised" if pid is None else "still running, but not supervised",
+                pid=pid,
+                clients=(),
+                servers=(),
+                started_at=daemon.started_at if pid == daemon.pid else None,
+            )
+        )
+    phase = Phase.DETACHED if last.phase is Phase.DETACHED else Phase.STOPPED
+    return last._replace(ready=False, phase=phase, reason=reason, pid=None, daemons=tuple(daemons))

@@ -1,0 +1,66 @@
+"""Waiting on the published status, for the commands that have no event loop."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from mpsd.errors import ConfigError
+from mpsd.host import config_file
+from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
+from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, State, Status
+
+_POLL_S = 0.02
+
+
+def await_status(
+    layout: Layout, is_final: Callable[[Status], bool], timeout_s: float | None
+) -> Status:
+    """The first status that is final, or the one at the deadline."""
+    started = time.monotonic()
+    while not is_final(status := read_status(layout)):
+        waited_s = time.monotonic() - started
+        if timeout_s is not None and waited_s >= timeout_s:
+            break
+        time.sleep(_POLL_S if waited_s < 10 else 5 * _POLL_S)
+    return status
+
+
+def full_name(resource: str) -> str:
+    return resource if "/" in resource else f"nvidia.com/{resource}"
+
+
+def why_not_ready(status: Status, resource: str | None = None) -> str:
+    """Empty if the node is ready, or that one resource."""
+    if resource is None or status.pid is None:
+        ready = status.ready and resource is None
+        return "" if ready else status.reason or "MPS is not ready"
+    name = full_name(resource)
+    for daemon in status.daemons:
+        if daemon.resource == name:
+            detail = daemon.reason and f": {daemon.reason}"
+            return "" if daemon.state is State.READY else f"{name} is {daemon.state}{detail}"
+    others = ", ".join(daemon.resource for daemon in status.daemons)
+    return f"{name} is not planned here" + (f", only {others}" if others else f": {status.reason}")
+
+
+def why_not_applied(status: Status, path: Path, resource: str | None) -> str:
+    """Empty if that file, or the one that it was rendered from, is in force as it is now."""
+    may_be_absent = path == config_file.DEFAULT_CONFIG_FILE
+    try:
+        data = config_file.read_bytes(path, absent_is_off=may_be_absent, regular_only=True)
+    except ConfigError as error:
+        return str(error)
+    digest, last = config_file.digest(data), status.last_reload
+    if resource and last and last.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED):
+        # `config_digest` waits for every resource, and another's trouble is not this one's.
+        pending = (each.resource for each in status.daemons if each.limits_pending)
+        status = status._replace(
+            config_digest="" if full_name(resource) in pending else last.digest
+        )
+    if status.in_force(digest) or status.in_force(config_file.source_digest(data)):
+        return status.notes.get(PLUGIN_CONFIG_TOPIC, "")
+    if last and last.digest == digest and last.result is ReloadResult.REFUSED:
+        return f"mpsd refused the config: {last.message}"
+    hint = "see `mpsd status`" if status.pid is not None else "start mpsd again"
+    return f"mpsd has not applied {path} as it is now; {hint}"

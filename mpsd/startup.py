@@ -1,0 +1,109 @@
+"""All the tuning of start-up time and memory: what is imported late, and the collector.
+
+`from mpsd.startup import anyio` gives a module that is imported at its first use. So `mpsd status`
+loads no event loop, the supervisor no driver library, and a node without metrics none of theirs.
+"""
+
+import gc
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__all__ = [
+    "anyio", "config_forms", "config_reader", "ctypes", "difflib", "driver_calls", "file_watch",
+    "hashlib", "ipaddress", "labels_file", "metrics_exporter", "nvml", "plugin_config_file",
+    "plugin_process", "plugin_service", "psutil", "pynvml", "sdnotify", "serve", "simulated_gpus",
+    "subprocess",
+]  # fmt: skip
+
+_EARLY_SURVEY_S = 2.0
+
+
+class _Deferred:
+    def __init__(self, name: str) -> None:
+        self.__name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self.__name), attribute)
+
+
+if TYPE_CHECKING:
+    import ctypes
+    import difflib
+    import hashlib
+    import ipaddress
+    import subprocess
+
+    import anyio
+    import psutil
+    import pynvml
+    import sdnotify
+
+    from mpsd.agent import labels_file, serve
+    from mpsd.config import forms as config_forms
+    from mpsd.config import reader as config_reader
+    from mpsd.gpu import calls as driver_calls
+    from mpsd.gpu import nvml
+    from mpsd.gpu.model import Node
+    from mpsd.host import watch as file_watch
+    from mpsd.host.child import ChildCall
+    from mpsd.metrics import exporter as metrics_exporter
+    from mpsd.sim import gpus as simulated_gpus
+    from mpsd.stock_plugin import config_file as plugin_config_file
+    from mpsd.stock_plugin import process as plugin_process
+    from mpsd.stock_plugin import service as plugin_service
+else:
+    anyio = _Deferred("anyio")
+    ctypes = _Deferred("ctypes")
+    difflib = _Deferred("difflib")
+    hashlib = _Deferred("hashlib")  # it loads OpenSSL
+    ipaddress = _Deferred("ipaddress")
+    psutil = _Deferred("psutil")
+    pynvml = _Deferred("pynvml")  # in a child alone
+    sdnotify = _Deferred("sdnotify")
+    subprocess = _Deferred("subprocess")
+
+    config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form
+    config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
+    driver_calls = _Deferred("mpsd.gpu.calls")
+    file_watch = _Deferred("mpsd.host.watch")
+    labels_file = _Deferred("mpsd.agent.labels_file")
+    metrics_exporter = _Deferred("mpsd.metrics.exporter")
+    nvml = _Deferred("mpsd.gpu.nvml")
+    plugin_config_file = _Deferred("mpsd.stock_plugin.config_file")
+    plugin_process = _Deferred("mpsd.stock_plugin.process")
+    plugin_service = _Deferred("mpsd.stock_plugin.service")
+    serve = _Deferred("mpsd.agent.serve")  # with MPS off there is no supervisor to start
+    simulated_gpus = _Deferred("mpsd.sim.gpus")
+
+
+def load_event_loop() -> None:
+    """anyio imports its backend at first use, which is a third of mpsd's start."""
+    anyio.run(anyio.sleep, 0)
+
+
+def load_supervisor_during(survey: "ChildCall[Node]") -> "Node | None":
+    """The driver wakes up in its child while we do. Its answer, unless that is slow."""
+    importlib.import_module("mpsd.agent.serve")
+    load_event_loop()
+    return survey.peek(_EARLY_SURVEY_S)
+
+
+def set_modules_aside() -> None:
+    """Spares a quick command from walking every module's objects as it exits."""
+    gc.freeze()
+
+
+def stop_collecting() -> None:
+    """A start makes hardly any garbage, and in a fork a collection copies the parent's pages."""
+    gc.disable()
+
+
+def collect_often() -> None:
+    """Errors and cancelled tasks leave cycles, which at the usual thresholds add up to a mebibyte.
+
+    With the modules set aside, a full collection is cheap enough to be frequent.
+    """
+    gc.freeze()
+    gc.collect()
+    gc.set_threshold(700, 1, 1)
+    gc.enable()

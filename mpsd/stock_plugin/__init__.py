@@ -1,0 +1,1 @@
+"""Keeping NVIDIA's device plugin in step."""

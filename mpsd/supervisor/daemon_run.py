@@ -1,0 +1,292 @@
+"""One control daemon, from its spawn or adoption until it and its servers are gone."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+import anyio
+
+from mpsd.control import stop_budget, visible
+from mpsd.control.commands import BusyError, ControlError, Reading
+from mpsd.control.log import LogNews
+from mpsd.errors import HostError
+from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
+from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.status import Client
+from mpsd.supervisor.gpu_claims import GpuClaims
+from mpsd.supervisor.ports import Daemon, DaemonHost
+from mpsd.supervisor.roster import Roster
+from mpsd.supervisor.state import DaemonRecord
+from mpsd.text import count
+
+# The daemon reports memory only to the GiB, so a small raise shows in no probe.
+_PROBES_PER_REFRESH = 12
+_NAMED_CLIENTS = 5
+_SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
+
+FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
+
+log = logging.getLogger(__name__)
+
+
+class LimitsError(ControlError):
+    """The daemon answers, but will not take its limits."""
+
+
+class TamperedError(ControlError):
+    """Limits that had read back no longer do. The next `verify` sets them again."""
+
+
+class DaemonRun:
+    def __init__(
+        self,
+        host: DaemonHost,
+        hardware: GpuClaims,
+        record: DaemonRecord,
+        daemon: Daemon | None,
+        *,
+        adopted: bool,
+    ) -> None:
+        self.record = record
+        self.daemon = daemon
+        self.adopted = adopted
+        self.servers: tuple[int, ...] = ()
+        self.clients: tuple[Client, ...] = ()
+        self.roster = Roster(hardware.neighbours, record)
+        self.reading = Reading()  # the last
+        self.closed_at = math.inf  # when its daemon was seen to have ended
+        self._host = host
+        self._hardware = hardware
+        self._answering = False
+        self._probes = 0
+
+    @classmethod
+    def take_over(
+        cls, resource: str, host: DaemonHost, hardware: GpuClaims, record: DaemonRecord | None
+    ) -> Self | None:
+        """What an earlier supervisor left: a daemon, or the record that finds its orphans."""
+        daemon = host.attach(record.identity) if record else None
+        recorded = record is not None
+        if daemon is None and (seen := host.own_lock_holder()):
+            daemon = host.attach(seen.identity)
+            gpus = tuple(GpuShare(at, uuid, None) for at, uuid in enumerate(seen.uuids))
+            record = DaemonRecord(seen.identity, DaemonSpec(resource, 0, 0, gpus, seen.multi_user))
+        if record is None:
+            return None
+        run = cls(host, hardware, record, daemon, adopted=daemon is not None)
+        if run.knows_its_gpus:
+            hardware.inherit(resource, record.spec.uuids, recorded=recorded)
+        return run
+
+    @property
+    def knows_its_gpus(self) -> bool:
+        spec = self.record.spec  # it has replicas once mpsd has started it, or set its limits
+        return bool(spec.replicas) or visible.are_uuids(spec.uuids)
+
+    @property
+    def saved(self) -> DaemonRecord:
+        roster = self.roster
+        return self.record._replace(
+            clients=roster.present, last_loss=roster.last_loss, lost_clients=roster.lost
+        )
+
+    @property
+    def has_one_gpu(self) -> bool:
+        """Then a fatal GPU error has ended the work of all its clients."""
+        return len(self.record.spec.gpus) == 1
+
+    def read_log(self, *, relay: bool = True) -> LogNews:
+        self.roster.hear(news := self._host.read_log(relay=relay))
+        return news
+
+    def learn_its_gpus(self) -> None:
+        """After a survey."""
+        spec = self.record.spec
+        named = visible.resolve(spec.uuids, self._hardware.gpus) if spec.uuids else []
+        gpus = named or [gpu for gpu in self._hardware.gpus if not gpu.mig_enabled]
+        spec = spec._replace(gpus=tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in gpus))
+        # CUDA numbers unlike GPUs fastest first, so limits by position may reach the wrong one.
+        # A version that no driver has gets such a daemon replaced once it has no clients.
+        version = "unknown" if len({gpu.name for gpu in gpus}) > 1 else ""
+        self.record = self.record._replace(spec=spec, driver_version=version)
+        self._hardware.inherit(spec.resource, spec.uuids, recorded=False)
+
+    @property
+    def live(self) -> Daemon | None:
+        return self.daemon if self.daemon and not self.daemon.exited() else None
+
+    def fits(self, wanted: DaemonSpec) -> bool:
+        """Whether this daemon can be what is wanted, given other limits at the most."""
+        have, want = set(self.record.spec.uuids), set(wanted.uuids)
+        same_gpus = have == want
+        if self.record.short_of_gpus:  # a GPU that comes back is no change of config
+            same_gpus = have <= want and want.isdisjoint(self.record.passed_over)
+        return same_gpus and wanted.multi_user == self.record.spec.multi_user
+
+    def narrowed(self, wanted: DaemonSpec) -> DaemonSpec:
+        """A spec that fits, for this daemon's GPUs in this daemon's order."""
+        shares = {gpu.uuid: gpu for gpu in wanted.gpus}
+        return wanted._replace(gpus=tuple(shares[uuid] for uuid in self.record.spec.uuids))
+
+    def serves(self, wanted: DaemonSpec) -> bool:
+        in_force = self.record.verified and not self.record.unset_servers
+        return in_force and self.fits(wanted) and self.record.spec == self.narrowed(wanted)
+
+    async def verify(self, daemon: Daemon, wanted: DaemonSpec) -> None:
+        """Make sure that it answers with the wanted limits, setting them if need be."""
+        spec, known = self.narrowed(wanted), self.record
+        self._answering = False
+        self._probes += 1
+        if not known.verified:
+            # Whoever is a client already has other limits, unless they were right all along.
+            changing = not self.adopted or bool((await daemon.read(spec)).mismatch)
+            reading = await daemon.apply(spec)
+        elif changing := _limits(spec) != _limits(known.spec) or bool(known.unset_servers):
+            reading = await daemon.apply(spec)
+        else:
+            reading = await daemon.read(spec)
+            if reading.mismatch:
+                self.record = known._replace(verified=False)
+                raise TamperedError(f"someone changed its limits: it reports {reading.mismatch}")
+            if self._probes % _PROBES_PER_REFRESH == 0:
+                reading = await daemon.apply(spec)
+        if reading.mismatch:
+            self.record = self.record._replace(verified=False)
+            raise LimitsError(
+                f"the control daemon does not take its limits: it reports {reading.mismatch}; "
+                "it must run as mpsd's user, from the driver's own control binary"
+            )
+        pids = [client.pid for client in reading.clients]
+        old = tuple(pid for pid in pids if changing or pid in known.old_clients)
+        unset = reading.mute if changing else ()
+        self.record = self.record._replace(
+            spec=spec, verified=True, old_clients=old, unset_servers=unset
+        )
+        self._saw(reading)
+
+    async def occupants(self, *, ask_daemon: bool) -> str:
+        """Whose work would end with this daemon and its servers. Empty only if surely nobody's."""
+        if ask_daemon and (daemon := self.live):
+            self._answering = False
+            with suppress(ControlError):
+                self._saw(await daemon.read(self.record.spec))
+                self.read_log()
+                if self.reading.faulted and self.has_one_gpu:
+                    self.roster.lose_all(FAULT_CAUSE)
+                    return ""
+                return self.name_clients()
+        if not await self._has_servers():
+            return ""
+        uuids = self.record.spec.uuids
+        try:
+            node = await self._hardware.survey()
+            lists = [gpu.mps_clients for gpu in node.gpus if gpu.uuid in uuids]
+        except HostError:
+            lists = []
+        pids = sorted({client.pid for clients in lists for client in clients or ()})
+        if not await self._has_servers():  # the driver took its time
+            return ""
+        if not pids and (None in lists or not 0 < len(uuids) == len(lists)):
+            return (
+                f"MPS server {self.servers[0]}, whose clients the driver cannot list "
+                f"(if it has none, `kill {self.servers[0]}`)"
+            ) + ("" if in_host_pid_namespace() else f"; for mpsd to see them, {HOW_TO_JOIN}")
+        self.clients = self._marked(tuple(Client(pid, self.servers[0]) for pid in pids))
+        self.roster.saw(self.servers, self.clients)
+        return self.name_clients()
+
+    async def terminate_clients(self) -> None:
+        """Have the server end their GPU work: a signal could corrupt it for the others.
+
+        The caller sets the deadline.
+        """
+        for client in self.clients:
+            if client.pid and (daemon := self.live):
+                log.warning("%s: terminating client %d", self.record.spec.resource, client.pid)
+                with suppress(ControlError):
+                    await _until_heard(partial(daemon.terminate, client))
+
+    async def end_daemon(self, grace_s: float) -> None:
+        """Ask it to quit if it is answering, and kill it in any case. Safe to repeat."""
+        if (daemon := self.live) and self._answering:
+            with anyio.move_on_after(stop_budget.QUIT.of(grace_s)), suppress(ControlError):
+                while not daemon.exited():  # a `quit` is dropped while the front end is busy
+                    with suppress(BusyError):
+                        await daemon.quit(stop_budget.QUIT_SERVERS.of(grace_s))
+                    with anyio.move_on_after(0.1):
+                        await daemon.wait()
+        if daemon := self.live:
+            daemon.kill()
+            with anyio.move_on_after(stop_budget.KILL.of(grace_s)):
+                await daemon.wait()
+        if self.daemon and not self.live:
+            self.close()
+
+    async def end_servers(self, grace_s: float) -> list[int]:
+        """Returns those that outlived SIGKILL."""
+        if servers := self._host.servers(self.record.identity):
+            async with anyio.create_task_group() as group:
+                for server in servers:
+                    log.info("%s: ending MPS server %d", self.record.spec.resource, server.pid)
+                    group.start_soon(self._host.end_server, server, grace_s)
+            self._hardware.outdate_survey()
+            servers = self._host.servers(self.record.identity)
+        self.servers, self.clients = tuple(server.pid for server in servers), ()
+        return list(self.servers)
+
+    def close(self) -> None:
+        if self.daemon:
+            self.daemon.close()
+            self.daemon, self.closed_at = None, anyio.current_time()
+
+    async def _has_servers(self) -> bool:
+        """By /proc. A dead daemon's get a moment to follow it, and their jobs end with them."""
+        while True:
+            self.servers = tuple(each.pid for each in self._host.servers(self.record.identity))
+            if not (self.servers and 0 <= anyio.current_time() - self.closed_at < _SERVER_EXIT_S):
+                break
+            await anyio.sleep(0.005)
+        if not self.servers:
+            self.clients = ()
+            cause = "their MPS server ended" if self.live else "the control daemon died"
+            self.roster.lose_living(cause)
+        return bool(self.servers)
+
+    def _saw(self, reading: Reading) -> None:
+        self._answering = True
+        self.record = self.record._replace(fell_silent=False)
+        self.servers, self.clients = reading.servers, self._marked(reading.clients)
+        self.reading = reading
+        self.roster.saw(self.servers, self.clients)
+
+    def _marked(self, clients: tuple[Client, ...]) -> tuple[Client, ...]:
+        old = self.record.old_clients
+        return tuple(client._replace(old_limits=client.pid in old) for client in clients)
+
+    def name_clients(self) -> str:
+        if not self.clients:
+            return ""
+        names = [self._host.describe(client.pid) for client in self.clients[:_NAMED_CLIENTS]]
+        more = ", ..." if len(self.clients) > len(names) else ""
+        return f"{count(len(self.clients), 'client')}: {', '.join(names)}{more}"
+
+
+def unkillable(pid: int) -> str:
+    return (
+        f"pid {pid} has outlived SIGKILL; give mpsd CAP_KILL if it lacks that, or else the "
+        "process is stuck in the driver: reset the GPU or reboot"
+    )
+
+
+async def _until_heard(ask: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        with suppress(BusyError):
+            return await ask()
+        await anyio.sleep(0.1)
+
+
+def _limits(spec: DaemonSpec) -> tuple[int | None, ...]:
+    return (spec.active_thread_percentage, *(gpu.memory_limit_mib for gpu in spec.gpus))

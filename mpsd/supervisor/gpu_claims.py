@@ -1,0 +1,207 @@
+"""The GPUs as the supervisor knows them: which exist, who has them, and their compute modes."""
+
+import logging
+import math
+from collections.abc import Callable, Container, Iterable, Mapping
+
+import anyio
+
+from mpsd.errors import HostError
+from mpsd.gpu.model import ComputeMode, Gpu, Node
+from mpsd.spec import DaemonSpec
+from mpsd.supervisor.ports import Alone, AsyncDriver, Neighbours
+from mpsd.supervisor.state import SavedState
+from mpsd.supervisor.timing import Batched
+
+RECENT_S = 1.0  # a start may use the survey that its plan was made from
+
+log = logging.getLogger(__name__)
+
+
+class GpuClaims:
+    """Modes are reconciled, not toggled: a GPU whose original mode is on record should be
+    exclusive while a resource owns it, and as it was otherwise. `settle` makes that so."""
+
+    def __init__(
+        self,
+        driver: AsyncDriver,
+        saved: SavedState,
+        *,
+        exclusive: bool,
+        save: Callable[[], None],
+        on_release: Callable[[], None],
+        neighbours: Neighbours | None = None,
+    ) -> None:
+        self.neighbours = neighbours or Alone()
+        self.node: Node | None = None
+        self.gpus = saved.gpus  # lost ones included
+        self.lost = frozenset(saved.lost_gpus)
+        self.driver_version = saved.driver_version
+        self.original_modes = dict(saved.original_modes)
+        self.modes_unknown = saved.modes_unknown and exclusive
+        self.last_served = saved.last_served
+        self.surveyed_at = -math.inf
+        self._driver = driver
+        self.exclusive = exclusive
+        self._save = save
+        self._on_release = on_release
+        self._owners: dict[str, str] = {}
+        self._modes: dict[str, ComputeMode] = {}  # as last seen or set; absent when in doubt
+        lock = anyio.Lock()  # shared, so that a survey never reports a mode that is being changed
+        self._survey = Batched(self._take_survey, lock)
+        self._settle = Batched(self._set_modes, lock)
+
+    async def survey(self, *, max_age_s: float = 0.0) -> Node:
+        if self.node is not None and anyio.current_time() - self.surveyed_at < max_age_s:
+            return self.node
+        return await self._survey()
+
+    def describe_losses(self, spec: DaemonSpec) -> str:
+        """Which of its GPUs are gone, or that the node has one that was never reached."""
+        if lost := [str(gpu.index) for gpu in spec.gpus if gpu.uuid in self.lost]:
+            return f"GPU {', '.join(lost)} is lost; look for Xid errors in `dmesg`, and reset it"
+        return self.unseen_fault
+
+    @property
+    def unseen_fault(self) -> str:
+        """What is wrong with a GPU that was never reached, and so is in no plan."""
+        faults = self.node.faults if self.node else ()
+        return faults[0] if len(faults) > len(self.lost) else ""
+
+    @property
+    def owners(self) -> Mapping[str, str]:
+        """The resource that has each GPU, by UUID."""
+        return self._owners
+
+    def inherit(self, resource: str, uuids: Iterable[str], *, recorded: bool) -> None:
+        """Take over the GPUs of a daemon that an earlier supervisor started."""
+        for uuid in uuids:
+            self._owners[uuid] = resource
+            if uuid in self.original_modes:
+                self._modes.setdefault(uuid, ComputeMode.EXCLUSIVE_PROCESS)  # set before a spawn
+            elif self.exclusive and not recorded:
+                self.original_modes[uuid] = self._presumed_original(uuid)
+        self._reserve()
+
+    def rival(self, spec: DaemonSpec) -> str:
+        """Which other supervisor has one of these GPUs, and the fix."""
+        for gpu in spec.gpus:
+            if gpu.uuid not in self._owners and (who := self.neighbours.other_supervisor(gpu.uuid)):
+                return (
+                    f"GPU {gpu.index} belongs to {who}, and a GPU has one supervisor; run "
+                    "`mpsd stop` on that root, or give each mpsd its own `devices`"
+                )
+        return ""
+
+    async def claim(self, resource: str, uuids: Iterable[str]) -> None:
+        """Own these GPUs and make them exclusive. No driver call if that is so already."""
+        uuids = list(uuids)
+        if any(self._owners.get(uuid, resource) != resource for uuid in uuids):
+            raise HostError("another resource has just taken its GPUs; it will wait for them")
+        if new := [uuid for uuid in uuids if uuid not in self._owners]:
+            self._reserve(*new)  # before the look, so that of two who start at once, one sees it
+            if who := next(filter(None, map(self.neighbours.other_supervisor, new)), ""):
+                self._reserve()
+                raise HostError(f"{who} has just taken its GPUs; it will wait for them")
+        for uuid in uuids:
+            self._owners[uuid] = resource
+        if not self.exclusive:
+            return
+        if any(uuid not in self.original_modes for uuid in uuids):
+            await self.survey(max_age_s=RECENT_S)
+            for uuid in uuids:
+                self.original_modes.setdefault(uuid, self._modes.get(uuid, ComputeMode.DEFAULT))
+        if not self._due().keys().isdisjoint(uuids):
+            failures = await self._settle()
+            if causes := [failures[uuid] for uuid in uuids if uuid in failures]:
+                raise HostError(causes[0])
+
+    def release(self, resource: str, *, but: Container[str] = ()) -> None:
+        """Give up its GPUs. The next `settle` restores their modes."""
+        owned = (uuid for uuid, name in self._owners.items() if name == resource)
+        if freed := [uuid for uuid in owned if uuid not in but]:
+            for uuid in freed:
+                del self._owners[uuid]
+            self._reserve()
+            self.outdate_survey()
+            self._on_release()
+
+    def outdate_survey(self) -> None:
+        """The last one may list servers that have ended since."""
+        self.surveyed_at = -math.inf
+
+    @property
+    def settled(self) -> bool:
+        return not (self._due() or self.modes_unknown)
+
+    async def settle(self) -> None:
+        if self.modes_unknown:
+            await self.survey()
+        if self._due() and (failures := await self._settle()):
+            raise HostError(next(iter(failures.values())))
+
+    def forget(self) -> None:
+        """With nothing running, a GPU that is gone may have been removed on purpose."""
+        self.gpus, self.lost = (), frozenset()
+
+    def _reserve(self, *more: str) -> None:
+        """A GPU stays ours until its mode is back, or the next would take ours for its first."""
+        self.neighbours.reserve({*self._owners, *self.original_modes, *more})
+
+    def _guess_original_modes(self, node: Node) -> None:
+        """With the record lost, an exclusive GPU that may have been ours was DEFAULT before."""
+        for gpu in node.gpus:
+            if (
+                gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+                and gpu.uuid in (self.last_served or (gpu.uuid,))
+                and not self.neighbours.other_supervisor(gpu.uuid)
+            ):
+                self.original_modes.setdefault(gpu.uuid, ComputeMode.DEFAULT)
+        self.modes_unknown, self.last_served = False, ()
+        self._reserve()
+
+    def _presumed_original(self, uuid: str) -> ComputeMode:
+        mode = self._modes.get(uuid, ComputeMode.DEFAULT)
+        return ComputeMode.DEFAULT if mode is ComputeMode.EXCLUSIVE_PROCESS else mode
+
+    def _due(self) -> dict[str, ComputeMode]:
+        due = {}
+        for uuid, original in self.original_modes.items():
+            if uuid not in self._owners:
+                due[uuid] = original
+            elif self._modes.get(uuid) != ComputeMode.EXCLUSIVE_PROCESS and uuid not in self.lost:
+                due[uuid] = ComputeMode.EXCLUSIVE_PROCESS
+        return due
+
+    async def _set_modes(self) -> dict[str, str]:
+        due = self._due()
+        if any(uuid in self._owners for uuid in due):
+            self._save()  # before the change, so that a crash cannot lose the original
+        changes = {uuid: mode for uuid, mode in due.items() if self._modes.pop(uuid, None) != mode}
+        failures = await self._driver.set_compute_modes(changes) if changes else {}
+        for uuid in due.keys() - failures.keys():
+            self._modes[uuid] = due[uuid]
+            if uuid not in self._owners and due[uuid] == self.original_modes[uuid]:
+                del self.original_modes[uuid]
+        self._reserve()
+        return failures
+
+    async def _take_survey(self) -> Node:
+        node = await self._driver.survey()
+        present = {gpu.uuid: _lasting_part(gpu) for gpu in node.gpus}
+        lost = frozenset(gpu.uuid for gpu in self.gpus if gpu.uuid not in present)
+        for uuid in sorted(lost - self.lost):
+            log.error("%s is no longer reachable; look for Xid errors in `dmesg`", uuid)
+        if lost:  # NVML may have renumbered the rest, and a config can name GPUs by index
+            present |= {gpu.uuid: gpu for gpu in self.gpus}
+        self.gpus = tuple(sorted(present.values()))
+        self._modes = {gpu.uuid: gpu.compute_mode for gpu in node.gpus}
+        self.node, self.lost, self.driver_version = node, lost, node.driver_version
+        self.surveyed_at = anyio.current_time()
+        if self.modes_unknown:
+            self._guess_original_modes(node)
+        return node
+
+
+def _lasting_part(gpu: Gpu) -> Gpu:
+    return gpu.without_processes()._replace(compute_mode=ComputeMode.DEFAULT)

@@ -1,0 +1,90 @@
+from types import SimpleNamespace
+
+import pytest
+
+from mpsd.agent.labels_file import LabelsFile, LabelsService
+from mpsd.service import Snapshot
+from mpsd.sim.gpus import parse_node
+from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.status import DaemonStatus, State, Status
+from tests.configs import GPU, entry, mps, read
+
+READY = Status(ready=True, daemons=(DaemonStatus(GPU, State.READY),))
+
+
+@pytest.fixture
+def rig(tmp_path):
+    rig = SimpleNamespace(config=read(mps()), node=parse_node("2xa100"), notes={}, now=0.0)
+    rig.note = rig.notes.__setitem__
+    rig.file = LabelsFile(tmp_path / "mpsd", None, added_only=False)
+    announcer = LabelsService(rig.file, rig, tick_s=5, clock=lambda: rig.now)
+
+    def announce(status=READY):
+        announcer.update(Snapshot(status, rig.config, node=rig.node))
+        return rig.file.path.read_text()
+
+    rig.announce = announce
+    return rig
+
+
+def test_the_expiry_is_renewed_well_ahead_and_no_more_often(rig):
+    for rig.now, expiry in [(0, "01:00"), (15, "01:00"), (20, "01:20"), (5, "01:05")]:
+        live = f"# +expiry-time=1970-01-01T00:{expiry}Z\nnvidia.com/mps.ready=true\n"
+        assert rig.announce().endswith(live)
+
+
+@pytest.mark.parametrize("status", [READY._replace(ready=False), Status(ready=True)])
+def test_ready_needs_a_daemon_that_serves(rig, status):
+    rig.announce()
+    text = rig.announce(status)
+    assert text.endswith("nvidia.com/mps.ready=false\n")
+    assert "expiry" not in text
+
+
+def test_a_lost_gpu_changes_no_label(rig):
+    before = rig.announce()
+    rig.node = parse_node("a100")._replace(faults=("GPU 1 is lost",))
+    assert rig.announce() == before
+
+
+def test_gpus_that_no_longer_suit_the_config_leave_the_labels_and_a_note(rig):
+    before = rig.announce()
+    rig.node = parse_node("2xa100:mig")
+    assert rig.announce() == before
+    assert "MIG mode is on" in rig.notes["labels"]
+
+
+def test_a_supervisor_that_has_yet_to_see_the_gpus_keeps_the_last_ones_labels(rig):
+    rig.file.path.write_text("nvidia.com/gpu.count=8\nnvidia.com/mps.ready=true\n")
+    rig.node = None
+    assert rig.announce(Status(False)) == "nvidia.com/gpu.count=8\nnvidia.com/mps.ready=false\n"
+
+
+def test_a_removed_file_comes_back(rig):
+    before = rig.announce()
+    rig.file.path.unlink()
+    assert rig.announce() == before
+
+
+def test_two_writers_do_not_undo_each_other(rig):
+    rig.announce()
+    assert not rig.file.update(rig.config, rig.node)
+    assert rig.file.update(rig.config, parse_node("4xa100"))
+    shared = rig.file.path.read_text()
+    assert "gpu.count=4\n" in shared
+    assert "mps.ready=true\n" in shared
+    assert rig.announce() == shared
+
+
+def test_a_count_is_described_by_the_gpus_that_its_daemon_has(tmp_path):
+    node = parse_node("t4,a100")
+    rig = SimpleNamespace(
+        config=read(mps(entry(devices=1, rename="one"))), node=node, note={}.__setitem__
+    )
+    limits = DaemonSpec("nvidia.com/one", 4, 25, (GpuShare(1, node.gpus[1].uuid, None),))
+    status = Status(
+        ready=True, daemons=(DaemonStatus("nvidia.com/one", State.READY, limits=limits),)
+    )
+    file = LabelsFile(tmp_path / "mpsd", None, added_only=False, standalone=True)
+    LabelsService(file, rig, tick_s=5).update(Snapshot(status, rig.config, node=rig.node))
+    assert "nvidia.com/one.product=NVIDIA-A100" in file.path.read_text()
