@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from mpsd.config import hints, releases, search
+from mpsd.config import hints, releases, search, shapes
 from mpsd.config.releases import Release
 from mpsd.config.search import Container, Held
 from mpsd.config.tree import Field, Node, describe
@@ -91,9 +91,9 @@ def _likely(containers: Sequence[Container]) -> Sequence[Container]:
 def has_settings(held: Held) -> bool:
     body = held.body.value
     if isinstance(body, str):
-        return search.mentions_settings(body) or (not body.strip() and held.name != held.owner)
+        return shapes.mentions_settings(body) or (not body.strip() and held.name != held.owner)
     settings = held.body.get("settings")
-    return settings is None or any(map(search.mentions_settings, settings.keys))
+    return settings is None or any(map(shapes.mentions_settings, settings.keys))
 
 
 def _could_be_config(held: Held) -> bool:

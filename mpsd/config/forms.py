@@ -14,10 +14,11 @@ from mpsd.config import (
     mig_parted,
     plugin,
     releases,
+    shapes,
     toml_tree,
 )
 from mpsd.config.model import Config, MigSettings
-from mpsd.config.search import Held, Search, mentions_settings
+from mpsd.config.search import Held, Search
 from mpsd.config.tree import Field, Node, Notes, Text, describe
 from mpsd.errors import ConfigError
 
@@ -26,6 +27,7 @@ _FIRST_LINE = re.compile(r"(?m)^[ \t]*+(?!#|---|%|//|/\*|```)(\S.*)")
 _YAML_START = re.compile(r"""[-\[{?&!*]|["']?[^\s"']++["']? *(?<=:)|[^\s:]++ *:""")
 _SETTINGS_TABLE = re.compile(r"""(?m)^[ \t\[]*+"?settings\b""")
 _HEREDOC = re.compile(r"(?m)= *<<-?\w+$")
+_NO_OWN_LAYOUTS = ("", "default-mig-parted-config")
 _NO_LAYOUT = "all-disabled"  # the Operator's default, whether or not the file has such a layout
 
 
@@ -50,7 +52,11 @@ def read(text: Text, notes: Notes, name: str | None) -> Config:
     if found.unreadable:
         raise found.unreadable[0]
     if found.elsewhere:
-        found.elsewhere[0].refuse("the settings may be in these values; pass them instead")
+        field = found.elsewhere[0]
+        field.refuse(
+            hints.in_text(str(field.value))
+            or "the settings may be in these values; pass them instead"
+        )
     documents.warn_of_name(notes, name)
     config = _read_document(first)
     documents.warn_of_later(first, iter(rest))
@@ -59,7 +65,7 @@ def read(text: Text, notes: Notes, name: str | None) -> Config:
 
 def _read_toml(text: Text, notes: Notes) -> Config:
     _refuse_base64(text, notes)
-    is_ours = _SETTINGS_TABLE.search(text.content) or mentions_settings(text.content)
+    is_ours = _SETTINGS_TABLE.search(text.content) or shapes.mentions_settings(text.content)
     try:
         document = Field(toml_tree.parse(text, notes), notes)
     except ConfigError as error:
@@ -84,6 +90,8 @@ def _parse(text: Text, notes: Notes) -> tuple[Field, Iterator[Field]]:
         raise
     if is_foreign and isinstance(first.value, str):
         _none_of_the_forms(text, notes)
+    if isinstance(first.value, str) and (comment := hints.for_comment(text.content)):
+        raise ConfigError(f"{notes.source}:{text.line(comment[0])}: {comment[1]}")
     return first, found
 
 
@@ -120,15 +128,14 @@ def _read_plugin_file(
         others.extend(later)
     except ConfigError as error:
         first.warn(f"only this first YAML document has any effect; what follows fails at {error}")
+    if mig_parted.KEY in first.keys:
+        found.layouts.append(Held("", first))
     ignored = []
-    for document in (first, *others):
-        before = len(found.layouts)
-        if document is not first and document.keys and not _is_plugin_form(document):
-            with suppress(ConfigError):
-                found.add(document)
-        elif mig_parted.KEY in document.keys:
-            found.layouts.append(Held("", document))
-        if document is not first and len(found.layouts) == before:
+    for document in others:
+        layouts, seen = len(found.layouts), len(found.containers)
+        with suppress(ConfigError):
+            found.add(document)
+        if len(found.layouts) == layouts or any(c.configs for c in found.containers[seen:]):
             ignored.append(document)
     config = _read_document(first)
     documents.warn_of_later(first, iter(ignored))
@@ -172,8 +179,8 @@ def _resembles_a_config(document: Field) -> bool:
     version, resources = document.get("version"), document.get("resources")
     if version and str(version.value).lower() == "v1":
         return True
-    if resources and (resources.keys & {"gpus", "mig"} or "replicas" in str(resources.value)):
-        return True
+    if resources and isinstance(resources.value, list):  # a kustomization lists files
+        return any(item.keys & {"replicas", "pattern"} for item in resources.as_list())
     known = ("flags", "sharing", "imex", mig_parted.KEY, *plugin.LAYOUT["sharing"], "migStrategy")
     keys = list(document.as_mapping())[:100]
     return any(hints.nearest(key, known, 0.8) or hints.in_text(key) for key in keys) or all(
@@ -199,7 +206,7 @@ def _read_found(found: Search, name: str | None) -> Config:
         found.containers = [
             c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))
         ]
-    configs = [held for container in found.containers for held in container.configs]
+    configs = found.configs
     if found.unreadable and not configs and not found.layouts:
         raise found.unreadable[0]
     notes = (found.layouts[0].body if found.layouts else found.containers[0].field).notes
@@ -216,7 +223,9 @@ def _read_found(found: Search, name: str | None) -> Config:
         for field in found.elsewhere[:1]:
             field.warn("mpsd does not follow this; if the settings are there, pass them instead")
         for release in () if found.layouts else found.releases:
-            if (kept := release.values.get("migManager", "config", "name")) and kept.value:
+            if (
+                kept := release.values.get("migManager", "config", "name")
+            ) and kept.value not in _NO_OWN_LAYOUTS:
                 kept.warn(containers.where_to_look(kept))
     mig = _read_layout(found, layout_name, optional=bool(configs)) if found.layouts else config.mig
     return config._replace(mig=mig or config.mig, plugin_form=False)
@@ -236,7 +245,7 @@ def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | Non
 
 def _read_sharing(found: Search, name: str | None) -> Config:
     held = None
-    if found.layouts and name is None and not any(each.configs for each in found.containers):
+    if found.layouts and name is None and not found.configs:
         if elsewhere := containers.kept_elsewhere(found.containers):
             is_layouts = any(each.owner == elsewhere.value for each in found.layouts)
             elsewhere.warn(
@@ -291,9 +300,8 @@ def _choose_layout(found: Search, layouts: list[Held], name: str | None) -> Held
         for release in found.releases
     )
     if name is not None:
-        others = [held for container in found.containers for held in container.configs]
         return containers.pick(
-            name, layouts if containers.called(name, layouts) else [*others, *layouts], place
+            name, layouts if containers.called(name, layouts) else [*found.configs, *layouts], place
         )
     if stated and (stated.value != _NO_LAYOUT or containers.called(_NO_LAYOUT, layouts)):
         return containers.pick(stated.as_text(), layouts, stated)

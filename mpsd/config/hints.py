@@ -9,6 +9,8 @@ NO_FORM = (
     "or a YAML or JSON manifest that holds one of them"
 )
 
+_COMMENT = "a comment starts with #, not {}, and JSON has none; remove it"
+
 # Not compiled here: every start imports this module, and few need it.
 _TEMPLATE = r"\{\{|\$\{|\{%|\$\("
 _TYPOGRAPHIC_QUOTE = "[\u2018-\u201f\u00ab\u00bb]"
@@ -71,10 +73,24 @@ def for_key(key: str, here: str, layout: Mapping[str, Collection[str]]) -> str |
     return None
 
 
+def for_comment(content: str) -> tuple[int, str] | None:
+    """The line (from 0) and message for a // or /* that opens the text, or stands in JSON.
+
+    To YAML it is text, so the parser trips over it lines later, if at all.
+    """
+    if re.match(r"(?:\s|#.*)*+[{/]", content):
+        for match in re.finditer(r""""(?:[^"\\\n]|\\.)*+"?|#.*|(?<![^\s{\[,])(/[/*])""", content):
+            if match[1]:
+                return content.count("\n", 0, match.start()), _COMMENT.format(match[1])
+    return None
+
+
 def for_syntax(content: str, offsets: Sequence[int], problem: str) -> tuple[int, str]:
     """The line (from 0) and message for a parser's complaint about the lines at `offsets`."""
     lines = content.split("\n")
     first = min(offsets[0], len(lines) - 1) if offsets else 0
+    if (comment := for_comment(content)) and comment[0] <= first:
+        return comment
     for offset in (first, *offsets[1:], first - 1):  # parsers often notice a line late
         line = lines[offset] if 0 <= offset < len(lines) else ""
         if cause := in_text(line.partition(" #")[0]):
@@ -82,7 +98,7 @@ def for_syntax(content: str, offsets: Sequence[int], problem: str) -> tuple[int,
         if line.lstrip().startswith("```"):
             return offset, "this is a Markdown code fence; remove it, and the closing one"
         if line.lstrip().startswith("//"):
-            return offset, "a comment starts with #, not //; change it, or remove the line"
+            return offset, _COMMENT.format("//")
         if "YAML" in problem and re.match(r" *(- *)?\t", line):
             return offset, "this line is indented with a tab, which YAML forbids; use spaces"
     if ";" not in problem:

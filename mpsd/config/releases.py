@@ -68,7 +68,8 @@ def dialect_of(field: Field) -> Dialect | None:
         return CHART
     if any(field.get(*keys) for keys in (OPERATOR.config, OPERATOR.root, ("migManager", "config"))):
         return OPERATOR
-    if field.get(*OPERATOR.strategy):
+    plugin_part = field.get("devicePlugin")
+    if field.get(*OPERATOR.strategy) or (plugin_part and "sharing" in plugin_part.keys):
         return OPERATOR
     return CHART if field.get(*CHART.strategy) or field.get(*CHART.root) else None
 

@@ -7,21 +7,18 @@ bounds, and its depth adds to that of the manifest.
 import re
 from typing import NamedTuple
 
-from mpsd.config import bottlerocket, documents, mig_parted, releases, yaml_tree
+from mpsd.config import bottlerocket, documents, mig_parted, releases, shapes, yaml_tree
 from mpsd.config.releases import Dialect, Release
 from mpsd.config.tree import MAX_DEPTH, TOO_DEEP, Field, Node, Notes
 from mpsd.errors import ConfigError
 
-_LINE = r"""(?m)(?:^|[{,])[ \t]*+["']?"""  # up to a key
-_VERSION = re.compile(_LINE + r"""version["']?: *+["']?v1\b""")
-_CONFIG = re.compile(_LINE + """(?:sharing|migStrategy|timeSlicing)["']?:""")
-_SECTION = re.compile(_LINE + """(?:flags|imex|resources)["']?:""")
-_LAYOUTS = re.compile(_LINE + mig_parted.KEY + """["']?:""")
-_WRAPPER = re.compile(_LINE + r"""(?:config|devicePlugin|mig|migManager|mps|userData)["']?:""")
-_USER_DATA = re.compile(r"(?m)^[^#\n]*?(?:kubelet.dev|device.(?:sharing|partitioning).strategy)")
 _LITERAL = re.compile(r"([\w.-]++)=(?=.*:)", re.DOTALL)  # NAME=TEXT, as kubectl and kustomize take
+_CONFIG_KEYS = ("sharing", "flags", mig_parted.KEY)
 _VALUES_KEY = re.compile("values", re.IGNORECASE)
-_ELSEWHERE_KEY = re.compile("values?_?(from|files?)", re.IGNORECASE)
+_REFERENCE = re.compile(
+    r"\S+\.(ya?ml|gotmpl)|(\$\{|\{\{).*\s*+"
+)  # a file, or a template's variable
+_ELSEWHERE_KEY = re.compile("valuesFrom|values?_?files?", re.IGNORECASE)
 
 
 class Held(NamedTuple):
@@ -51,31 +48,6 @@ class _Place(NamedTuple):
     stored: bool = False  # inside a ConfigMap, which installs nothing
 
 
-def mentions_settings(text: str) -> bool:
-    if _CONFIG.search(text) or _USER_DATA.search(text):
-        return True
-    return bool(_VERSION.search(text) and (text.count(":") == 1 or _SECTION.search(text)))
-
-
-def mentions_layouts(body: Field) -> bool:
-    text = body.value if isinstance(body.value, str) else ""
-    return mig_parted.KEY in body.keys or _LAYOUTS.search(text) is not None
-
-
-def _is_config(field: Field) -> bool:
-    sharing, version = field.get("sharing"), field.get("version")
-    if version and version.value == "v1" and field.keys & {"sharing", "flags"}:
-        return True
-    return sharing is not None and bool(sharing.keys & {"mps", "timeSlicing"})
-
-
-def _names_a_chart(field: Field, levels: int = 3) -> bool:
-    if isinstance(field.value, str):
-        return len(field.value) < 200 and releases.CHART_NAME.search(field.value) is not None
-    inner = field.as_mapping().values() if levels and field.keys else ()
-    return any(_names_a_chart(child, levels - 1) for child in inner)
-
-
 class Search:
     """What the documents given to `add` hold."""
 
@@ -91,6 +63,10 @@ class Search:
     def releases(self) -> list[Release]:
         return [container.release for container in self.containers if container.release]
 
+    @property
+    def configs(self) -> list[Held]:
+        return [held for container in self.containers for held in container.configs]
+
     def add(self, document: Field) -> None:
         data = document.get("data") or document  # a ConfigMap's `data:`, with or without that line
         bodies = list(data.as_mapping().values()) if data.keys else []
@@ -98,8 +74,8 @@ class Search:
         if (
             "kind" not in document.keys
             and texts
-            and all("\n" in text or mentions_settings(text) for text in texts)
-            and all(isinstance(b.value, str | None) or _is_config(b) for b in bodies)
+            and all("\n" in text or shapes.mentions_settings(text) for text in texts)
+            and all(isinstance(b.value, str | None) or shapes.is_config(b) for b in bodies)
         ):
             self._config_map(data, data, _Place())
         else:
@@ -137,7 +113,7 @@ class Search:
             return
         elif dialect := self._dialect(field, place):
             self._release(Release(field, dialect, "" if place.stored else place.owner), place)
-        elif mig_parted.KEY in field.keys or (_is_config(field) and not kind):
+        elif mig_parted.KEY in field.keys or (shapes.is_config(field) and not kind):
             self._loose(field, place)
         elif (
             place.depth
@@ -146,20 +122,25 @@ class Search:
         ):
             self._hold(field, place.owner or place.key, place)
         else:
-            place = place._replace(ours=place.ours or _names_a_chart(field))
+            data = field.get("spec", "devicePlugin", "config", "data")
+            if kind == "ClusterPolicy" and data and data.value:
+                data.warn("a ClusterPolicy has no such field; put the configs in a ConfigMap")
+            place = place._replace(ours=place.ours or shapes.names_a_chart(field))
             # An object's annotations and status hold copies of it, some of them stale.
             self._children(field, place, but=("metadata", "status") if kind else ())
 
     def _children(self, field: Field, place: _Place, but: tuple[str, ...] = ()) -> None:
         for key, child in field.as_mapping().items():
-            if place.ours and child.value and _ELSEWHERE_KEY.fullmatch(key) and key != "valueFrom":
+            if place.ours and child.value and _ELSEWHERE_KEY.fullmatch(key):
                 self.elsewhere.append(child)
             if key not in but:
                 self._visit(child, place._replace(key=key, depth=place.depth + 1))
 
     def _dialect(self, field: Field, place: _Place) -> Dialect | None:
         """The chart that this mapping is the values of, if it is."""
-        named = releases.CHART_NAME.search(place.key) is not None
+        if place.stored and shapes.is_config(field) and not releases.has_chart_keys(field):
+            return None  # whatever its key is called
+        named = releases.CHART_NAME.fullmatch(place.key) is not None
         expected = named or _VALUES_KEY.search(place.key) is not None
         if place.home and not expected:
             return None
@@ -169,14 +150,12 @@ class Search:
         keys = config.keys & {"name", "default"} if config else set()
         if not place.depth:
             is_values = bool(keys) or releases.could_be_values(field)
-        elif keys:
-            is_values = expected and (named or place.ours or len(keys) == 2)
-        else:
-            is_values = (
-                expected
-                and _is_config(field)
-                and (place.ours or "version" not in field.keys or releases.has_chart_keys(field))
-            )
+        elif expected and (named or place.ours):
+            is_values = bool(keys) or releases.could_be_values(field) or shapes.is_config(field)
+            is_values |= config is not None and shapes.is_config(config)
+        else:  # the values of some chart, perhaps
+            is_bare = shapes.is_config(field) and ("version" not in field.keys)
+            is_values = expected and (len(keys) == 2 or is_bare)
         return releases.likely_dialect(field) if is_values else None
 
     def _release(self, release: Release, place: _Place) -> None:
@@ -187,7 +166,7 @@ class Search:
             Held(name, body, values, place.owner) for name, body in _bodies(section).items()
         )
         for held in configs:
-            if mentions_layouts(held.body):
+            if shapes.mentions_layouts(held.body):
                 self._misplaced_layouts(held.body)
         field = release.config() or values
         self.containers.append(
@@ -196,30 +175,29 @@ class Search:
         parted = values.get("migManager", "config", "data")
         place = place._replace(ours=False, home=dialect.home)
         for name, body in _bodies(parted).items():
-            if not mentions_layouts(body):
+            if not shapes.mentions_layouts(body):
                 self._visit(body, place)
                 continue
             self.layouts.append(Held(name, body, values, place.owner))
             if name != "config.yaml":
                 body.warn("the MIG manager reads only the key config.yaml; rename this one")
-        for key in values.keys & {"sharing", "flags"}, values.keys & {mig_parted.KEY}:
-            for stray in sorted(key):
-                self._stray(values.as_mapping()[stray], place, is_layout=stray == mig_parted.KEY)
+        for key, field in values.as_mapping().items():
+            if key in _CONFIG_KEYS:
+                self._stray(field, place, is_layout=key == mig_parted.KEY)
         rest = _without(_without(values, section), parted)
-        self._children(rest, place, but=("sharing", "flags", mig_parted.KEY))
+        self._children(rest, place, but=_CONFIG_KEYS)
 
     def _config_map(self, field: Field, data: Field | None, place: _Place) -> None:
         configs = []
         bodies = _bodies(data)
         for name, body in bodies.items():
             inside = _Place(name, place.depth + 2, place.owner, place.ours, stored=True)
-            if mentions_layouts(body) and self._is_bare(body):
-                self.layouts.append(Held(name, body, owner=place.owner))
-                if not _has_sharing(body):
-                    continue
-            elif self._unwrap(body, inside):
+            if self._unwrap(body, inside):
                 continue
-            configs.append(Held(name, body, owner=place.owner))
+            if is_layout := shapes.mentions_layouts(body):
+                self.layouts.append(Held(name, body, owner=place.owner))
+            if not is_layout or shapes.has_sharing(body):
+                configs.append(Held(name, body, owner=place.owner))
         if configs or not bodies:
             self.containers.append(Container(field, tuple(configs), is_config_map=True))
 
@@ -228,32 +206,34 @@ class Search:
         if field.path.endswith("]") and (literal := _LITERAL.match(text)):
             text, place = text[literal.end() :], place._replace(key=literal[1])
             field = field._replace(node=field.node._replace(value=text))
+        if place.ours and _VALUES_KEY.match(place.key) and _REFERENCE.fullmatch(text):
+            self.elsewhere.append(field)
         is_toml = documents.is_toml(text)
         if self._unwrap(field, place):
             return
-        if place.key == "userData" or (is_toml and _USER_DATA.search(text)):
+        if place.key == "userData" or (is_toml and shapes.mentions_user_data(text)):
             self._hold(field, place.owner or place.key, place)
-        elif (mentions_layouts(field) or mentions_settings(text)) and not is_toml:
+        elif (shapes.mentions_layouts(field) or shapes.mentions_settings(text)) and not is_toml:
             try:
                 first = self._open(field)[:1]
             except ConfigError as error:
                 if self._spent.exceeded:
                     raise
-                if "\n" in text and re.search("timeSlicing|mps|mig[-SM]", text):
+                if re.search('(timeSlicing|mps|migStrategy|mig-configs)"?:', text):
                     self.unreadable.append(error)
                 return
-            if first and (first[0].keys & {mig_parted.KEY} or _is_whole_config(first[0])):
+            if first and (first[0].keys & {mig_parted.KEY} or shapes.is_whole_config(first[0])):
                 self._loose(field, place)
 
     def _loose(self, body: Field, place: _Place) -> None:
         """A config, or mig-parted's, that no ConfigMap or chart holds."""
-        is_layout = mentions_layouts(body)
+        is_layout = shapes.mentions_layouts(body)
         if place.home:
             self._stray(body, place, is_layout=is_layout)
             return
         if is_layout:
             self.layouts.append(Held(place.key, body, owner=place.owner))
-        if not is_layout or _has_sharing(body):
+        if not is_layout or shapes.has_sharing(body):
             self._hold(body, place.key or f"line-{body.node.line}", place)
 
     def _hold(self, body: Field, name: str, place: _Place) -> None:
@@ -281,19 +261,12 @@ class Search:
         field.warn(problem)
         self.strays.append(f"{field.where}: {problem}")
 
-    def _is_bare(self, body: Field) -> bool:
-        """Whether a body that mentions layouts is mig-parted's config, and not a wrapper of one."""
-        return not isinstance(body.value, str) or not _WRAPPER.search(body.value)
-
     def _unwrap(self, field: Field, place: _Place) -> bool:
         """Walk text that wraps settings. False if it is a config itself, or holds none."""
         text = field.value
-        if not isinstance(text, str) or documents.is_toml(text):
+        if not isinstance(text, str) or not shapes.could_wrap(text):
             return False
-        if not _WRAPPER.search(text) and (
-            (_VERSION.match(text) and not _VALUES_KEY.search(place.key))
-            or not (mentions_settings(text) or mentions_layouts(field))
-        ):
+        if shapes.opens_with_version(text) and not _VALUES_KEY.search(place.key):
             return False
         scratch = Notes(field.notes.source, None)
         try:
@@ -305,7 +278,7 @@ class Search:
         if (
             found
             and not self._dialect(found[0], place)
-            and (_is_whole_config(found[0]) or mig_parted.KEY in found[0].keys)
+            and (shapes.is_whole_config(found[0]) or mig_parted.KEY in found[0].keys)
         ):
             return False
         before = len(self.containers), len(self.layouts), len(self.strays)
@@ -324,25 +297,11 @@ class Search:
         return [field._replace(node=document.node) for document in found]
 
 
-def _is_whole_config(document: Field) -> bool:
-    version = document.get("version")
-    is_versioned = version is not None and version.value == "v1" and documents.is_plain(document)
-    return is_versioned or _is_config(document) or bottlerocket.holds_table(document)
-
-
-def _has_sharing(body: Field) -> bool:
-    text = body.value if isinstance(body.value, str) else ""
-    return "sharing" in body.keys or re.search(_LINE + """sharing["']?:""", text) is not None
-
-
 def _bodies(data: Field | None) -> dict[str, Field]:
     bodies = data.as_mapping() if data else {}
-    for key, name in (
-        ("flags", "default"),
-        ("sharing", "default"),
-        (mig_parted.KEY, "config.yaml"),
-    ):
+    for key in _CONFIG_KEYS:
         if key in bodies and isinstance(bodies[key].value, dict):
+            name = "config.yaml" if key == mig_parted.KEY else "default"
             bodies[key].refuse(f"a name belongs here; indent the config under `{name}: |-`")
     return bodies
 

@@ -84,6 +84,7 @@ def test_a_rule_has_the_line_of_the_file():
         mps() + "---\n" + LAYOUTS,
         LAYOUTS + "---\n" + mps(),
         mps() + LAYOUTS.removeprefix("version: v1\n"),
+        config_map(any=mps() + LAYOUTS.removeprefix("version: v1\n")),
     ],
 )
 def test_a_layout_and_a_sharing_config_both_come_out(text):

@@ -1,0 +1,79 @@
+"""What text or a mapping looks like, before it is read. Text may be broken, so it is not parsed."""
+
+import re
+
+from mpsd.config import bottlerocket, documents, mig_parted, releases
+from mpsd.config.tree import Field
+
+
+def _key(names: str, value: str = "") -> re.Pattern[str]:
+    """One of these keys in YAML or JSON, outside a comment as a rule."""
+    return re.compile(rf"""(?m)(?:^|[{{,])[ \t]*+["']?(?:{names})["']?:{value}""")
+
+
+_VERSION = _key("version", r""" *+["']?v1\b""")
+_SHARING = _key("sharing")
+_TELLTALE = _key("sharing|migStrategy|timeSlicing")
+_SECTION = _key("flags|imex|resources")
+_LAYOUTS = _key(mig_parted.KEY)
+_WRAPPER = _key(f"config|devicePlugin|mig|migManager|mps|userData|{mig_parted.KEY}")
+_USER_DATA = re.compile(r"(?m)^[^#\n]*?(?:kubelet.dev|device.(?:sharing|partitioning).strategy)")
+
+
+def mentions_user_data(text: str) -> bool:
+    """Bottlerocket's settings for NVIDIA's plugin, even under a misspelt table."""
+    return _USER_DATA.search(text) is not None
+
+
+def mentions_settings(text: str) -> bool:
+    if _TELLTALE.search(text) or mentions_user_data(text):
+        return True
+    return bool(_VERSION.search(text) and (text.count(":") == 1 or _SECTION.search(text)))
+
+
+def could_wrap(text: str) -> bool:
+    return bool(_WRAPPER.search(text) or mentions_settings(text)) and not documents.is_toml(text)
+
+
+def opens_with_version(text: str) -> bool:
+    """As the plugin's config and mig-parted's do, and nothing that wraps them."""
+    return _VERSION.match(text) is not None
+
+
+def mentions_layouts(body: Field) -> bool:
+    return _has(body, mig_parted.KEY, _LAYOUTS)
+
+
+def has_sharing(body: Field) -> bool:
+    return _has(body, "sharing", _SHARING)
+
+
+def _has(body: Field, key: str, in_text: re.Pattern[str]) -> bool:
+    return bool(in_text.search(body.value)) if isinstance(body.value, str) else key in body.keys
+
+
+def is_config(field: Field) -> bool:
+    """Whether a mapping is the plugin's config, wherever it stands."""
+    sharing = field.get("sharing")
+    if _is_v1(field) and field.keys & {"sharing", "flags"}:
+        return True
+    return sharing is not None and bool(sharing.keys & {"mps", "timeSlicing"})
+
+
+def is_whole_config(document: Field) -> bool:
+    """The same for all of a text, where less will do, and Bottlerocket's JSON counts too."""
+    is_bare = _is_v1(document) and documents.is_plain(document)
+    return is_bare or is_config(document) or bottlerocket.holds_table(document)
+
+
+def _is_v1(field: Field) -> bool:
+    version = field.get("version")
+    return version is not None and version.value == "v1"
+
+
+def names_a_chart(field: Field, levels: int = 3) -> bool:
+    """Whether one of NVIDIA's charts is named in this mapping, or in those just below it."""
+    if isinstance(field.value, str):
+        return len(field.value) < 200 and releases.CHART_NAME.search(field.value) is not None
+    inner = field.as_mapping().values() if levels and field.keys else ()
+    return any(names_a_chart(child, levels - 1) for child in inner)

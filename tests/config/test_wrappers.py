@@ -1,0 +1,329 @@
+"""Settings inside whatever installs them, and files that are none of the forms."""
+
+import json
+import textwrap
+
+import pytest
+import yaml
+
+from mpsd.config import containers, documents
+from mpsd.config.tree import Notes, Text
+from tests.config.test_containers import FOUR, TWO, config_map, helm, operator, replicas
+from tests.configs import block, read, refusal, settings
+
+SHARING = FOUR.removeprefix("version: v1\n")
+MPS = settings('device-sharing-strategy = "mps"', "mps.replicas = 4")
+NO_GPUS = "[settings.kubernetes]\nmax-pods = 20\n# [settings.kubelet-device-plugins.nvidia]\n"
+
+
+def as_data(key, body, margin=0):
+    return textwrap.indent(f"{key}:\n{textwrap.indent(body, '  ')}", " " * margin)
+
+
+def manifest(kind, spec, name="gpus"):
+    return f"kind: {kind}\nmetadata: {{name: {name}}}\n" + as_data("spec", spec)
+
+
+def argo(helm_part, name="gpus"):
+    source = "chart: nvidia-device-plugin\n" + as_data("helm", helm_part)
+    return manifest("Application", as_data("source", source), name)
+
+
+def flux(values, more=""):
+    return manifest(
+        "HelmRelease", "chart: {spec: {chart: nvdp}}\n" + more + as_data("values", values)
+    )
+
+
+def policy(spec):
+    return manifest("ClusterPolicy", spec + "\n", "cluster")
+
+
+def node_class(name, user_data):
+    return manifest("EC2NodeClass", block("userData", user_data), name)
+
+
+def together(*texts):
+    return "---\n".join(texts)
+
+
+WRAPPERS = {
+    "argo text": lambda values: argo(block("values", values)),
+    "argo data": lambda values: argo(as_data("valuesObject", values)),
+    "application set": lambda values: manifest(
+        "ApplicationSet",
+        "generators: [{clusters: {}}]\n"
+        + as_data("template", argo(block("values", values), "'{{name}}'")),
+    ),
+    "k3s": lambda values: manifest("HelmChart", block("valuesContent", values)),
+    "flux": flux,
+    "flux values in a ConfigMap": lambda values: together(
+        flux("runtimeClassName: nvidia\n", "valuesFrom: [{kind: ConfigMap, name: gpus}]\n"),
+        config_map(**{"values.yaml": values}),
+    ),
+    "secret": lambda values: "kind: Secret\nstringData:\n" + block("values.yaml", values, 2),
+    "helmfile": lambda values: yaml.dump(
+        {"releases": [{"name": "gpus", "values": ["common.yaml", yaml.safe_load(values)]}]}
+    ),
+    "kustomize": lambda values: (
+        "resources: [a.yaml]\nhelmCharts:\n- name: gpus\n" + as_data("valuesInline", values, 2)
+    ),
+    "kustomize patch": lambda values: (
+        "patches:\n- target: {kind: HelmRelease}\n" + block("patch", flux(values), 2)
+    ),
+    "fleet": lambda values: "version: 0.20.0\nhelm:\n" + as_data("values", values, 2),
+    "ansible": lambda values: (
+        "- name: Install\n  kubernetes.core.helm:\n" + as_data("values", values, 4)
+    ),
+    "cloud-init": lambda values: node_class(
+        "a", "#cloud-config\nwrite_files:\n- path: /a\n" + block("content", flux(values), 2)
+    ),
+    "list as JSON": lambda values: json.dumps(
+        {"kind": "List", "items": [yaml.safe_load(argo(block("values", values)))]}
+    ),
+    "text in text in text": lambda values: block("a", block("b", block("c", values))),
+    "with stale copies": lambda values: (
+        argo(block("values", values)) + as_data("status", argo(block("values", helm(a=TWO))))
+    ),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize(
+    "values",
+    [
+        helm("b", a=TWO, b=FOUR) + "migStrategy: single\nmps: {root: /m}\n",
+        operator("b", a=TWO, b=FOUR) + "  mps: {root: /m}\nmig: {strategy: single}\n",
+    ],
+    ids=["chart", "operator"],
+)
+def test_values_mean_the_same_in_any_wrapper(wrapper, values):
+    text = WRAPPERS[wrapper](values)
+    assert (replicas(text), replicas(text, "a")) == (4, 2)
+    assert read(text).flags == {"migStrategy": "single", "mpsRoot": "/m"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- name: Write it\n  copy:\n    dest: /etc/a.yaml\n" + block("content", FOUR, 4),
+        "- k8s:\n" + block("definition", config_map(any=FOUR), 4),
+        "- k8s:\n" + as_data("definition", config_map(any=FOUR), 4),
+        "count: 3\n" + as_data("plugin_config", FOUR),
+        yaml.dump({"configMapGenerator": [{"name": "gpus", "literals": [f"any={FOUR}"]}]}),
+        manifest("Machine", block("bootstrap", MPS)),
+        together("kind: Namespace\n", FOUR),
+        as_data("nvidia_device_plugin_config", FOUR),
+        config_map(**{"nvidia-device-plugin": FOUR}),
+        config_map(**{"values.yaml": SHARING}),
+        together(node_class("default", NO_GPUS), node_class("gpu", MPS)),
+        together(
+            node_class("default", ""), node_class("b", "#!/bin/sh\ntrue\n"), node_class("gpu", MPS)
+        ),
+        together(node_class("default", NO_GPUS), config_map(any=FOUR)),
+        together(config_map(default="version: 3\nresources: 5\n"), config_map(any=FOUR)),
+        together(
+            config_map(any=TWO).replace("gpus", "old"),
+            config_map(any=FOUR),
+            policy("devicePlugin: {config: {name: gpus}}"),
+        ),
+        together(manifest("Chart", "values: {config: {name: other}}\n"), config_map(any=FOUR)),
+        argo(yaml.dump({"parameters": [{"name": "config.map.any", "value": FOUR}]})),
+    ],
+)
+def test_the_only_settings_are_found(text):
+    assert replicas(text) == 4
+
+
+def test_a_message_has_the_line_of_the_file_through_nested_text():
+    text = argo(block("values", helm(a=FOUR.replace("4", "0"))))
+    line = text[: text.index("replicas")].count("\n") + 1
+    assert refusal(read, text).startswith(f"f:{line}: ")
+
+
+def test_configs_of_one_name_are_told_apart_by_their_object():
+    text = together(*(argo(block("values", helm(a=c)), n) for n, c in (("x", TWO), ("z", FOUR))))
+    assert "--config-name 'x/a'" in refusal(read, text)
+    assert (replicas(text, "x/a"), replicas(text, "z/a")) == (2, 4)
+
+
+@pytest.mark.parametrize(
+    "release",
+    [
+        policy("mig: {strategy: single}\ndevicePlugin: {config: {name: gpus}, mps: {root: /m}}"),
+        policy("mig: {strategy: single}\ndevicePlugin: {mps: {root: /m}}"),
+        flux("config: {name: gpus}\nmigStrategy: single\nmps: {root: /m}\n"),
+        argo(
+            "values: 'migStrategy: mixed'\nparameters:\n- {name: migStrategy, value: single}\n"
+            "- {name: mps.root, value: /m}\n- {name: config.name, value: gpus}\n"
+        ),
+        manifest("HelmChart", "set: {mig.strategy: single, devicePlugin.mps.root: /m}\n"),
+    ],
+)
+def test_a_releases_settings_apply_to_the_config_map_beside_it(release):
+    own = config_map(any=FOUR + "flags: {migStrategy: none}\n")
+    for text in (together(release, own), together(own, release)):
+        assert replicas(text) == 4
+        assert read(text).flags == {"migStrategy": "single", "mpsRoot": "/m"}
+
+
+def test_a_releases_settings_do_not_reach_what_it_does_not_install():
+    other = argo(block("values", "migStrategy: mixed\n"), "other")
+    assert read(together(other, flux(helm(a=FOUR)))).flags == {}
+    assert read(together(other, node_class("gpu", MPS))).mig_strategy == "none"
+    own = flux("config: {name: gpus}\n")
+    assert read(together(other, own, config_map(a=FOUR))).flags == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "strategy"),
+    [
+        (
+            policy("mig: {strategy: mixed}\ndevicePlugin: {config: {name: '', default: ''}}"),
+            "mixed",
+        ),
+        ("migStrategy: single\ngfd: {enabled: true}", "single"),
+        ("config: {name: '', map: {}, default: ''}\nmigStrategy: null\nresources: {}", "none"),
+        ("driver: {enabled: false}\nmigManager: {config: {default: all-disabled}}", "none"),
+        (flux("runtimeClassName: nvidia\n"), "none"),
+    ],
+)
+def test_values_that_share_nothing_are_no_mistake(text, strategy):
+    config = read(text)
+    assert (config.sharing, config.mig, config.warnings) == (None, None, ())
+    assert config.mig_strategy == strategy
+
+
+@pytest.mark.parametrize(
+    ("text", "home"),
+    [
+        ("runtimeClassName: nvidia\n" + SHARING, "config.map"),
+        (flux(SHARING), "config.map"),
+        (flux(as_data("config", FOUR)), "config.map"),
+        (argo(block("values", FOUR)), "config.map"),
+        ("toolkit: {enabled: true}\n" + SHARING, "devicePlugin.config.data"),
+        (as_data("devicePlugin", SHARING), "devicePlugin.config.data"),
+        (as_data("devicePlugin", as_data("config", SHARING)), "devicePlugin.config.data"),
+        (policy(as_data("devicePlugin", SHARING)), "devicePlugin.config.data"),
+        ("migManager:\n  config:\n    data:\n" + block("a", FOUR, 6), "devicePlugin.config.data"),
+    ],
+)
+def test_sharing_that_the_chart_ignores_is_ignored_with_a_warning(text, home):
+    config = read(text)
+    (warning,) = config.warnings
+    assert "the chart ignores" in warning
+    assert f"belongs in `{home}`" in warning
+    assert config.sharing is None
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("config: {default: a}", "`default` needs `config.name` or `config.map`"),
+        (
+            FOUR + "runtimeClassName: nvidia",
+            "if these are Helm values, the chart ignores `sharing`",
+        ),
+        (operator(a=FOUR) + "migStrategy: mixed", "the chart ignores it; set mig.strategy"),
+        (helm(a=FOUR) + "mig: {strategy: mixed}", "the chart ignores it; set migStrategy"),
+        (helm(a=FOUR) + "  name: a", "will refuse config.name beside config.map"),
+        (operator(a=FOUR) + "    create: false", "ignores `data` while this is false"),
+        (
+            policy("devicePlugin:\n  config:\n    data:\n" + block("a", FOUR, 6)),
+            "a ClusterPolicy has no such field",
+        ),
+        (together(flux("config: {name: b}\n"), config_map(a=FOUR)), "no ConfigMap 'b'"),
+        (flux("migStrategy: none\n", "valuesFrom: [{name: a}]\n"), "does not follow this"),
+        (argo(block("values", helm(a=TWO) + helm(a=FOUR))), "sets it again"),
+        (
+            together(argo(block("values", "migStrategy: {{ a }}\n")), config_map(a=FOUR)),
+            "passes over this text",
+        ),
+    ],
+)
+def test_warnings(text, said):
+    assert said in "\n".join(read(text).warnings)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (together(node_class("a", MPS), node_class("b", MPS)), "--config-name: 'a', 'b'"),
+        (argo(block("values", helm(a=FOUR) + "image: {{ a }}\n")), "unrendered template"),
+        (argo("valuesObject: ${values}\n"), "unrendered template"),
+        (argo("valueFiles: [a.yaml]\n"), "the settings may be in these values"),
+        ("releases: [{chart: nvdp/x, values: [a.yaml]}]", "the settings may be in these values"),
+        (
+            together(*(policy(f"mig: {{strategy: {s}}}") for s in ("none", "mixed"))),
+            "sets another value",
+        ),
+        ("sharing:\nmps:\nresources:\n- name: gpu", "`mps` and `resources` belong under `sharing`"),
+        ("version: v1\nresources: [{name: gpu, replicas: 2}]", "as sharing.mps.resources"),
+    ],
+)
+def test_refusals(text, said):
+    assert said in refusal(read, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NodeName=a Name=mps Count=400 File=/dev/nvidia0\n",
+        "[Service]\nExecStart=/usr/bin/nvidia-cuda-mps-control -f\n",
+        f'# GPUs\nresource "helm_release" "a" {{\n  values = [<<-END\n{helm(a=FOUR)}END\n]\n}}\n',
+        f'region = "a"\nuser_data = <<-END\n{MPS}END\n',
+        "#!/bin/sh\nexport CUDA_VISIBLE_DEVICES=0\nnvidia-cuda-mps-control -d\n",
+        f"#!/bin/sh\nkubectl apply -f - <<END\n{config_map(a=FOUR)}END\n",
+        "FROM ubuntu\nRUN true\n",
+        "version: '3.8'\nservices:\n  mps: {image: cuda, ipc: host}\n",
+        "name: a\nservices:\n  mps: {image: cuda}\n",
+        "resources: [a.yaml]\n",
+        "- hosts: all\n  tasks: [{shell: nvidia-smi}]\n",
+        '{"default-runtime": "nvidia"}',
+        "version = 2\n[plugins]\n",
+        "kind: Pod\n",
+    ],
+)
+def test_a_file_of_another_kind_is_told_so(text):
+    message = refusal(read, text)
+    assert "none of the forms that mpsd reads: the device plugin's config, " in message
+    assert "quotes" not in message
+    assert "indentation" not in message
+
+
+JSON = json.dumps(yaml.safe_load(FOUR), indent=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("// GPUs\n" + JSON, 1),
+        ("// note: GPUs\n\n\n" + JSON, 1),
+        ('// GPUs\n{"version":"v1"}', 1),
+        ("/* GPUs */\n" + JSON, 1),
+        (JSON.replace("{", "{ // GPUs\n\n", 1), 1),
+        (JSON.replace('"v1",', '"v1", // the only one\n\n'), 2),
+        ("// GPUs\n\n\n" + FOUR, 1),
+    ],
+)
+def test_a_comment_of_another_language_is_named(text, line):
+    assert refusal(read, text).startswith(f"f:{line}: a comment starts with #, not /")
+
+
+def test_slashes_in_text_are_no_comment():
+    assert "comment" not in refusal(read, '{"a": "b // c",\n"d": https://e\n\n\n"f" "g": 1}')
+
+
+def test_nested_text_shares_the_bounds():
+    text = helm(a=FOUR)
+    for _ in range(70):
+        text = block("a", text)
+    assert "more than 64 deep" in refusal(read, text)
+    wide = "config: [" + "1," * 30_000 + "]\n"
+    assert "more than 50000 values" in refusal(read, block("a", wide) + block("b", wide))
+
+
+def test_the_parts_can_be_used_alone():
+    (document,) = documents.parse(Text(helm(a=TWO) + "migStrategy: mixed"), Notes("f", None))
+    held = containers.choose(containers.find(document), None)
+    assert (held.name, containers.chart_flags(held.chart)) == ("a", {"migStrategy": "mixed"})
