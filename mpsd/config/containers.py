@@ -1,7 +1,7 @@
 """Choose among the configs that a file holds, and among the releases that bear on the choice."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mpsd.config import hints, releases, search, shapes
 from mpsd.config.releases import Release
@@ -76,16 +76,13 @@ def pick(name: str, configs: Sequence[Held], place: Field) -> Held:
 def _likely(containers: Sequence[Container]) -> Sequence[Container]:
     """Without the ConfigMaps of other things, and the user data of nodes without GPUs."""
     named = [each.config_map.value for each in containers if each.config_map]
-    tests: tuple[Callable[[Container], bool], ...] = (
-        lambda each: each.is_config_map and each.configs[0].owner in named,
-        lambda each: any(map(has_settings, each.configs)),
-        lambda each: each.is_config_map and any(map(_could_be_config, each.configs)),
-    )
-    for is_likely in tests:
-        kept = [c for c in containers if c.release or (c.configs and is_likely(c))]
-        if any(each.configs and not each.release for each in kept):
-            return kept
-    return kept or containers
+    held = [each for each in containers if each.configs and not each.release]
+    likely = [each for each in held if each.is_config_map and each.configs[0].owner in named]
+    likely = likely or [each for each in held if any(map(has_settings, each.configs))]
+    if not likely and not any(each.release and each.configs for each in containers):
+        likely = [c for c in held if c.is_config_map and any(map(_could_be_config, c.configs))]
+    kept = set(map(id, likely))
+    return [each for each in containers if each.release or id(each) in kept] or containers
 
 
 def has_settings(held: Held) -> bool:

@@ -37,8 +37,8 @@ def read(text: Text, notes: Notes, name: str | None) -> Config:
         return _read_toml(text, notes)
     first, later = _parse(text, notes)
     found = Search()
-    if _is_plugin_form(first):
-        return _read_plugin_file(first, later, found, name)
+    if _is_plugin_form(first) or bottlerocket.holds_table(first):
+        return _read_unwrapped(first, later, found, name)
     rest = list(later)
     leading = next((each for each in (first, *rest) if each.value), first)
     if first.value or not _is_plugin_form(leading):  # else the plugin stops at the empty one
@@ -114,12 +114,12 @@ def _is_plugin_form(document: Field) -> bool:
     keys = {key.casefold() for key in document.keys}
     if "kind" in keys or not keys & {"flags", "sharing"}:
         return bool(keys) and documents.is_plain(document)
-    if document.get("config", "map") or document.get("devicePlugin", "config"):
-        return False
-    return "version" in keys or not releases.has_chart_keys(document)
+    return "version" in keys or not (
+        releases.has_chart_keys(document) or document.get("config", "map")
+    )
 
 
-def _read_plugin_file(
+def _read_unwrapped(
     first: Field, later: Iterator[Field], found: Search, name: str | None
 ) -> Config:
     """Layouts can be where the plugin does not look: a later document, or a key of their own."""
@@ -142,7 +142,7 @@ def _read_plugin_file(
     if not found.layouts:
         documents.warn_of_name(first.notes, name)
         return config
-    return config._replace(mig=_read_layout(found, name, optional=True))
+    return config._replace(mig=_read_layout(found, name, optional=True) or config.mig)
 
 
 def _read_document(document: Field) -> Config:
@@ -159,10 +159,10 @@ def _read_document(document: Field) -> Config:
         if not _resembles_a_config(document):
             first = describe(next(iter(document.as_mapping())))
             document.refuse(f"starts with the key {first}; {hints.NO_FORM}")
-    for key, field in document.as_mapping().items() if document.keys else ():
-        if re.fullmatch("(?i)mig.?configs?", key) and key != mig_parted.KEY:
-            field.refuse(f"unknown key; did you mean {mig_parted.KEY!r}?")
     sharing = document.get("sharing")
+    for key, field in document.as_mapping().items() if document.keys else ():
+        if re.fullmatch("(?i)mig.?configs?", key) and key != mig_parted.KEY and not sharing:
+            field.refuse(f"unknown key; did you mean {mig_parted.KEY!r}?")
     if sharing and (releases.has_chart_keys(document) or releases.dialect_of(document)):
         sharing.warn(
             "is read as the plugin's own config; if these are Helm values, the chart ignores "

@@ -18,6 +18,7 @@ _ANY_CHART = {
     *("podAnnotations", "podSecurityContext", "securityContext", "updateStrategy"),
     *("driver", "operator", "daemonsets", "validator", "cdi"),
 }
+PARTS = _CHART_ONLY | _OPERATOR_ONLY
 _ALSO_FLAGS = {"migStrategy", "failOnInitError", "deviceListStrategy", "deviceIDStrategy"}
 _ASSIGNABLE = re.compile(
     r"migStrategy|mig\.strategy|(devicePlugin\.)?mps\.root"
@@ -81,12 +82,12 @@ def likely_dialect(values: Field) -> Dialect:
 def has_chart_keys(field: Field) -> bool:
     """Whether it has a key that Helm values do and that no part of the plugin's config does."""
     keys = field.keys - (set() if field.get("gfd", "enabled") else {"gfd"})
-    return not keys.isdisjoint(_CHART_ONLY | _OPERATOR_ONLY | _ANY_CHART)
+    return not keys.isdisjoint(PARTS | _ANY_CHART)
 
 
 def could_be_values(field: Field) -> bool:
     """Of a whole document that sets nothing of mpsd's."""
-    if field.keys & (_CHART_ONLY | _OPERATOR_ONLY | {"sharing", "flags"}):
+    if field.keys & (PARTS | {"sharing", "flags"}):
         return has_chart_keys(field)
     return has_chart_keys(field) and field.keys <= {
         *_ANY_CHART,

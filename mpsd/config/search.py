@@ -142,8 +142,10 @@ class Search:
             return None  # whatever its key is called
         named = releases.CHART_NAME.fullmatch(place.key) is not None
         expected = named or _VALUES_KEY.search(place.key) is not None
-        if place.home and not expected:
-            return None
+        if place.home and not expected:  # a part of the chart, unless it is a subchart's values
+            holds = field.get("config", "map") or field.get(*releases.OPERATOR.config)
+            if not holds or place.key in releases.PARTS:
+                return None
         if dialect := releases.dialect_of(field):
             return dialect
         config = field.get("config")
@@ -243,7 +245,9 @@ class Search:
         if is_layout:
             self._misplaced_layouts(field)
         else:
-            what = f"`{field.path.rpartition('.')[2]}`" if field.keys else "a config"
+            field = field.get("sharing") or field
+            key = field.path.rpartition(".")[2]
+            what = f"`{key}`" if key in _CONFIG_KEYS else "a config"
             self._warn(
                 field,
                 f"the chart ignores {what} here; it belongs in `{place.home}`, "

@@ -113,6 +113,8 @@ def test_values_mean_the_same_in_any_wrapper(wrapper, values):
         yaml.dump({"configMapGenerator": [{"name": "gpus", "literals": [f"any={FOUR}"]}]}),
         manifest("Machine", block("bootstrap", MPS)),
         together("kind: Namespace\n", FOUR),
+        "nfd: {enabled: true}\n" + as_data("plugin", helm(a=FOUR)),
+        together(config_map(default="version: 3\n"), flux(helm(a=FOUR))),
         as_data("nvidia_device_plugin_config", FOUR),
         config_map(**{"nvidia-device-plugin": FOUR}),
         config_map(**{"values.yaml": SHARING}),
@@ -211,7 +213,7 @@ def test_values_that_share_nothing_are_no_mistake(text, strategy):
 def test_sharing_that_the_chart_ignores_is_ignored_with_a_warning(text, home):
     config = read(text)
     (warning,) = config.warnings
-    assert "the chart ignores" in warning
+    assert "the chart ignores `sharing` here" in warning or "ignores a config here" in warning
     assert f"belongs in `{home}`" in warning
     assert config.sharing is None
 
