@@ -142,7 +142,14 @@ def _read_unwrapped(
     if not found.layouts:
         documents.warn_of_name(first.notes, name)
         return config
-    return config._replace(mig=_read_layout(found, name, optional=True) or config.mig)
+    sharing_name, layout_name = _split(name, [])
+    documents.warn_of_name(first.notes, sharing_name or None)
+    mig = _read_layout(found, layout_name, optional=sharing_name != "") or config.mig
+    return (
+        Config(config.flags, mig=mig, plugin_form=False)
+        if sharing_name == ""
+        else config._replace(mig=mig)
+    )
 
 
 def _read_document(document: Field) -> Config:
@@ -213,6 +220,10 @@ def _read_found(found: Search, name: str | None) -> Config:
     for error in found.unreadable:
         notes.warn(f"{error} (mpsd passes over this text, and any settings in it)")
     config_name, layout_name = _split(name, configs) if found.layouts else (name, None)
+    if config_name and not found.containers:
+        found.layouts[0].body.refuse(
+            f"holds no sharing config, so none is called {describe(config_name)}"
+        )
     try:
         config = _read_sharing(found, config_name) if found.containers else Config()
     except ConfigError as error:
@@ -227,20 +238,25 @@ def _read_found(found: Search, name: str | None) -> Config:
                 kept := release.values.get("migManager", "config", "name")
             ) and kept.value not in _NO_OWN_LAYOUTS:
                 kept.warn(containers.where_to_look(kept))
-    mig = _read_layout(found, layout_name, optional=bool(configs)) if found.layouts else config.mig
+    optional = bool(configs) and config_name != ""
+    mig = _read_layout(found, layout_name, optional=optional) if found.layouts else None
     return config._replace(mig=mig or config.mig, plugin_form=False)
 
 
 def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | None]:
-    """--config-name as the sharing config's name and the layout's, in either order."""
+    """--config-name as the sharing config's name and the layout's.
+
+    None leaves the choice to the file. An empty half, as in `,LAYOUT`, takes nothing of that kind.
+    """
     if name is None:
         return None, None
     first, comma, second = (part.strip() for part in name.partition(","))
     if not comma:
         return (name, None) if containers.called(name, configs) else (None, name)
-    if containers.called(first, configs) or not containers.called(second, configs):
-        return first or None, second or None
-    return second, first or None
+    if not first:
+        return "", second or None
+    is_swapped = containers.called(second, configs) and not containers.called(first, configs)
+    return (second, first) if is_swapped else (first, second)
 
 
 def _read_sharing(found: Search, name: str | None) -> Config:
@@ -253,7 +269,7 @@ def _read_sharing(found: Search, name: str | None) -> Config:
                 if is_layouts
                 else f"nothing is shared: {containers.where_to_look(elsewhere)}"
             )
-    else:
+    elif name != "":
         held = containers.choose(found.containers, name)
     if held is None or not held.name:
         return Config(releases.flags(found.releases))
@@ -271,6 +287,8 @@ def _read_sharing(found: Search, name: str | None) -> Config:
 
 def _read_layout(found: Search, name: str | None, *, optional: bool) -> MigSettings | None:
     """`optional`: a fault in layouts that nobody asked for must not cost the node its sharing."""
+    if name == "":
+        return None
     try:
         layouts = list(chain.from_iterable(map(_layouts_in, found.layouts)))
         return mig_parted.read(_choose_layout(found, layouts, name).body)

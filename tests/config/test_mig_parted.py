@@ -112,6 +112,18 @@ def test_a_name_picks_in_whichever_kind_has_it(name, layout, replicas):
     assert config.mig_strategy == "mixed"
 
 
+def test_an_empty_half_of_the_name_takes_nothing_of_its_kind():
+    text = manager() + sharing(a=mps(), b=mps())
+    assert "holds 2 configs" in refusal(read, text, "split")
+    assert "holds 2 MIG layouts" in refusal(read, text, ",")
+    for both in (text, mps() + "---\n" + LAYOUTS):
+        layout = read(both, ",split")
+        assert (rules(layout), layout.sharing, layout.warnings) == (SPLIT, None, ())
+    shared = read(text, "a,")
+    assert (shared.mig, shared.wants_mps, shared.warnings) == (None, True, ())
+    assert "none is called 'a'" in refusal(read, LAYOUTS, "a,split")
+
+
 def test_a_fault_in_a_layout_that_nobody_asked_for_leaves_the_sharing():
     text = manager(body=one("devices: some, mig-enabled: false")) + sharing(a=mps())
     assert read(text).wants_mps
