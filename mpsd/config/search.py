@@ -16,7 +16,7 @@ _LITERAL = re.compile(r"([\w.-]++)=(?=.*:)", re.DOTALL)  # NAME=TEXT, as kubectl
 _CONFIG_KEYS = ("sharing", "flags", mig_parted.KEY)
 _VALUES_KEY = re.compile("values", re.IGNORECASE)
 _REFERENCE = re.compile(
-    r"\S+\.(ya?ml|gotmpl)|(\$\{|\{\{).*\s*+"
+    r"\S+\.(ya?ml|gotmpl)|(\$\{|\{\{).*+\s*+"
 )  # a file, or a template's variable
 _ELSEWHERE_KEY = re.compile("valuesFrom|values?_?files?", re.IGNORECASE)
 

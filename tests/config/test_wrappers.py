@@ -325,6 +325,11 @@ def test_nested_text_shares_the_bounds():
     assert "more than 50000 values" in refusal(read, block("a", wide) + block("b", wide))
 
 
+def test_a_long_line_that_opens_like_a_template_is_passed_over_once():
+    text = 'chart: nvdp\nvalues: "{{' + " " * 900_000 + '\\nb"'
+    assert "none of the forms" in refusal(read, text)
+
+
 def test_the_parts_can_be_used_alone():
     (document,) = documents.parse(Text(helm(a=TWO) + "migStrategy: mixed"), Notes("f", None))
     held = containers.choose(containers.find(document), None)
