@@ -19,7 +19,7 @@ def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
     text, notes = Text(content), Notes(source, odd_line)
     config = _read_plain(text, notes, name or None)
     if config is None:
-        from mpsd.config import forms  # 15 ms that a start on the plugin's own form is spared
+        from mpsd.config import forms  # 9 ms that a start on the plugin's own form is spared
 
         notes = Notes(source, odd_line)
         config = forms.read(text, notes, name or None)
