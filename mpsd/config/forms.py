@@ -24,7 +24,9 @@ from mpsd.errors import ConfigError
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{40}[A-Za-z0-9+/\n]*+={0,2}\s*+")
 _FIRST_LINE = re.compile(r"(?m)^[ \t]*+(?!#|---|%|//|/\*|```)(\S.*)")
-_YAML_START = re.compile(r"""[-\[{?&!*]|["']?[^\s"']++["']? *(?<=:)|[^\s:]++ *:""")
+_YAML_START = re.compile(
+    r"""(?!MIME-Version|Content-Type)(?:[-\[{?&!*]|["']?[^\s"']++["']? *(?<=:)|[^\s:]++ *:)"""
+)
 _SETTINGS_TABLE = re.compile(r"""(?m)^[ \t\[]*+"?settings\b""")
 _HEREDOC = re.compile(r"(?m)= *<<-?\w+$")
 _NO_OWN_LAYOUTS = ("", "default-mig-parted-config")
@@ -158,6 +160,8 @@ def _read_document(document: Field) -> Config:
         if document.keys and bottlerocket.holds_settings(document):
             return bottlerocket.read(document, needs_prefix=False)
         if (kind := document.get("kind")) and not document.get("sharing"):
+            if kind.value == "Secret" and (data := document.get("data")):
+                data.refuse("is base64, which mpsd does not read; decode it with `base64 -d`")
             kind.refuse(f"this Kubernetes object holds no sharing settings; {hints.NO_FORM}")
         if not document.keys:
             found = describe(document.value)

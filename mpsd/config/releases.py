@@ -22,6 +22,7 @@ PARTS = _CHART_ONLY | _OPERATOR_ONLY
 _ALSO_FLAGS = {"migStrategy", "failOnInitError", "deviceListStrategy", "deviceIDStrategy"}
 _ASSIGNABLE = re.compile(
     r"migStrategy|mig\.strategy|(devicePlugin\.)?mps\.root"
+    r"|(devicePlugin|migManager)\.config"
     r"|(devicePlugin\.|migManager\.)?config\.(name|default|(map|data)\..+)"
 )
 
@@ -87,7 +88,7 @@ def has_chart_keys(field: Field) -> bool:
 
 def could_be_values(field: Field) -> bool:
     """Of a whole document that sets nothing of mpsd's."""
-    if field.keys & (PARTS | {"sharing", "flags"}):
+    if field.keys & (PARTS | {"sharing", "flags", "timeSlicing", "mps"}):
         return has_chart_keys(field)
     return has_chart_keys(field) and field.keys <= {
         *_ANY_CHART,
@@ -98,20 +99,25 @@ def could_be_values(field: Field) -> bool:
 
 
 def assignments(field: Field, key: str) -> Field | None:
-    """As values, what a list of names and values or a `set` mapping gives to Helm's --set."""
+    """As values, what is set by path: Helm's parameters, a `set` mapping, or a JSON patch."""
     if isinstance(field.value, list):
-        items = ((item.get("name"), item.get("value")) for item in field.as_list())
+        items = ((i.get("name") or i.get("path"), i.get("value")) for i in field.as_list())
         pairs = [(name.value, value) for name, value in items if name and value]
     else:
         pairs = [*field.as_mapping().items()] if key == "set" and field.keys else []
     top: dict[str, Node] = {}
-    for path, value in pairs:
-        if isinstance(path, str) and _ASSIGNABLE.fullmatch(path):
+    for written, value in pairs:
+        path = str(written)
+        if path.startswith("/spec/"):
+            path = path.removeprefix("/spec/").removeprefix("values/").replace("/", ".")
+        if _ASSIGNABLE.fullmatch(path):
             *parents, last = path.split(".", 2 if path.startswith("config") else 3)
             level = top
             for parent in parents:
-                inner = level.setdefault(parent, Node({}, value.node.line)).value
-                level = inner if isinstance(inner, dict) else {}
+                before = level[parent].value if parent in level else None
+                inner = dict(before) if isinstance(before, dict) else {}
+                level[parent] = Node(inner, value.node.line)
+                level = inner
             level[last.replace("\\.", ".")] = value.node
     return field._replace(node=Node(top, field.node.line)) if top else None
 

@@ -133,7 +133,9 @@ class Search:
         for key, child in field.as_mapping().items():
             if place.ours and child.value and _ELSEWHERE_KEY.fullmatch(key):
                 self.elsewhere.append(child)
-            if key not in but:
+            if place.home and shapes.is_sharing_section(key, child):
+                self._stray(child, place, is_layout=False)
+            elif key not in but:
                 self._visit(child, place._replace(key=key, depth=place.depth + 1))
 
     def _dialect(self, field: Field, place: _Place) -> Dialect | None:
@@ -150,11 +152,12 @@ class Search:
             return dialect
         config = field.get("config")
         keys = config.keys & {"name", "default"} if config else set()
+        is_misfiled = config is not None and bool(config.keys & {"data", "sharing", "timeSlicing"})
         if not place.depth:
-            is_values = bool(keys) or releases.could_be_values(field)
+            is_values = bool(keys) or is_misfiled or releases.could_be_values(field)
         elif expected and (named or place.ours):
             is_values = bool(keys) or releases.could_be_values(field) or shapes.is_config(field)
-            is_values |= config is not None and shapes.is_config(config)
+            is_values |= is_misfiled
         else:  # the values of some chart, perhaps
             is_bare = shapes.is_config(field) and ("version" not in field.keys)
             is_values = expected and (len(keys) == 2 or is_bare)
@@ -247,7 +250,7 @@ class Search:
         else:
             field = field.get("sharing") or field
             key = field.path.rpartition(".")[2]
-            what = f"`{key}`" if key in _CONFIG_KEYS else "a config"
+            what = f"`{key}`" if key in (*_CONFIG_KEYS, "mps", "timeSlicing") else "a config"
             self._warn(
                 field,
                 f"the chart ignores {what} here; it belongs in `{place.home}`, "

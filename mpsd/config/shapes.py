@@ -16,7 +16,7 @@ _SHARING = _key("sharing")
 _TELLTALE = _key("sharing|migStrategy|timeSlicing")
 _SECTION = _key("flags|imex|resources")
 _LAYOUTS = _key(mig_parted.KEY)
-_WRAPPER = _key(f"config|devicePlugin|mig|migManager|mps|userData|{mig_parted.KEY}")
+_WRAPPER = _key(f"config|devicePlugin|mig|migManager|mps|userData|- op|{mig_parted.KEY}")
 _USER_DATA = re.compile(r"(?m)^[^#\n]*?(?:kubelet.dev|device.(?:sharing|partitioning).strategy)")
 
 
@@ -58,6 +58,11 @@ def is_config(field: Field) -> bool:
     if _is_v1(field) and field.keys & {"sharing", "flags"}:
         return True
     return sharing is not None and bool(sharing.keys & {"mps", "timeSlicing"})
+
+
+def is_sharing_section(key: str, field: Field) -> bool:
+    """`timeSlicing` or `mps` as in a config, which the charts' own `mps` is not."""
+    return key in ("mps", "timeSlicing") and bool(field.keys & {"resources", "replicas"})
 
 
 def is_whole_config(document: Field) -> bool:

@@ -1,6 +1,7 @@
 """Settings inside whatever installs them, and files that are none of the forms."""
 
 import json
+import re
 import textwrap
 
 import pytest
@@ -159,6 +160,16 @@ def test_configs_of_one_name_are_told_apart_by_their_object():
             "values: 'migStrategy: mixed'\nparameters:\n- {name: migStrategy, value: single}\n"
             "- {name: mps.root, value: /m}\n- {name: config.name, value: gpus}\n"
         ),
+        "- {op: add, path: /spec/mig/strategy, value: single}\n"
+        "- {op: add, path: /spec/devicePlugin/config, value: {name: gpus}}\n"
+        "- {op: add, path: /spec/devicePlugin/mps/root, value: /m}\n",
+        "patches:\n-\n"
+        + block(
+            "patch",
+            "- op: add\n  path: /spec/values/migStrategy\n  value: single\n"
+            "- op: add\n  path: /spec/values/mps/root\n  value: /m\n",
+            2,
+        ),
         manifest("HelmChart", "set: {mig.strategy: single, devicePlugin.mps.root: /m}\n"),
     ],
 )
@@ -201,6 +212,11 @@ def test_values_that_share_nothing_are_no_mistake(text, strategy):
     [
         ("runtimeClassName: nvidia\n" + SHARING, "config.map"),
         (flux(SHARING), "config.map"),
+        (as_data("config", FOUR), "config.map"),
+        ("config:\n  data:\n" + block("a", FOUR, 4), "config.map"),
+        ("runtimeClassName: nvidia\ntimeSlicing: {replicas: 4}", "config.map"),
+        ("mps: {root: /m, resources: [{name: gpu, replicas: 4}]}", "config.map"),
+        ("toolkit: {}\ndevicePlugin: {timeSlicing: {replicas: 4}}", "devicePlugin.config.data"),
         (flux(as_data("config", FOUR)), "config.map"),
         (argo(block("values", FOUR)), "config.map"),
         ("toolkit: {enabled: true}\n" + SHARING, "devicePlugin.config.data"),
@@ -213,7 +229,7 @@ def test_values_that_share_nothing_are_no_mistake(text, strategy):
 def test_sharing_that_the_chart_ignores_is_ignored_with_a_warning(text, home):
     config = read(text)
     (warning,) = config.warnings
-    assert "the chart ignores `sharing` here" in warning or "ignores a config here" in warning
+    assert re.search("the chart ignores (`sharing`|`mps`|`timeSlicing`|a config) here", warning)
     assert f"belongs in `{home}`" in warning
     assert config.sharing is None
 
@@ -253,6 +269,7 @@ def test_warnings(text, said):
         (together(node_class("a", MPS), node_class("b", MPS)), "--config-name: 'a', 'b'"),
         (argo(block("values", helm(a=FOUR) + "image: {{ a }}\n")), "unrendered template"),
         (argo("valuesObject: ${values}\n"), "unrendered template"),
+        ("kind: Secret\ndata: {values.yaml: e30K}", "`base64 -d`"),
         (argo("valueFiles: [a.yaml]\n"), "the settings may be in these values"),
         ("releases: [{chart: nvdp/x, values: [a.yaml]}]", "the settings may be in these values"),
         (
@@ -276,6 +293,7 @@ def test_refusals(text, said):
         f'region = "a"\nuser_data = <<-END\n{MPS}END\n',
         "#!/bin/sh\nexport CUDA_VISIBLE_DEVICES=0\nnvidia-cuda-mps-control -d\n",
         f"#!/bin/sh\nkubectl apply -f - <<END\n{config_map(a=FOUR)}END\n",
+        node_class("a", "MIME-Version: 1.0\n\n--A\ntrue\n"),
         "FROM ubuntu\nRUN true\n",
         "version: '3.8'\nservices:\n  mps: {image: cuda, ipc: host}\n",
         "name: a\nservices:\n  mps: {image: cuda}\n",
