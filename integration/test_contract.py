@@ -150,6 +150,14 @@ def test_devices_are_32_ordinals_and_a_uuid_clears_the_first(node):
     assert node.ask("set_default_device_pinned_mem_limit GPU-abc 3G", gets[0]) == []
 
 
+def test_priorities(node):
+    node.start_daemon()
+    get, invalid = "get_default_client_priority", "Invalid priority value - must be 0 or 1!"
+    replies = {"1": ["1"], "2": [invalid, "1"], "low": ["0"]}
+    assert node.ask(get) == ["0"]
+    assert {v: node.ask(f"set_default_client_priority {v}", get) for v in replies} == replies
+
+
 def test_errors_are_replies_with_exit_0(node):
     node.start_daemon()
     replies = {

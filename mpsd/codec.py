@@ -5,10 +5,12 @@ gains keys, each with a default, opens in both older and newer releases.
 """
 
 from enum import Enum
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
+_hints = cache(get_type_hints)
 
 
 def encode(value: Any) -> Any:
@@ -39,7 +41,7 @@ def _decode(kind: Any, value: Any) -> Any:
     if origin is dict:
         return {key: _decode(arguments[1], item) for key, item in _checked(dict, value).items()}
     if hasattr(kind, "_fields"):
-        hints = get_type_hints(kind)
+        hints = _hints(kind)
         known = hints.keys() & _checked(dict, value).keys()
         return kind(**{key: _decode(hints[key], value[key]) for key in known})
     if issubclass(kind, Enum):

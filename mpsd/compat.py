@@ -272,6 +272,16 @@ class _Listening(service.Service):
         self._announcer.announce(snapshot.status)
 
 
+def _delegate(method: Any) -> Any:
+    def plain(self: Any, *given: Any, **named: Any) -> Any:
+        return method(self._node, *given, **named)
+
+    async def awaited(self: Any, *given: Any, **named: Any) -> Any:
+        return await plain(self, *given, **named)
+
+    return functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else plain)
+
+
 @functools.cache
 def _supervisor() -> Any:
     async def run(self: Any, announcers: dict[str, _Announcer]) -> Any:
@@ -282,6 +292,8 @@ def _supervisor() -> Any:
 
     kind = _find("supervisor.loop.Supervisor")
     kind.run = run
+    for name in ("plan_for", "would_drain", "take", "keep_last_plan"):
+        setattr(kind, name, _delegate(getattr(_find("supervisor.node_plan.NodePlan"), name)))
     for name in _ASKED:
         setattr(kind, name, property(asked(name)))
     return kind

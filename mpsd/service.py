@@ -52,6 +52,9 @@ class Feedback(Protocol):
     def note(self, topic: str, text: str | None) -> None:
         """Set or clear a line of `Status.notes`. A new line is also logged."""
 
+    def gpu_error(self, uuid: str, text: str | None) -> None:
+        """Set or clear why the shares of a GPU or a slice are not healthy."""
+
 
 class Publisher:
     """Updates the services in order, so that none of them can stop the rest."""

@@ -18,6 +18,10 @@ class GpuShare(NamedTuple):
     memory_limit_mib: int | None  # per client process; None is no limit
     parent: str | None = None  # for a MIG slice: the UUID of its GPU, whose index this is
 
+    @property
+    def gpu_uuid(self) -> str:
+        return self.parent or self.uuid
+
 
 class DaemonSpec(NamedTuple):
     resource: str  # after renaming, such as nvidia.com/gpu.shared; of tiers, the first
@@ -41,6 +45,36 @@ class DaemonSpec(NamedTuple):
     @property
     def uuids(self) -> tuple[str, ...]:
         return tuple(gpu.uuid for gpu in self.gpus)
+
+    @property
+    def device(self) -> str:
+        """As in "GPU 2", for the daemon of one device."""
+        if not (self.device_name and self.replicas):
+            return self.device_name or ""
+        (gpu,) = self.gpus
+        return f"GPU {gpu.index}" + (f", slice {self.device_name}" if gpu.parent else "")
+
+    @property
+    def title(self) -> str:
+        return title(self.resource, self.device)
+
+    def can_become(self, wanted: "DaemonSpec") -> bool:
+        """Whether a daemon with this spec can take that one with no more than other limits."""
+        same_gpus = set(self.uuids) == set(wanted.uuids)
+        return same_gpus and (self.name, self.multi_user) == (wanted.name, wanted.multi_user)
+
+
+def title(resource: str, device: str) -> str:
+    """A daemon, as messages call it."""
+    return f"{resource} on {device}" if device else resource
+
+
+def found_spec(name: str, uuids: tuple[str, ...], multi_user: bool) -> DaemonSpec:
+    """All that is known of a daemon that no record describes."""
+    directory, _, device = name.partition("/")
+    gpus = tuple(GpuShare(at, uuid, None) for at, uuid in enumerate(uuids))
+    device_name = device if directory == DEVICES_DIRECTORY else None
+    return DaemonSpec(name, 0, 0, gpus, multi_user, device_name=device_name)
 
 
 class OfferKind(StrEnum):

@@ -6,10 +6,11 @@ Times are seconds since the epoch. A new field needs a default, so that old file
 from enum import StrEnum
 from typing import NamedTuple
 
-from mpsd.spec import DaemonSpec, Offer
+from mpsd.spec import DaemonSpec, Offer, title
 from mpsd.text import count
 
 IDLE_REASON = "MPS is off"
+NO_SLICE_REASON = "MPS is on, but the node has no slice to share yet"
 PLUGIN_CONFIG_TOPIC = "plugin config"  # in `Status.notes` while --plugin-config is out of date
 
 
@@ -117,10 +118,15 @@ class DaemonStatus(NamedTuple):
     lost_clients: int = 0  # in all
     hazards: dict[str, str] = {}  # by kind: what fails some clients only  # noqa: RUF012
     name: str = ""  # unique, and its directory under the root; earlier releases leave it out
+    device: str = ""  # as in "GPU 2", for the daemon of one device
 
     @property
     def key(self) -> str:
         return self.name or self.resource
+
+    @property
+    def title(self) -> str:
+        return title(self.resource, self.device)
 
 
 class Status(NamedTuple):
@@ -141,12 +147,20 @@ class Status(NamedTuple):
     # The supervisor's flags that bear on a plan.
     standalone: bool = False
     mig_strategy: str | None = None
+    partitioning: tuple[str, ...] = ()  # the GPUs that it has left to `mpsd mig apply`
 
     @property
     def turning_off(self) -> bool:
         """Nothing is planned, but the GPUs are not yet free."""
         planned = any(daemon.planned for daemon in self.daemons)
         return self.phase is Phase.RUNNING and not (planned or self.ready)
+
+    def daemons_of(self, resource: str) -> tuple[DaemonStatus, ...]:
+        """Those behind a resource or a tier, and those that still drain under its name."""
+        names = {
+            s.daemon for offer in self.offers if offer.resource == resource for s in offer.devices
+        }
+        return tuple(d for d in self.daemons if d.key in names or resource in (d.resource, d.key))
 
     def in_force(self, digest: str | None) -> bool:
         """Whether every daemon has the limits of the config with this digest."""

@@ -78,9 +78,9 @@ def test_a_change_of_config_or_gpus_is_signalled_at_once():
     assert times((0, READY), (10, READY, "b"), (20, moved, "b"), (30, IDLE, "c")) == [0, 10, 20, 30]
 
 
-def test_off_is_signalled_while_the_old_daemon_still_drains():
+def test_off_is_signalled_only_once_the_old_daemon_has_drained():
     draining = node(State.DRAINING, planned=False)
-    assert times((0, READY), (10, draining, "off"), (50, IDLE, "off")) == [0, 10]
+    assert times((0, READY), (10, draining, "off"), (50, IDLE, "off")) == [0, 50]
 
 
 def test_a_stop_is_signalled_once_the_daemons_are_gone():

@@ -108,6 +108,7 @@ async def _serve(
 
 def _settings(options: Options) -> Settings:
     watchdog_s = watchdog_interval_s()
+    offers_gpus = options.standalone and options.when_idle == "wait"
     # A little late, so that a probe's own publication makes the tick needless.
     tick_s = min(options.probe_interval, _MAX_TICK_S) * 1.05
     return Settings(
@@ -119,8 +120,10 @@ def _settings(options: Options) -> Settings:
         exclusive=options.compute_mode == "exclusive",
         exit_when_idle=options.when_idle == "exit",
         watch=not options.no_watch,
-        always_survey=services.need_gpus(options),
+        always_survey=services.need_gpus(options) or offers_gpus,
         config_name=options.config_name,
+        mig_strategy=options.mig_strategy,
+        standalone=options.standalone,
     )
 
 

@@ -87,7 +87,7 @@ def _report(layout: Layout, status: Status, surveyor: "_Surveyor") -> Report:
                 node = surveyor.survey()
             except HostError as error:
                 gap = f"their GPUs and memory are unknown: {error}"
-    clients = {d.resource: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
+    clients = {d.key: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
     return Report(layout, status, clients, gap)
 
 

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 from mpsd import codec
 from mpsd.cli.colour import GREEN, RED, YELLOW, paint
 from mpsd.root.layout import Layout
-from mpsd.spec import DaemonSpec
+from mpsd.shares import held_by, offers_json
+from mpsd.spec import DaemonSpec, OfferKind, Share
 from mpsd.status import DaemonStatus, ReloadResult, State, Status
 from mpsd.text import printable, table
 from mpsd.workloads.clients import ClientDetails
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
+_OFFER_COLUMNS = "OFFER KIND GPUS HEALTHY THREADS MEMORY PRIORITY"
 _CLIENT_COLUMNS = "CLIENT RESOURCE UID GPU MEMORY LIMITS COMMAND WORKLOAD"
 _STATE_COLOURS = {State.READY: GREEN, State.BLOCKED: RED, State.BACKING_OFF: RED}
 
@@ -19,17 +21,20 @@ _STATE_COLOURS = {State.READY: GREEN, State.BLOCKED: RED, State.BACKING_OFF: RED
 class Report(NamedTuple):
     layout: Layout
     status: Status
-    clients: dict[str, tuple[ClientDetails, ...]]  # by resource
+    clients: dict[str, tuple[ClientDetails, ...]]  # by daemon
     clients_note: str = ""  # why some of their details are missing
 
 
 def as_json(report: Report, now: float) -> dict[str, Any]:
     document: dict[str, Any] = codec.encode(report.status)
     for daemon, entry in zip(report.status.daemons, document["daemons"], strict=True):
-        entry["clients"] = codec.encode(report.clients[daemon.resource])
-        entry["pipe_dir"] = str(report.layout.of(daemon.resource).pipe_dir)
+        entry["clients"] = codec.encode(report.clients[daemon.key])
+        entry["pipe_dir"] = str(report.layout.of(daemon.key).pipe_dir)
+        entry["name"] = daemon.key
         entry["uptime_s"] = _uptime_s(daemon, now)
-    return document | {"root": str(report.layout.root), "clients_note": report.clients_note}
+    root = str(report.layout.root)
+    offers = offers_json(report.status.offers, root)
+    return document | {"offers": offers, "root": root, "clients_note": report.clients_note}
 
 
 def as_text(report: Report, now: float) -> str:
@@ -37,6 +42,7 @@ def as_text(report: Report, now: float) -> str:
     sections = [
         _summary(status, now),
         _daemons(status, now),
+        _offers(status),
         _clients(report),
         _remarks(report, now),
     ]
@@ -81,7 +87,7 @@ def _daemon_row(daemon: DaemonStatus, status: Status, now: float) -> list[object
         daemon.pid or "-",
         "-" if uptime_s is None else _span(uptime_s),
         daemon.restarts,
-        *(_limits(daemon.limits) if daemon.limits else "----"),
+        *(_limits(daemon.limits) if daemon.limits else [daemon.device or "-", *"---"]),
         "?" if is_unwatched(daemon, status) else len(daemon.clients),
     ]
 
@@ -89,18 +95,52 @@ def _daemon_row(daemon: DaemonStatus, status: Status, now: float) -> list[object
 def _limits(spec: DaemonSpec) -> list[object]:
     memory = dict.fromkeys(_mib(gpu.memory_limit_mib, "unlimited") for gpu in spec.gpus)
     return [
-        ",".join(str(gpu.index) for gpu in spec.gpus),
+        ",".join(f"{g.index}:{spec.device_name}" if g.parent else str(g.index) for g in spec.gpus),
         spec.replicas,
         f"{spec.active_thread_percentage}%" if spec.limits_enforced else "unlimited",
         ",".join(memory) if spec.limits_enforced else "unlimited",
     ]
 
 
+def _offers(status: Status) -> Iterator[str]:
+    """Only where the daemons' table does not say it all."""
+    plain = all(offer.kind is OfferKind.MPS for offer in status.offers)
+    if not status.standalone or (plain and not any(daemon.device for daemon in status.daemons)):
+        return
+    rows = [
+        [
+            offer.resource,
+            offer.kind,
+            ",".join(dict.fromkeys(str(share.index) for share in offer.devices)),
+            f"{sum(s.replicas for s in offer.devices if s.healthy)}/"
+            f"{sum(share.replicas for share in offer.devices)}",
+            *(
+                ",".join(dict.fromkeys(each))
+                for each in zip(*map(_terms, offer.devices), strict=True)
+            ),
+        ]
+        for offer in status.offers
+    ]
+    if rows:
+        yield table(_OFFER_COLUMNS.split(), rows)
+
+
+def _terms(share: Share) -> list[str]:
+    limits = (
+        (share.active_thread_percentage, "%", share.threads_by_variable),
+        (share.memory_limit_mib, "MiB", share.memory_by_variable),
+    )
+    held = [
+        f"{n}{unit} ({held_by(n, by_variable)})" if n else "-" for n, unit, by_variable in limits
+    ]
+    return [*held, share.priority or "-"]
+
+
 def _clients(report: Report) -> Iterator[str]:
     rows = [
         [
             client.pid or "hidden",
-            resource,
+            daemon.resource,
             "-" if client.uid is None else client.uid,
             ",".join(str(use.index) for use in client.gpus) or "-",
             ",".join(_mib(use.memory_mib, "-") for use in client.gpus) or "-",
@@ -108,8 +148,8 @@ def _clients(report: Report) -> Iterator[str]:
             client.command or "-",
             _workload(client),
         ]
-        for resource, clients in report.clients.items()
-        for client in clients
+        for daemon in report.status.daemons
+        for client in report.clients[daemon.key]
     ]
     if rows:
         yield table(_CLIENT_COLUMNS.split(), rows)
@@ -127,13 +167,17 @@ def _remarks(report: Report, now: float) -> Iterator[str]:
         if daemon.state is not State.READY and daemon.reason:
             # Without a supervisor nobody knows since when.
             lasted = "" if status.pid is None else f" for {_span(now - daemon.since)}"
-            yield printable(f"{daemon.resource}: {daemon.state}{lasted}: {daemon.reason}")
+            yield printable(f"{daemon.title}: {daemon.state}{lasted}: {daemon.reason}")
         if daemon.degraded:
-            yield printable(f"{daemon.resource}: degraded: {daemon.degraded_reason}")
+            yield printable(f"{daemon.title}: degraded: {daemon.degraded_reason}")
         for text in daemon.hazards.values():
-            yield printable(f"{daemon.resource}: {text}")
+            yield printable(f"{daemon.title}: {text}")
         if loss := daemon.last_loss:
-            yield printable(f"{daemon.resource}: {_span(now - loss.at)} ago, {loss}")
+            yield printable(f"{daemon.title}: {_span(now - loss.at)} ago, {loss}")
+    failing = {daemon.key for daemon in status.daemons if daemon.state is not State.READY}
+    shares = (share for offer in status.offers for share in offer.devices if status.pid is not None)
+    for reason in dict.fromkeys(s.reason for s in shares if s.reason and s.daemon not in failing):
+        yield printable(f"not offered: {reason}")
     if report.clients_note:
         yield printable(f"clients: {report.clients_note}")
     for topic, note in status.notes.items():

@@ -8,11 +8,13 @@ import re
 from typing import NamedTuple
 
 from mpsd.errors import HostError
-from mpsd.spec import DaemonSpec
+from mpsd.spec import DaemonSpec, Priority
 from mpsd.status import Client
 
 SENTINEL = "get_default_active_thread_percentage"
+GET_PRIORITY = "get_default_client_priority"
 
+_PRIORITIES = {Priority.NORMAL: "0", Priority.LOW: "1"}
 _PERCENTAGE = re.compile(r"[0-9]+\.[0-9]+")
 _MEMORY = re.compile(r"[0-9]+[MG]")
 _PID = re.compile(r"[0-9]{1,9}")
@@ -51,6 +53,11 @@ def set_defaults(spec: DaemonSpec) -> list[str]:
     ]
 
 
+def set_priority(spec: DaemonSpec) -> str:
+    """There is no form of it for one server."""
+    return f"set_default_client_priority {_PRIORITIES[spec.priority]}"
+
+
 def set_on_server(spec: DaemonSpec, server: int) -> list[str]:
     """Defaults reach only the next server, so a live one is told itself."""
     return [
@@ -70,7 +77,12 @@ def read_back(spec: DaemonSpec) -> list[str]:
 
 
 def interpret(spec: DaemonSpec, reply: list[str]) -> Reading:
-    """Compare the complete reply to a batch that ended in `read_back` with the spec."""
+    """Compare the complete reply to a batch that ended in `read_back` with the spec.
+
+    No server has pid 0 or 1, so such a line answers GET_PRIORITY.
+    """
+    priority = Priority.LOW if _PRIORITIES[Priority.LOW] in reply else Priority.NORMAL
+    reply = [line for line in reply if line not in _PRIORITIES.values()]
     memory = [line for line in reply if _MEMORY.fullmatch(line)]
     expected = [shown(gpu.memory_limit_mib) for gpu in spec.gpus if gpu.memory_limit_mib]
     sentinels = [at for at, line in enumerate(reply) if _PERCENTAGE.fullmatch(line)]
@@ -83,6 +95,8 @@ def interpret(spec: DaemonSpec, reply: list[str]) -> Reading:
     if memory != expected or unwanted:
         wanted = (shown(gpu.memory_limit_mib) for gpu in spec.gpus)
         faults.append(f"memory limits [{' '.join(memory)}], not [{' '.join(wanted)}]")
+    if priority is not spec.priority:
+        faults.append(f"{priority} priority, not {spec.priority}")
     if faults:
         shapes = (_PERCENTAGE, _MEMORY, _PID)
         remarks = [line for line in reply if not any(shape.fullmatch(line) for shape in shapes)]
@@ -118,7 +132,7 @@ def server_mismatch(spec: DaemonSpec, server: int, reply: list[str]) -> str | No
     if not is_complete(reply[:-1]):
         return None
     limited = spec._replace(gpus=tuple(gpu for gpu in spec.gpus if gpu.memory_limit_mib))
-    mismatch = interpret(limited, reply[:-1]).mismatch
+    mismatch = interpret(limited._replace(priority=Priority.NORMAL), reply[:-1]).mismatch
     return mismatch and f"on server {server}, {mismatch}"
 
 

@@ -53,13 +53,15 @@ class ControlDaemon:
         self._process.close()
 
     async def read(self, spec: DaemonSpec) -> Reading:
-        reading = commands.interpret(spec, await self._ask(commands.read_back(spec)))
+        reading = commands.interpret(spec, await self._ask(_read_back(spec)))
         for server in reading.servers:
             reading = await self._with_server(reading, spec, server)
         return reading
 
     async def apply(self, spec: DaemonSpec) -> Reading:
-        reply = await self._ask([*commands.set_defaults(spec), *commands.read_back(spec)])
+        reply = await self._ask(
+            [*commands.set_defaults(spec), commands.set_priority(spec), *_read_back(spec)]
+        )
         reading = commands.interpret(spec, reply)
         for server in reading.servers:
             reading = await self._with_server(reading, spec, server, apply=True)
@@ -129,3 +131,7 @@ class ControlDaemon:
         if not ours:
             raise SilentError(f"the control daemon's sockets in {pipe_dir} have been replaced")
         return inodes
+
+
+def _read_back(spec: DaemonSpec) -> list[str]:
+    return [commands.GET_PRIORITY, *commands.read_back(spec)]

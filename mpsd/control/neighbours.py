@@ -17,8 +17,11 @@ from mpsd.gpu.simulation import simulated_node
 from mpsd.host import files, procfs
 from mpsd.host.cgroup import workload_of
 from mpsd.host.child import ChildCall
+from mpsd.root.holds import Hold, read_holds
 from mpsd.root.layout import CONTROL_BINARY, Layout, owner_of
+from mpsd.root.partitioning import being_partitioned, partitioning_file
 from mpsd.spec import DaemonSpec
+from mpsd.startup import file_watch
 from mpsd.status import LostClient
 
 CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"
@@ -40,6 +43,7 @@ class HostNeighbours:
         self._reserved: set[str] = set()
         self._peers: list[Sighting] = []
         self._peers_until = 0.0
+        self._watch: file_watch.FileWatch | None = None
         self._fd = -1  # then only the other supervisor's daemon gives it away
         with suppress(OSError):
             self._fd = os.open("/proc/self/ns/pid", os.O_RDONLY)
@@ -72,6 +76,16 @@ class HostNeighbours:
                 return f"another mpsd{who}, on the root {root}"
         return who and f"another mpsd{who}"
 
+    def holds(self) -> tuple[Hold, ...]:
+        return read_holds(self._layout)
+
+    def partitioning(self) -> tuple[str, ...]:
+        return being_partitioned(self._layout)
+
+    async def holds_touched(self) -> None:
+        self._watch = self._watch or file_watch.FileWatch(partitioning_file(self._layout))
+        await self._watch.touched()
+
     def closed_directory(self, name: str) -> str:
         for directory, fault in closed_directories([self._layout.of(name).pipe_dir]):
             return f"{fault}; run `chmod o+x {directory}`"
@@ -99,7 +113,7 @@ class HostNeighbours:
             )
             for seen in sightings
             for spec in ours.values()
-            if any(gpu.uuid in spec.uuids for gpu in visible.resolve(seen.uuids, gpus))
+            if not visible.devices_seen(seen.uuids, gpus).isdisjoint(spec.uuids)
         }
 
     def _byte(self, uuid: str) -> int:

@@ -1,7 +1,9 @@
 """What a CUDA_VISIBLE_DEVICES means."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
+
+from mpsd.gpu.model import Gpu
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -46,3 +48,11 @@ def resolve(words: tuple[str, ...], devices: Iterable[D]) -> list[D]:
     devices = list(devices)
     found = {each.uuid: each for word in words for each in named(word, devices)}
     return list(found.values()) if words else devices
+
+
+def devices_seen(words: tuple[str, ...], gpus: Sequence[Gpu]) -> set[str]:
+    """The UUIDs of the GPUs and slices that a process may use. A GPU stands for its slices too."""
+    slices = [piece.uuid for gpu in gpus for piece in gpu.mig_devices]
+    whole = resolve(words, gpus)
+    found = {gpu.uuid for gpu in whole} | {piece.uuid for gpu in whole for piece in gpu.mig_devices}
+    return found | {uuid for uuid in slices for word in words if word and uuid.startswith(word)}

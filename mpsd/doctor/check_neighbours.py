@@ -26,9 +26,9 @@ def control_daemons() -> list[int]:
 
 
 def gpus_of(daemon: int, gpus: Sequence[Gpu]) -> set[str]:
-    """The UUIDs of the GPUs that a control daemon may use."""
+    """The UUIDs of the GPUs and slices that a control daemon may use."""
     words = visible.words_of(procfs.environment(daemon))
-    return {gpu.uuid for gpu in visible.resolve(words, gpus)}
+    return visible.devices_seen(words, gpus)
 
 
 def check_other_daemons(facts: NodeFacts) -> Findings:

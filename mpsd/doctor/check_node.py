@@ -100,8 +100,12 @@ def check_mig(facts: NodeFacts) -> Findings:
         yield skip("MPS is off" if facts.gpus else "no GPU")
         return
     working = bool(facts.plan and facts.plan.daemons) or (facts.supervised and facts.status.ready)
+    offers = facts.status.offers if facts.supervised else facts.plan.offers if facts.plan else ()
+    sliced = {
+        share.parent for offer in offers for share in offer.devices if facts.settings.standalone
+    }
     for gpu in facts.gpus:
-        if gpu.mig_enabled:
+        if gpu.mig_enabled and gpu.uuid not in sliced:
             yield (warn if working else fail)(
                 f"GPU {gpu.index} is in MIG mode, so MPS cannot share it",
                 shell("nvidia-smi", "-i", gpu.index, "-mig", 0) + "  # destroys its MIG slices",

@@ -34,12 +34,12 @@ def check_supervisor(facts: NodeFacts) -> Findings:
         if daemon.state is not State.READY:
             passing = daemon.state in (State.STARTING, State.DRAINING, State.STOPPED)
             yield (warn if passing else fail)(
-                f"{daemon.resource} is {daemon.state}: {daemon.reason}", look
+                f"{daemon.title} is {daemon.state}: {daemon.reason}", look
             )
         elif daemon.degraded:
-            yield warn(f"{daemon.resource} is degraded: {daemon.degraded_reason}", look)
+            yield warn(f"{daemon.title} is degraded: {daemon.degraded_reason}", look)
         if daemon.last_loss and time.time() - daemon.last_loss.at < _RECENT_LOSS_S:
-            yield warn(f"{daemon.resource}: {daemon.last_loss}", look)
+            yield warn(f"{daemon.title}: {daemon.last_loss}", look)
     if not status.ready and all(daemon.state is State.READY for daemon in status.daemons):
         yield fail(f"mpsd is not ready: {status.reason}", look)
     elif not status.daemons and facts.plan and facts.plan.daemons:

@@ -21,7 +21,7 @@ CHECKS = {
     "config": Check(check_node.check_config),
     "driver": Check(check_node.check_driver),
     "binaries": Check(check_node.check_binaries),
-    "mig": Check(check_node.check_mig, "no GPU is in MIG mode"),
+    "mig": Check(check_node.check_mig, "no GPU is kept from MPS by MIG mode"),
     "compute-mode": Check(check_node.check_compute_mode, "no GPU is left exclusive"),
     "pid-namespace": Check(check_node.check_pid_namespace, "the host's"),
     "permissions": Check(

@@ -55,9 +55,11 @@ class NodeFacts(NamedTuple):
 
     @property
     def resources(self) -> list[str]:
-        """Those that should have a daemon, or have one. A live supervisor knows its plan best."""
-        planned = self.status.daemons if self.supervised else self.plan.daemons if self.plan else ()
-        return sorted({daemon.resource for daemon in planned} | self.daemon_pids().keys())
+        """The names of the daemons that run, or should. A live supervisor knows its plan best."""
+        names = {daemon.key for daemon in self.status.daemons}
+        if not self.supervised:
+            names = {daemon.name for daemon in self.plan.daemons} if self.plan else set()
+        return sorted(names | self.daemon_pids().keys())
 
     def daemon_pids(self) -> dict[str, int]:
         """The running daemons, whoever started them. 0 is one in another PID namespace."""
@@ -69,7 +71,7 @@ class NodeFacts(NamedTuple):
 
     def published(self, resource: str) -> DaemonStatus | None:
         daemons = self.status.daemons if self.supervised else ()
-        return next((daemon for daemon in daemons if daemon.resource == resource), None)
+        return next((daemon for daemon in daemons if daemon.key == resource), None)
 
     def server_uids(self, resource: str, min_age_s: float = 0.0) -> set[int]:
         """The users of the resource's live MPS servers."""

@@ -69,6 +69,16 @@ class Node(NamedTuple):
     gpus: tuple[Gpu, ...]
     faults: tuple[str, ...] = ()  # a line for each GPU that is counted but cannot be reached
 
+    def device(self, uuid: str) -> Gpu | MigDevice | None:
+        """The GPU or the slice."""
+        slices = (piece for gpu in self.gpus for piece in gpu.mig_devices)
+        whole = next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)
+        return whole or next((piece for piece in slices if piece.uuid == uuid), None)
+
+
+def is_slice(uuid: str) -> bool:
+    return uuid.startswith("MIG-")
+
 
 def driver_branch(version: str) -> int:
     """580 for "580.178.04", and 0 if unknown."""

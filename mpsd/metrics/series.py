@@ -24,6 +24,8 @@ HELP = {
     "mpsd_last_reload_successful": "Whether the config was taken when it was last read.",
     "mpsd_last_reload_timestamp_seconds": "When the config was last read.",
     "mpsd_config_warnings": "Warnings about the config in force.",
+    "mpsd_offer_replicas": "How many workloads can have a share of this device.",
+    "mpsd_offer_healthy": "Whether a workload that started now would get that share.",
     "mpsd_resource_state": "1 for the resource's present state.",
     "mpsd_resource_state_since_timestamp_seconds": "When the resource entered its present state.",
     "mpsd_resource_degraded": "Whether servers keep failing, or one of its GPUs is lost.",
@@ -89,8 +91,15 @@ def _samples(status: Status, node: Node | None, heartbeat: float) -> Iterator[_S
         yield "mpsd_last_reload_successful", {}, taken
         yield "mpsd_last_reload_timestamp_seconds", {}, reload.read_at
     for daemon in status.daemons:
+        whose = {"resource": daemon.resource} | ({"daemon": daemon.name} if daemon.device else {})
         for name, labels, value in (*_resource_samples(daemon), *_client_samples(daemon, node)):
-            yield name, {"resource": daemon.resource, **labels}, value
+            yield name, {**whose, **labels}, value
+    for offer in status.offers:
+        for share in offer.devices:
+            place = {"gpu": share.index, "uuid": share.uuid}
+            labels = {"resource": offer.resource, "kind": offer.kind, **place}
+            yield "mpsd_offer_replicas", labels, share.replicas
+            yield "mpsd_offer_healthy", labels, bool(share.healthy)
 
 
 def _resource_samples(daemon: DaemonStatus) -> Iterator[_Sample]:

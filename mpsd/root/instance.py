@@ -8,7 +8,7 @@ from typing import Self
 
 from mpsd.errors import HostError
 from mpsd.host import files
-from mpsd.root.layout import Layout, root_error
+from mpsd.root.layout import KINDS, Layout, root_error
 
 _NO_LOCK_THERE = (
     errno.ENOENT,
@@ -69,7 +69,7 @@ def require_readable(layout: Layout) -> None:
     """Raises HostError if "nothing is here" would only mean that we cannot look."""
     resources = [layout.of(resource) for resource in layout.resources_on_disk()]
     try:
-        for directory in (layout.own_dir, layout.root / "nvidia.com"):
+        for directory in (layout.own_dir, *(layout.root / kind for kind in KINDS)):
             with suppress(FileNotFoundError):
                 os.listdir(directory)
         for lock in (layout.instance_lock, *(each.control_lock for each in resources)):

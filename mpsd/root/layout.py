@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.errors import ConfigError, HostError
+from mpsd.spec import DEVICES_DIRECTORY
 
 DEFAULT_ROOT = Path("/run/nvidia/mps")
 CONTROL_BINARY = "nvidia-cuda-mps-control"
@@ -14,7 +15,7 @@ SERVER_BINARY = "nvidia-cuda-mps-server"
 # The daemon's longest socket name must fit sockaddr_un. Past this it exits without a word.
 MAX_PIPE_DIR_BYTES = 87
 
-_VENDOR = "nvidia.com"
+KINDS = ("nvidia.com", DEVICES_DIRECTORY)  # the directories that hold those of the daemons
 _FIXES = {
     errno.ENOSPC: "free some space on that file system",
     errno.EROFS: "mount that file system read-write, or pass another --root",
@@ -88,27 +89,35 @@ class Layout(NamedTuple):
         return ResourceLayout(self.root / resource)
 
     def resources_on_disk(self) -> list[str]:
-        """Every resource that has a directory here, whoever made it. An alias is none."""
-        parent = os.path.realpath(self.root / _VENDOR)
-        try:
-            targets = {name: os.path.realpath(f"{parent}/{name}") for name in os.listdir(parent)}
-        except OSError:
-            return []
+        """The name of every daemon that has a directory here, whoever made it."""
         return sorted(
-            f"{_VENDOR}/{name}"
-            for name, target in targets.items()
-            if os.path.dirname(target) != parent or os.path.basename(target) == name
+            f"{kind}/{name}" for kind in KINDS for name in _real_entries(self.root / kind)
         )
 
     def check_fits(self, resource: str) -> None:
         pipe_dir = self.of(resource).pipe_dir
         excess = len(os.fsencode(pipe_dir)) - MAX_PIPE_DIR_BYTES
+        named = "" if resource.startswith(DEVICES_DIRECTORY) else " or the resource's name"
         if excess > 0:
             raise ConfigError(
                 f"the pipe directory {pipe_dir} is longer than the {MAX_PIPE_DIR_BYTES} bytes that "
-                f"{CONTROL_BINARY} can use; shorten --root, flags.mpsRoot or the resource's name "
-                f"by {excess}"
+                f"{CONTROL_BINARY} can use; shorten --root{',' if named else ' or'} flags.mpsRoot"
+                f"{named} by {excess}"
             )
+
+
+def _real_entries(directory: Path) -> list[str]:
+    """All but the links from one to another."""
+    parent = os.path.realpath(directory)
+    try:
+        targets = {name: os.path.realpath(f"{parent}/{name}") for name in os.listdir(parent)}
+    except OSError:
+        return []
+    return [
+        name
+        for name, target in targets.items()
+        if os.path.dirname(target) != parent or os.path.basename(target) == name
+    ]
 
 
 class Owner(NamedTuple):
@@ -119,6 +128,6 @@ class Owner(NamedTuple):
 def owner_of(pipe_dir: str) -> Owner | None:
     """`Layout.of`, backwards. None for a pipe directory that is laid out otherwise."""
     path = Path(pipe_dir)
-    if not (path.is_absolute() and path.match(f"{_VENDOR}/*/pipe")):
+    if not (path.is_absolute() and any(path.match(f"{kind}/*/pipe") for kind in KINDS)):
         return None
     return Owner(path.parents[2], "/".join(path.parts[-3:-1]))

@@ -17,7 +17,7 @@ class Markers(Service):
     def update(self, snapshot: Snapshot) -> None:
         """`.ready` goes first and comes last, so it never stands without every `.started`."""
         status = snapshot.status
-        verified = {daemon.resource for daemon in status.daemons if daemon.state is State.READY}
+        verified = {daemon.key for daemon in status.daemons if daemon.state is State.READY}
         self._maybe_marked |= verified
         if not status.ready:
             _remove(self._layout.ready)

@@ -125,7 +125,7 @@ def _without_supervisor(last: Status, layout: Layout) -> Status:
         reason = f"mpsd has died or cannot write to {layout.root}; see its log, and start it again"
     daemons = []
     for daemon in last.daemons:
-        pid = files.lock_holder_at(layout.of(daemon.resource).control_lock)
+        pid = files.lock_holder_at(layout.of(daemon.key).control_lock)
         daemons.append(
             daemon._replace(
                 state=State.STOPPED,
@@ -136,5 +136,12 @@ def _without_supervisor(last: Status, layout: Layout) -> Status:
                 started_at=daemon.started_at if pid == daemon.pid else None,
             )
         )
+    offers = tuple(
+        offer._replace(
+            devices=tuple(s._replace(healthy=False, reason=reason) for s in offer.devices)
+        )
+        for offer in last.offers
+    )
+    last = last._replace(offers=offers)
     phase = Phase.DETACHED if last.phase is Phase.DETACHED else Phase.STOPPED
     return last._replace(ready=False, phase=phase, reason=reason, pid=None, daemons=tuple(daemons))

@@ -36,11 +36,16 @@ def why_not_ready(status: Status, resource: str | None = None) -> str:
         ready = status.ready and resource is None
         return "" if ready else status.reason or "MPS is not ready"
     name = full_name(resource)
-    for daemon in status.daemons:
-        if daemon.resource == name:
-            detail = daemon.reason and f": {daemon.reason}"
-            return "" if daemon.state is State.READY else f"{name} is {daemon.state}{detail}"
-    others = ", ".join(daemon.resource for daemon in status.daemons)
+    daemons = status.daemons_of(name)
+    for daemon in [each for each in daemons if each.planned] or daemons:
+        if daemon.state is not State.READY:
+            return f"{daemon.title} is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
+    offers = {offer.resource: offer for offer in status.offers}
+    if daemons:
+        return ""
+    if name in offers:
+        return next((share.reason for share in offers[name].devices if not share.healthy), "")
+    others = ", ".join(dict.fromkeys([*(daemon.resource for daemon in status.daemons), *offers]))
     return f"{name} is not planned here" + (f", only {others}" if others else f": {status.reason}")
 
 
@@ -54,10 +59,8 @@ def why_not_applied(status: Status, path: Path, resource: str | None) -> str:
     digest, last = config_file.digest(data), status.last_reload
     if resource and last and last.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED):
         # `config_digest` waits for every resource, and another's trouble is not this one's.
-        pending = (each.resource for each in status.daemons if each.limits_pending)
-        status = status._replace(
-            config_digest="" if full_name(resource) in pending else last.digest
-        )
+        pending = any(each.limits_pending for each in status.daemons_of(full_name(resource)))
+        status = status._replace(config_digest="" if pending else last.digest)
     if status.in_force(digest) or status.in_force(config_file.source_digest(data)):
         return status.notes.get(PLUGIN_CONFIG_TOPIC, "")
     if last and last.digest == digest and last.result is ReloadResult.REFUSED:

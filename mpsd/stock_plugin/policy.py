@@ -52,7 +52,7 @@ class Policy:
             failing = (d for d in planned if d.state not in (State.READY, State.DRAINING))
             if any(d.pid and is_alive(d.pid) for d in failing):
                 self._doubt_from = -inf
-        view = View(config, {d.resource: d.limits.uuids if d.limits else () for d in ready})
+        view = View(config, {d.key: d.limits.uuids if d.limits else () for d in ready})
         if self.view is None and not all(d.adopted for d in planned):
             self._doubt_from = -inf  # nobody knows since when the daemon has been missing
         elif self.view not in (None, view) and self._doubt_from is None:

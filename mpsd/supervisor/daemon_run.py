@@ -14,7 +14,7 @@ from mpsd.control.commands import BusyError, ControlError, Reading
 from mpsd.control.log import LogNews
 from mpsd.errors import HostError
 from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
-from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.spec import DaemonSpec, GpuShare, found_spec
 from mpsd.status import Client
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Daemon, DaemonHost
@@ -72,8 +72,7 @@ class DaemonRun:
         recorded = record is not None
         if daemon is None and (seen := host.own_lock_holder()):
             daemon = host.attach(seen.identity)
-            gpus = tuple(GpuShare(at, uuid, None) for at, uuid in enumerate(seen.uuids))
-            record = DaemonRecord(seen.identity, DaemonSpec(resource, 0, 0, gpus, seen.multi_user))
+            record = DaemonRecord(seen.identity, found_spec(resource, seen.uuids, seen.multi_user))
         if record is None:
             return None
         run = cls(host, hardware, record, daemon, adopted=daemon is not None)
@@ -112,7 +111,7 @@ class DaemonRun:
         # A version that no driver has gets such a daemon replaced once it has no clients.
         version = "unknown" if len({gpu.name for gpu in gpus}) > 1 else ""
         self.record = self.record._replace(spec=spec, driver_version=version)
-        self._hardware.inherit(spec.resource, spec.uuids, recorded=False)
+        self._hardware.inherit(spec.name, spec.uuids, recorded=False)
 
     @property
     def live(self) -> Daemon | None:
@@ -120,11 +119,12 @@ class DaemonRun:
 
     def fits(self, wanted: DaemonSpec) -> bool:
         """Whether this daemon can be what is wanted, given other limits at the most."""
-        have, want = set(self.record.spec.uuids), set(wanted.uuids)
-        same_gpus = have == want
+        spec = self.record.spec
         if self.record.short_of_gpus:  # a GPU that comes back is no change of config
-            same_gpus = have <= want and want.isdisjoint(self.record.passed_over)
-        return same_gpus and wanted.multi_user == self.record.spec.multi_user
+            if not set(wanted.uuids).isdisjoint(self.record.passed_over):
+                return False
+            wanted = wanted._replace(gpus=tuple(g for g in wanted.gpus if g.uuid in spec.uuids))
+        return spec.can_become(wanted)
 
     def narrowed(self, wanted: DaemonSpec) -> DaemonSpec:
         """A spec that fits, for this daemon's GPUs in this daemon's order."""
@@ -183,12 +183,14 @@ class DaemonRun:
         uuids = self.record.spec.uuids
         try:
             node = await self._hardware.survey()
-            lists = [gpu.mps_clients for gpu in node.gpus if gpu.uuid in uuids]
+            lists = [device.mps_clients for device in map(node.device, uuids) if device]
         except HostError:
             lists = []
         pids = sorted({client.pid for clients in lists for client in clients or ()})
         if not await self._has_servers():  # the driver took its time
             return ""
+        if self._hardware.has_gone(self.record.spec):
+            return ""  # the driver removes no slice that is in use
         if not pids and (None in lists or not 0 < len(uuids) == len(lists)):
             return (
                 f"MPS server {self.servers[0]}, whose clients the driver cannot list "
@@ -205,7 +207,7 @@ class DaemonRun:
         """
         for client in self.clients:
             if client.pid and (daemon := self.live):
-                log.warning("%s: terminating client %d", self.record.spec.resource, client.pid)
+                log.warning("%s: terminating client %d", self.record.spec.title, client.pid)
                 with suppress(ControlError):
                     await _until_heard(partial(daemon.terminate, client))
 
@@ -230,7 +232,7 @@ class DaemonRun:
         if servers := self._host.servers(self.record.identity):
             async with anyio.create_task_group() as group:
                 for server in servers:
-                    log.info("%s: ending MPS server %d", self.record.spec.resource, server.pid)
+                    log.info("%s: ending MPS server %d", self.record.spec.title, server.pid)
                     group.start_soon(self._host.end_server, server, grace_s)
             self._hardware.outdate_survey()
             servers = self._host.servers(self.record.identity)
@@ -288,5 +290,6 @@ async def _until_heard(ask: Callable[[], Awaitable[None]]) -> None:
         await anyio.sleep(0.1)
 
 
-def _limits(spec: DaemonSpec) -> tuple[int | None, ...]:
-    return (spec.active_thread_percentage, *(gpu.memory_limit_mib for gpu in spec.gpus))
+def _limits(spec: DaemonSpec) -> tuple[object, ...]:
+    memory = (gpu.memory_limit_mib for gpu in spec.gpus)
+    return (spec.active_thread_percentage, spec.priority, *memory)

@@ -1,4 +1,4 @@
-"""The task that keeps one resource's daemon in step with the plan.
+"""The task that keeps one daemon in step with the plan.
 
 Each state has a step, which waits or acts and returns an event; `lifecycle` says where that
 leads. What is wanted is kept apart from what is true, and compared before every step.
@@ -23,6 +23,7 @@ from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.launcher import Launcher
 from mpsd.supervisor.lifecycle import Event, Life, Outcome
+from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import Daemon, Settings
 from mpsd.supervisor.probe import Probe
 from mpsd.supervisor.timing import Backoff, Bell, first_of
@@ -41,6 +42,7 @@ log = logging.getLogger(__name__)
 class Owner(Protocol):
     settings: Settings
     hardware: GpuClaims
+    offers: Offers
     probes_held_until: float
 
     def changed(self, *, urgent: bool = False) -> None:
@@ -62,10 +64,11 @@ class DaemonTask:
         self._polls = Backoff(cap_s=owner.settings.probe_interval_s)
         self._proven = bool(launcher.run and launcher.run.adopted)  # it has had a healthy stretch
         self._logged = ""
+        self._spec = launcher.run.record.spec if launcher.run else None  # the last that was known
 
     def want(self, spec: DaemonSpec | None) -> None:
         if spec != self.wanted:
-            self.wanted = spec
+            self.wanted, self._spec = spec, spec or self._spec
             self._backoff.reset()
             self._bell.ring()
 
@@ -91,8 +94,11 @@ class DaemonTask:
         life, run = self._life, self.launcher.run
         daemon = run.live if run else None  # first: the state cannot be ready without it
         state, degraded = self.state, self._probe.degraded_reason(run, self.wanted)
+        spec = self._spec
         status = DaemonStatus(
-            resource=self.launcher.resource,
+            resource=spec.resource if spec else self.launcher.resource,
+            name=self.launcher.resource,
+            device=spec.device if spec else "",
             state=state,
             reason=life.reason,
             restarts=self.launcher.restarts,
@@ -175,7 +181,7 @@ class DaemonTask:
             if launcher.run and (daemon := launcher.run.live):
                 await self._hardware.claim(launcher.resource, launcher.run.record.spec.uuids)
                 return await self._examine(launcher.run, daemon, after_s=None)
-            if obstacle := await launcher.obstacle(wanted):
+            if obstacle := await self._obstacle(wanted):
                 return Outcome(Event.HELD, obstacle)
             run, daemon = await launcher.spawn(wanted)
             self._owner.changed()
@@ -193,6 +199,13 @@ class DaemonTask:
             launcher.vacate()
             await self._restore_modes()
         return Outcome(Event.FAILED, reason)
+
+    async def _obstacle(self, wanted: DaemonSpec) -> str:
+        obstacle = await self.launcher.obstacle(wanted)
+        if obstacle or self.launcher.run:  # a repair waits for no hold
+            return obstacle
+        holders = self._owner.offers.holders_before(wanted.name, wanted.uuids)
+        return holders and f"its GPUs are held under an earlier config, by {holders}"
 
     async def _first_answer(
         self, run: DaemonRun, daemon: Daemon, wanted: DaemonSpec
@@ -259,7 +272,7 @@ class DaemonTask:
         if self.wanted != wanted:
             return None
         try:
-            obstacle = await self.launcher.obstacle(wanted)
+            obstacle = await self._obstacle(wanted)
         except HostError as error:
             return Outcome(Event.FAILED, str(error))
         return Outcome(Event.HELD, obstacle) if obstacle else Outcome(Event.FREED)
@@ -272,7 +285,7 @@ class DaemonTask:
     async def _drain(self) -> Outcome | None:
         limit_s = self._settings.drain_timeout_s
         deadline = self._life.entered_at + (math.inf if limit_s is None else limit_s)
-        occupants = await self._occupants()
+        occupants = await self._occupants() or self._holders()
         (self.launcher.run or self.launcher.host).read_log()
         if self._in_demand:
             return None
@@ -290,6 +303,10 @@ class DaemonTask:
         if daemon := run.live:
             daemon.resume()
         return await run.occupants(ask_daemon=True)
+
+    def _holders(self) -> str:
+        run = self.launcher.run
+        return self._owner.offers.holders_of(self.launcher.resource) if run and run.live else ""
 
     async def _clear(self, timeout_s: float) -> Outcome:
         stuck = await self.launcher.clear(timeout_s)
@@ -341,7 +358,7 @@ def _describe(status: DaemonStatus) -> str:
             f"{'adopted pid' if status.adopted else 'pid'} {status.pid}, {limits.replicas} "
             f"replicas, {threads if limits.limits_enforced else 'with no limits before Volta'}"
         )
-    line = f"{status.resource}: {status.state}" + (f": {detail}" if detail else "")
+    line = f"{status.title}: {status.state}" + (f": {detail}" if detail else "")
     if status.degraded and status.degraded_reason != detail:
         line += f" (degraded: {status.degraded_reason})"
     return line

@@ -1,4 +1,4 @@
-"""All of a node's tasks: those that were found at start, and those that the plan asks for."""
+"""A task for each daemon: those that were found at start, and those that the plan asks for."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -30,7 +30,7 @@ class DaemonTasks:
 
     def take_over(self, records: Iterable[DaemonRecord], resources_on_disk: Iterable[str]) -> None:
         """Give a task to whatever was left running. None of them acts before the first plan."""
-        by_resource = {record.spec.resource: record for record in records}
+        by_resource = {record.spec.name: record for record in records}
         for resource in sorted({*by_resource, *resources_on_disk}):
             launcher = self._launcher(resource)
             launcher.take_over(by_resource.get(resource))
@@ -38,7 +38,7 @@ class DaemonTasks:
                 self._by_name[resource] = DaemonTask(launcher, self._owner)
 
     def follow(self, plan: Plan, tasks: TaskGroup) -> None:
-        wanted = {spec.resource: spec for spec in plan.daemons}
+        wanted = {spec.name: spec for spec in plan.daemons}
         for resource in wanted.keys() - self._by_name.keys():
             self._by_name[resource] = DaemonTask(self._launcher(resource), self._owner)
         self._by_name = dict(sorted(self._by_name.items()))
@@ -49,13 +49,17 @@ class DaemonTasks:
                 tasks.start_soon(self._keep, task)
 
     def would_drain(self, plan: Plan) -> bool:
-        """Whether it would give up a daemon that is not draining already."""
-        wanted = {spec.resource: spec for spec in plan.daemons}
-        return any(
-            (task.wanted or resource not in self._running)
-            and not task.launcher.can_become(wanted.get(resource))
-            for resource, task in self._by_name.items()
-        )
+        return bool(self.given_up_by(plan))
+
+    def given_up_by(self, plan: Plan) -> list[DaemonTask]:
+        """Those that it would drain, and that are not draining already."""
+        wanted = {spec.name: spec for spec in plan.daemons}
+        return [
+            task
+            for name, task in self._by_name.items()
+            if (task.wanted or name not in self._running)
+            and not task.launcher.can_become(wanted.get(name))
+        ]
 
     def runs(self) -> list[DaemonRun]:
         return [task.launcher.run for task in self if task.launcher.run]

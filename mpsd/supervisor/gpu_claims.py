@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 import anyio
 
 from mpsd.errors import HostError
-from mpsd.gpu.model import ComputeMode, Gpu, Node
+from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice
 from mpsd.spec import DaemonSpec
 from mpsd.supervisor.ports import Alone, AsyncDriver, Neighbours
 from mpsd.supervisor.state import SavedState
@@ -58,9 +58,16 @@ class GpuClaims:
 
     def describe_losses(self, spec: DaemonSpec) -> str:
         """Which of its GPUs are gone, or that the node has one that was never reached."""
-        if lost := [str(gpu.index) for gpu in spec.gpus if gpu.uuid in self.lost]:
+        if lost := [str(gpu.index) for gpu in spec.gpus if gpu.gpu_uuid in self.lost]:
             return f"GPU {', '.join(lost)} is lost; look for Xid errors in `dmesg`, and reset it"
         return self.unseen_fault
+
+    def has_gone(self, spec: DaemonSpec) -> bool:
+        """Whether it serves a slice that the driver has stopped listing, and not by a fault."""
+        return self.node is not None and all(
+            gpu.parent and gpu.parent not in self.lost and self.node.device(gpu.uuid) is None
+            for gpu in spec.gpus
+        )
 
     @property
     def unseen_fault(self) -> str:
@@ -70,7 +77,7 @@ class GpuClaims:
 
     @property
     def owners(self) -> Mapping[str, str]:
-        """The resource that has each GPU, by UUID."""
+        """The name of the daemon that has each GPU or slice, by UUID."""
         return self._owners
 
     def inherit(self, resource: str, uuids: Iterable[str], *, recorded: bool) -> None:
@@ -79,7 +86,7 @@ class GpuClaims:
             self._owners[uuid] = resource
             if uuid in self.original_modes:
                 self._modes.setdefault(uuid, ComputeMode.EXCLUSIVE_PROCESS)  # set before a spawn
-            elif self.exclusive and not recorded:
+            elif self.exclusive and not recorded and not is_slice(uuid):
                 self.original_modes[uuid] = self._presumed_original(uuid)
         self._reserve()
 
@@ -105,6 +112,7 @@ class GpuClaims:
                 raise HostError(f"{who} has just taken its GPUs; it will wait for them")
         for uuid in uuids:
             self._owners[uuid] = resource
+        uuids = [uuid for uuid in uuids if not is_slice(uuid)]  # which has no mode to set
         if not self.exclusive:
             return
         if any(uuid not in self.original_modes for uuid in uuids):

@@ -33,12 +33,12 @@ class Hazards:
     def add_to(self, daemons: Sequence[DaemonStatus]) -> tuple[DaemonStatus, ...]:
         """Also logs each hazard that is new."""
         marked = tuple(each._replace(hazards=each.hazards | self._of(each)) for each in daemons)
-        present = {(each.resource, text) for each in marked for text in each.hazards.values()}
+        present = {(each.title, text) for each in marked for text in each.hazards.values()}
         for name, text in sorted(present - self._logged):
             log.warning("%s: %s", name, text)
         self._logged = present
         return marked
 
     def _of(self, daemon: DaemonStatus) -> dict[str, str]:
-        found = ((kind, texts.get(daemon.resource)) for kind, texts in self._found.items())
+        found = ((kind, texts.get(daemon.name)) for kind, texts in self._found.items())
         return {kind.value: text for kind, text in found if text}

@@ -3,16 +3,16 @@
 from mpsd.status import DaemonStatus, State
 
 
-def headline(daemons: tuple[DaemonStatus, ...]) -> str:
+def headline(daemons: tuple[DaemonStatus, ...], resources: tuple[str, ...] = ()) -> str:
     """One line on a node's daemons: the first that is not well, or else that all are."""
     for daemon in sorted(daemons, key=lambda daemon: not daemon.planned):
         if daemon.state is not State.READY:
-            return f"{daemon.resource} is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
+            return f"{daemon.title} is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
     for daemon in daemons:
         if daemon.degraded:
-            return f"{daemon.resource} is ready but degraded: {daemon.degraded_reason}"
+            return f"{daemon.title} is ready but degraded: {daemon.degraded_reason}"
     for daemon in daemons:
         for hazard in daemon.hazards.values():
-            return f"{daemon.resource} is ready, but {hazard}"
-    names = ", ".join(daemon.resource for daemon in daemons[:3])
-    return f"serving {names}" + (f" and {len(daemons) - 3} more" if len(daemons) > 3 else "")
+            return f"{daemon.title} is ready, but {hazard}"
+    names = list(dict.fromkeys(resources or (daemon.resource for daemon in daemons)))
+    return f"serving {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else "")

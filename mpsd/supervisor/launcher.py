@@ -1,4 +1,4 @@
-"""A resource's place on the node: one daemon after another, and what can stand in their way."""
+"""Starting one daemon after another under one name, and what can stand in their way."""
 
 from contextlib import suppress
 
@@ -20,7 +20,7 @@ _LOOK_S = 5.0  # how long a repair waits for the driver
 
 class Launcher:
     def __init__(self, resource: str, host: DaemonHost, hardware: GpuClaims) -> None:
-        self.resource = resource
+        self.resource = resource  # the daemon's name
         self.host = host
         self.run: DaemonRun | None = None
         self.restarts = 0
@@ -69,7 +69,9 @@ class Launcher:
     async def spawn(self, wanted: DaemonSpec) -> tuple[DaemonRun, Daemon]:
         hardware, last = self._hardware, self.run
         # CUDA stops reading its list of devices at the first that it cannot find.
-        spec = wanted._replace(gpus=tuple(g for g in wanted.gpus if g.uuid not in hardware.lost))
+        spec = wanted._replace(
+            gpus=tuple(g for g in wanted.gpus if g.gpu_uuid not in hardware.lost)
+        )
         if not spec.gpus:
             raise HostError(hardware.describe_losses(wanted))
         await hardware.claim(self.resource, spec.uuids)
@@ -77,7 +79,7 @@ class Launcher:
         if last or self._has_spawned:
             self.restarts += 1
         self._has_spawned, self._last_seen_jobs = True, ""
-        short = spec != wanted or bool(hardware.unseen_fault)
+        short = spec != wanted or bool(hardware.unseen_fault and not spec.device_name)
         if last and hardware.node is None:  # nothing newer is known
             short |= last.record.short_of_gpus
         reachable = {gpu.uuid for gpu in hardware.gpus} - hardware.lost if short else set()
@@ -164,7 +166,8 @@ class Launcher:
         for pid in {job.pid for gpu in node.gpus for job in gpu.processes or ()}:
             if daemon := self.host.dead_daemon_of(pid):
                 held = (g for g in node.gpus if pid in [job.pid for job in g.processes or ()])
-                spec = wanted._replace(gpus=tuple(GpuShare(g.index, g.uuid, None) for g in held))
+                gpus = tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in held)
+                spec = wanted if wanted.device_name else wanted._replace(gpus=gpus)
                 record = DaemonRecord(daemon, spec)
                 self.run = DaemonRun(self.host, self._hardware, record, None, adopted=False)
                 return True

@@ -11,14 +11,16 @@ from anyio.abc import TaskGroup
 from mpsd.config.model import Config
 from mpsd.control import stop_budget
 from mpsd.errors import ConfigError, HostError
-from mpsd.gpu.model import Gpu
-from mpsd.plan import MissingGpuError, Plan
+from mpsd.plan import Plan
 from mpsd.service import RETRY_S, Publisher, Service, Snapshot
-from mpsd.status import IDLE_REASON, Phase, ReloadResult, State, Status
+from mpsd.spec import OfferKind
+from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Phase, ReloadResult, State, Status
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.hazards import Hazards
 from mpsd.supervisor.headline import headline
+from mpsd.supervisor.node_plan import NodePlan
+from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import AsyncDriver, DaemonHost, Neighbours, Settings, Source, Store
 from mpsd.supervisor.reloader import Reloader
 from mpsd.supervisor.state import SavedState
@@ -46,10 +48,10 @@ class Supervisor:
     ) -> None:
         self.settings = settings
         self._announced: Config | None = None  # for services, so not before it may be announced
-        self._taken: Config | None = None
+        self._announced_digest = ""
         self.probes_held_until = 0.0
         self._source, self._store = source, store
-        self._saved = saved = store.load()
+        saved = store.load()
         self.hardware = GpuClaims(
             driver,
             saved,
@@ -58,12 +60,10 @@ class Supervisor:
             on_release=self._released,
             neighbours=neighbours,
         )
+        self.offers = Offers(self.hardware, settings.drain_timeout_s)
         self._hazards = Hazards(self.hardware.neighbours, _SCAN * settings.probe_interval_s)
-        self._reloader = Reloader(source, self, watch=settings.watch)
         self._news = Bell()
         self._publisher = Publisher(self._news.ring, anyio.current_time)
-        self._plan: Plan | None = None
-        self._planned_digest = self._announced_digest = self._digest_in_force = ""
         self._ending: Phase | None = None
         self._end_reason = ""
         self._refusal: ConfigError | None = None
@@ -71,6 +71,17 @@ class Supervisor:
         self._hardware_bell = Bell()
         self._tasks: TaskGroup | None = None
         self._daemons = DaemonTasks(self, host_for)
+        self._node = NodePlan(
+            settings,
+            source,
+            saved,
+            self.hardware,
+            self._daemons,
+            on_change=self._follow,
+            on_refusal=self._refuse,
+            changed=self.changed,
+        )
+        self._reloader = Reloader(source, self._node, watch=settings.watch)
         self._daemons.take_over(saved.daemons, resources_on_disk)
         self._quiet_until = anyio.current_time() + _ADOPTION_S
 
@@ -87,6 +98,8 @@ class Supervisor:
                 async with anyio.create_task_group() as self._tasks:
                     self._tasks.start_soon(self._reloader.run)
                     self._tasks.start_soon(self._tend_hardware)
+                    if self.settings.standalone:
+                        self._tasks.start_soon(self._follow_holds)
                     await self._ended.wait()
                     self._tasks.cancel_scope.cancel()
             leftover = await self._stop_everything() if self._ending is Phase.STOPPING else ""
@@ -119,6 +132,10 @@ class Supervisor:
     def note(self, topic: str, text: str | None) -> None:
         self._publisher.note(topic, text)
 
+    def gpu_error(self, uuid: str, text: str | None) -> None:
+        self.offers.errors[uuid] = text or ""
+        self.changed()
+
     # For tasks: mpsd.supervisor.daemon_task.Owner.
 
     def changed(self, *, urgent: bool = False) -> None:
@@ -133,71 +150,21 @@ class Supervisor:
             if task.state is State.WAITING:
                 task.look_again()
 
-    # For the reloader: mpsd.supervisor.reloader.Target.
-
-    async def plan_for(self, config: Config) -> Plan:
-        gpus = await self._gpus_for(config)
-        try:
-            return self._source.plan(config, gpus, self.hardware.owners)
-        except MissingGpuError as error:
-            if self.hardware.node is None:
-                raise HostError(f"the driver is yet to answer; as last seen, {error}") from None
-            raise error.given(self.hardware.unseen_fault) from None
-
-    async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
-        await self._daemons.learn_its_gpus()
-        if not config.wants_mps:
-            return ()
-        if self._reloader.last is None and self.hardware.gpus and self._daemons.adopted():
-            return self.hardware.gpus  # daemons that are serving need not wait for the driver
-        try:
-            node = await self.hardware.survey()
-        except HostError:
-            if self._daemons and self.hardware.gpus:
-                return self.hardware.gpus
-            raise
-        if not self.hardware.gpus:
-            cause = node.faults[0] if node.faults else "check `nvidia-smi -L` and `dmesg`"
-            raise HostError(f"MPS is configured, but the driver offers no GPU; {cause}")
-        return self.hardware.gpus
-
-    def would_drain(self, plan: Plan) -> bool:
-        return self._daemons.would_drain(plan)
-
-    def take(self, config: Config, plan: Plan, digest: str) -> bool:
-        differs = self._plan is None or plan.daemons != self._plan.daemons
-        for warning in plan.warnings:
-            if self._plan is None or warning not in self._plan.warnings:
-                log.warning("%s", warning)
-        self._taken = config
-        self._follow(plan, digest)
-        return differs
-
-    def keep_last_plan(self, error: ConfigError | HostError) -> bool:
-        refused = isinstance(error, ConfigError)
-        was_draining = refused and self._saved.config_digest and self._daemons  # its plan is "off"
-        has_saved_plan = self._saved.plan or was_draining
-        if self._plan is None and has_saved_plan and self._daemons.knows_its_gpus():
-            self._follow(Plan(daemons=self._saved.plan, warnings=()), self._saved.config_digest)
-        elif self._plan is None and isinstance(error, ConfigError):
-            if not self._daemons and self._reloader.last is None:
-                self._refusal = error
-                self._end(Phase.STOPPING, str(error))
-        elif self._plan and not self._plan.daemons and not refused:
-            self._plan = None  # MPS is wanted now, so the readiness of "off" would be a lie
-        return self._plan is not None
-
-    def _follow(self, plan: Plan, digest: str) -> None:
+    def _follow(self, plan: Plan) -> None:
         assert self._tasks
-        if self._plan is None or plan.daemons != self._plan.daemons:
-            self._digest_in_force = ""  # some daemons will have left the last config before others
-        self._plan, self._planned_digest, self._saved = plan, digest, SavedState()
-        self._daemons.follow(plan, self._tasks)
+        self.offers.follow(plan.offers)
+        changing = self.offers.partitioning
+        wanted = (spec for spec in plan.daemons if spec.gpus[0].parent not in changing)
+        self._daemons.follow(plan._replace(daemons=tuple(wanted)), self._tasks)
         self._hardware_bell.ring()
-        self.changed()
+        self.changed(urgent=self.settings.standalone)  # an offer goes before its holds are read
+
+    def _refuse(self, error: ConfigError) -> None:
+        self._refusal = error
+        self._end(Phase.STOPPING, str(error))
 
     async def _tend_hardware(self) -> None:
-        """Notice GPUs that go, come or lose their mode, and finish restoring modes."""
+        """Notice GPUs and slices that go, come or lose their mode, and finish restoring modes."""
         hardware, backoff = self.hardware, Backoff()
         interval_s = self.settings.probe_interval_s
         fault = ""
@@ -205,14 +172,16 @@ class Supervisor:
             await self._hardware_bell.wait(
                 backoff.next() if fault else _SURVEY_WHEN_FAULTY * interval_s
             )
-            if self._plan is None:
-                continue
+            if self._node.plan is None or hardware.neighbours.partitioning():
+                continue  # an open handle would keep a GPU's MIG mode from changing
             faulty = hardware.lost or (hardware.node and hardware.node.faults)
-            max_age_s = interval_s * (1 if faulty else _SURVEY_WHEN_WELL)
+            often = faulty or self._node.follows_slices
             try:
-                if self._plan.daemons or self.settings.always_survey:
-                    await hardware.survey(max_age_s=max_age_s)
-                    self._plan_for_new_gpus()
+                if not self._node.is_off or self.settings.always_survey:
+                    await hardware.survey(
+                        max_age_s=interval_s * (1 if often else _SURVEY_WHEN_WELL)
+                    )
+                    self._node.follow_devices()
                 if not any(task.state is State.STARTING for task in self._daemons):
                     await hardware.settle()
                 fault = ""
@@ -224,13 +193,24 @@ class Supervisor:
             await self._hazards.look({r.identity.pid: r.spec for r in running}, hardware.gpus)
             self.changed()
 
-    def _plan_for_new_gpus(self) -> None:
-        """A GPU that was unreachable at start is taken in. One that fails is never planned away."""
-        if self._taken and self._plan and self._plan.daemons:
-            with suppress(ConfigError):
-                plan = self._source.plan(self._taken, self.hardware.gpus, self.hardware.owners)
-                if plan.daemons != self._plan.daemons and not self.would_drain(plan):
-                    self._follow(plan, self._planned_digest)
+    async def _follow_holds(self) -> None:
+        """Also leaves the slices that `mpsd mig apply` is changing, and comes back to the new."""
+        neighbours = self.hardware.neighbours
+        while True:
+            await neighbours.holds_touched()
+            self.offers.read_holds()
+            if (changing := neighbours.partitioning()) != self.offers.partitioning:
+                if not changing:
+                    with suppress(HostError):
+                        await self.hardware.survey()
+                        self._node.follow_devices()
+                self.offers.partitioning = changing
+                if self._node.plan:
+                    self._follow(self._node.plan)
+            for task in self._daemons:
+                if task.state in (State.WAITING, State.DRAINING):
+                    task.look_again()
+            self.changed()
 
     def _end(self, phase: Phase, reason: str) -> None:
         if self._ending is None:
@@ -241,7 +221,7 @@ class Supervisor:
         """Returns what had to be left behind."""
         timeout_s = self.settings.stop_timeout_s
         deadline = anyio.current_time() + timeout_s
-        self._plan, self._saved = None, SavedState()
+        self._node.give_up()
         self._publish()
         leftovers = await self._daemons.stop(stop_budget.DAEMONS.of(timeout_s))
         try:
@@ -266,12 +246,13 @@ class Supervisor:
             await self._news.wait(min(self.settings.tick_s, RETRY_S if soon else 1e9))
 
     def _publish(self) -> None:
-        if self._is_idle() and not self._reloader.loading:
+        node = self._node
+        if self._is_idle() and not (self._reloader.loading or (node.plan and node.plan.offers)):
             self.hardware.forget()
-        if self._plan and not self._is_turning_off():
-            self._announced, self._announced_digest = self._taken, self._planned_digest
+        if node.plan and not self._is_turning_off():
+            self._announced, self._announced_digest = node.config, node.digest
             if all(task.settled for task in self._daemons if task.wanted):
-                self._digest_in_force = self._planned_digest
+                node.digest_in_force = node.digest
         self._publisher.attempt("saved state", self._save)
         status = self._status()
         if anyio.current_time() < self._quiet_until:
@@ -284,21 +265,20 @@ class Supervisor:
 
     def _is_turning_off(self) -> bool:
         """Until that is over, a job that were given a whole GPU would find it exclusive."""
-        off = self._plan is not None and not self._plan.daemons
-        return off and bool(self._daemons or not self.hardware.settled)
+        return self._node.is_off and bool(self._daemons or not self.hardware.settled)
 
     def _is_idle(self) -> bool:
-        off = self._plan is not None and not self._plan.daemons and not self._daemons
+        off = self._node.is_off and not self._daemons
         surveyed = self.hardware.node is not None or not self.settings.always_survey
         return off and self.hardware.settled and surveyed
 
     def _status(self) -> Status:
         daemons = self._hazards.add_to([task.status() for task in self._daemons])
-        last = self._reloader.last
-        ready = self._plan is not None and all(d.state is State.READY for d in daemons if d.planned)
+        plan, last = self._node.plan, self._reloader.last
+        ready = plan is not None and all(d.state is State.READY for d in daemons if d.planned)
         if self._ending:
             phase, reason = self._ending, self._end_reason
-        elif self._plan is None:
+        elif plan is None:
             failed = last and last.result in (ReloadResult.FAILED, ReloadResult.REFUSED)
             phase, reason = Phase.STARTING, last.message if last and failed else "starting"
         elif self._is_idle():
@@ -306,8 +286,12 @@ class Supervisor:
         elif self._is_turning_off():
             waits_for = headline(daemons) if daemons else "the compute modes are being restored"
             ready, phase, reason = False, Phase.RUNNING, f"MPS is being turned off: {waits_for}"
+        elif daemons:
+            shared = tuple(offer.resource for offer in plan.offers if offer.kind is OfferKind.MPS)
+            phase, reason = Phase.RUNNING, headline(daemons, shared)
         else:
-            phase, reason = Phase.RUNNING, headline(daemons) if daemons else IDLE_REASON
+            phase, reason = Phase.RUNNING, IDLE_REASON if self._node.is_off else NO_SLICE_REASON
+        serves = phase in (Phase.RUNNING, Phase.IDLE)
         return Status(
             ready=ready,
             daemons=daemons,
@@ -315,26 +299,32 @@ class Supervisor:
             reason=reason,
             pid=os.getpid(),
             config_file=self._source.name,
-            config_digest=self._digest_in_force,
+            config_digest=self._node.digest_in_force,
             last_reload=last,
             reloads=self._reloader.counts,
-            warnings=self._plan.warnings if self._plan else (),
+            warnings=plan.warnings if plan else (),
             notes=self._publisher.notes,
             driver_version=self.hardware.driver_version,
             config_name=self.settings.config_name,
+            offers=self.offers.with_health(daemons, "" if serves else reason),
+            standalone=self.settings.standalone,
+            mig_strategy=self.settings.mig_strategy,
+            partitioning=self.offers.partitioning,
         )
 
     def _save(self) -> None:
+        hardware, planned = self.hardware, self._node.saved
         self._store.save(
             SavedState(
-                plan=self._plan.daemons if self._plan else self._saved.plan,
-                config_digest=self._planned_digest if self._plan else self._saved.config_digest,
+                plan=planned.plan,
+                config_digest=planned.config_digest,
+                offers=planned.offers,
                 daemons=tuple(run.saved for run in self._daemons.runs()),
-                original_modes=dict(self.hardware.original_modes),
-                driver_version=self.hardware.driver_version,
-                gpus=self.hardware.gpus,
-                modes_unknown=self.hardware.modes_unknown,
-                last_served=self.hardware.last_served,
-                lost_gpus=tuple(sorted(self.hardware.lost)),
+                original_modes=dict(hardware.original_modes),
+                driver_version=hardware.driver_version,
+                gpus=hardware.gpus,
+                modes_unknown=hardware.modes_unknown,
+                last_served=hardware.last_served,
+                lost_gpus=tuple(sorted(hardware.lost)),
             )
         )

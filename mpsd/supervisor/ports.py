@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import anyio
+
 from mpsd import keep_released_names
 from mpsd.config.model import Config
 from mpsd.control.commands import Reading
@@ -11,6 +13,7 @@ from mpsd.control.identity import Identity, Sighting
 from mpsd.control.log import LogNews
 from mpsd.gpu.model import ComputeMode, Gpu, Node
 from mpsd.plan import Plan
+from mpsd.root.holds import Hold
 from mpsd.spec import DaemonSpec
 from mpsd.status import Client, LostClient
 from mpsd.supervisor.state import SavedState
@@ -29,7 +32,9 @@ class Settings(NamedTuple):
     exit_when_idle: bool = True
     watch: bool = True  # reload when the config file changes
     always_survey: bool = False  # a service needs the GPUs even when MPS is off
-    config_name: str | None = None  # for the status
+    config_name: str | None = None  # for the status, as are the next two
+    mig_strategy: str | None = None
+    standalone: bool = False  # also: there may be holds, and daemons on slices
 
 
 class Daemon(Protocol):
@@ -60,7 +65,7 @@ class Daemon(Protocol):
 
 
 class DaemonHost(Protocol):
-    """One resource's place on the host. Failures are HostError."""
+    """One daemon's place on the host. Failures are HostError."""
 
     def prepare(self) -> None:
         """Check for the binary, and create and label the directories."""
@@ -104,6 +109,17 @@ class Neighbours(Protocol):
     def other_supervisor(self, uuid: str) -> str:
         """Who else has reserved this GPU, or has left a daemon on it."""
         return ""
+
+    def holds(self) -> tuple[Hold, ...]:
+        return ()
+
+    def partitioning(self) -> tuple[str, ...]:
+        """The GPUs that `mpsd mig apply` is changing."""
+        return ()
+
+    async def holds_touched(self) -> None:
+        """Return when either of those two may have changed."""
+        await anyio.sleep_forever()
 
     def closed_directory(self, name: str) -> str:
         """What keeps other users from that daemon's pipe directory, and the fix."""

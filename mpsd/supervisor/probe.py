@@ -80,7 +80,7 @@ class Probe:
         await self._check_servers(run, daemon, news)
         if not (doubt or run.clients) and (why := self._outdated(run, wanted)):
             return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")
-        if self._hardware.lost.issuperset(run.record.spec.uuids):
+        if self._hardware.lost.issuperset(gpu.gpu_uuid for gpu in run.record.spec.gpus):
             return Outcome(Event.OBSTRUCTED, self._hardware.describe_losses(wanted))
         if run.record.client_fault:
             return Outcome(Event.OBSTRUCTED, run.record.client_fault)

@@ -10,7 +10,8 @@ from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import procfs
 from mpsd.plan import Plan
-from mpsd.status import IDLE_REASON, Reload, ReloadResult
+from mpsd.spec import OfferKind
+from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Reload, ReloadResult
 from mpsd.supervisor.ports import Draft, Source
 from mpsd.supervisor.timing import Backoff, Bell, first_of
 
@@ -134,8 +135,11 @@ class Reloader:
                 self._read_again()
                 return None
         differs = self._target.take(config, plan, draft.digest)
-        shares = [f"{daemon.resource} at {daemon.replicas} replicas" for daemon in plan.daemons]
-        summary = ", ".join(shares) or IDLE_REASON
+        replicas = {daemon.resource: daemon.replicas for daemon in plan.daemons}
+        shared = (offer for offer in plan.offers if offer.kind is OfferKind.MPS)
+        replicas |= {offer.resource: offer.devices[0].replicas for offer in shared}
+        summary = ", ".join(f"{name} at {each} replicas" for name, each in replicas.items())
+        summary = summary or (NO_SLICE_REASON if config.wants_mps else IDLE_REASON)
         return ReloadResult.APPLIED if differs else ReloadResult.UNCHANGED, summary
 
     def _report(self, reload: Reload) -> None:

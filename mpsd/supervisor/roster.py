@@ -24,7 +24,7 @@ class Roster:
 
     def __init__(self, neighbours: Neighbours, record: DaemonRecord) -> None:
         self.last_loss, self.lost = record.last_loss, record.lost_clients
-        self._neighbours, self._name = neighbours, record.spec.name
+        self._neighbours, self._name = neighbours, record.spec.title
         self._multi_user = record.spec.multi_user
         self.present = self._living(record.clients)
         self._servers: frozenset[int] = frozenset()

@@ -9,7 +9,7 @@ import logging
 import os
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpsd import codec
 from mpsd.control.identity import Identity
@@ -17,7 +17,7 @@ from mpsd.gpu.model import ComputeMode, Gpu
 from mpsd.host import files, procfs
 from mpsd.root.layout import Layout, root_error
 from mpsd.root.status_file import left_serving
-from mpsd.spec import DaemonSpec
+from mpsd.spec import DaemonSpec, Offer
 from mpsd.status import Loss, LostClient
 
 VERSION = 1
@@ -56,6 +56,7 @@ class SavedState(NamedTuple):
     modes_unknown: bool = False  # an earlier file was lost, and the original modes with it
     lost_gpus: tuple[str, ...] = ()
     last_served: tuple[str, ...] = ()  # if modes are unknown: the GPUs in the last status
+    offers: tuple[Offer, ...] = ()  # of `plan`
 
     @property
     def is_empty(self) -> bool:
@@ -73,7 +74,7 @@ class StateFile:
             document = json.loads(self._path.read_bytes())
             if document["boot_id"] != procfs.boot_id():
                 return SavedState()  # its pids are others' now, and a boot resets the modes
-            return _checked(codec.decode(SavedState, document))
+            return _checked(codec.decode(SavedState, _joined(document)))
         except FileNotFoundError:
             served = left_serving(self._layout)
             return SavedState(modes_unknown=served is not None, last_served=served or ())
@@ -98,12 +99,26 @@ class StateFile:
             else:
                 header = {"version": VERSION, "boot_id": procfs.boot_id()}
                 files.make_dirs(self._path.parent)
-                files.write_atomically(
-                    self._path, json.dumps(header | codec.encode(state)).encode()
-                )
+                files.write_atomically(self._path, json.dumps(header | _split(state)).encode())
         except OSError as error:
             raise root_error(f"save {self._path}", error) from None
         self._written, self._stamp = state, files.stamp(self._path)
+
+
+def _split(state: SavedState) -> dict[str, Any]:
+    """The first release knows a daemon by its resource, so a device's own has keys apart."""
+    plan = tuple(spec for spec in state.plan if spec.device_name)
+    daemons = tuple(record for record in state.daemons if record.spec.device_name)
+    rest = state._replace(
+        plan=tuple(spec for spec in state.plan if not spec.device_name),
+        daemons=tuple(record for record in state.daemons if not record.spec.device_name),
+    )
+    return dict(codec.encode(rest._asdict() | {"device_plan": plan, "device_daemons": daemons}))
+
+
+def _joined(document: dict[str, Any]) -> dict[str, Any]:
+    keys = ("plan", "daemons")
+    return document | {k: document.get(k, []) + document.get(f"device_{k}", []) for k in keys}
 
 
 def _checked(state: SavedState) -> SavedState:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from mpsd.metrics import series as metrics
+from mpsd.spec import Offer, OfferKind, Share
 from mpsd.status import Client, Reload, ReloadResult, State
 from tests.statuses import HOSTILE, RESOURCE, node_with_client, status_with, with_client
 
@@ -29,8 +30,9 @@ def value(text, name, **labels):
 
 
 def everything():
+    offers = (Offer(RESOURCE, OfferKind.WHOLE, (Share(0, "GPU-aa", healthy=True),)),)
     status = with_client(os.getpid(), state=State.BLOCKED, reason=HOSTILE, recovery_s=0.25)
-    return metrics.render(status, node_with_client(os.getpid()), 2e3)
+    return metrics.render(status._replace(offers=offers), node_with_client(os.getpid()), 2e3)
 
 
 def promtool(*arguments, stdin=None):

@@ -14,6 +14,10 @@ _ON_DEFAULTS: dict[str, Callable[..., str]] = {
     "set_default_device_pinned_mem_limit": Limits.set_memory,
 }
 _ON_SERVER_LIMITS = {name.replace("_default", ""): call for name, call in _ON_DEFAULTS.items()}
+_ON_DEFAULTS |= {
+    "get_default_client_priority": Limits.get_priority,
+    "set_default_client_priority": Limits.set_priority,
+}
 _ON_SERVER = ("get_client_list", "get_server_status", "shutdown_server", "terminate_client")
 
 

@@ -15,6 +15,16 @@ class Limits:
     def __init__(self, inherited: "Limits | None" = None) -> None:
         self.threads: float = inherited.threads if inherited else 100.0
         self.memory_mib: dict[int, int] = dict(inherited.memory_mib) if inherited else {}
+        self.priority = 0
+
+    def get_priority(self, *_: str) -> str:
+        return str(self.priority)
+
+    def set_priority(self, value: str = "", *_: str) -> str:
+        if (priority := leading_integer(value)) not in (0, 1):
+            return "Invalid priority value - must be 0 or 1!"
+        self.priority = priority
+        return ""
 
     def get_threads(self, *_: str) -> str:
         return f"{self.threads:.1f}"

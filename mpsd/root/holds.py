@@ -1,0 +1,155 @@
+"""Which workloads have a share, whether or not they have a CUDA process now.
+
+Each hold is a file, which only its owner writes. A server writes a hold and then reads the status;
+the supervisor publishes a withdrawal and then reads the holds. So one always sees the other.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from mpsd import codec
+from mpsd.host import files
+from mpsd.root.layout import Layout, root_error
+from mpsd.spec import OfferKind, Share
+
+DEVICE_PLUGIN = "device-plugin"
+
+
+class Hold(NamedTuple):
+    resource: str
+    device_id: str  # the kubelet's name for the unit; a container with several has a hold for each
+    kind: OfferKind  # a resource can keep its name and change its kind, as when MPS is turned off
+    share: Share  # as it was given, whatever the config says now
+    owner: str = DEVICE_PLUGIN
+    confirmed: bool = False  # until then it is provisional, and its holder is unknown
+    at: float = 0.0  # when it was given, or confirmed
+    namespace: str | None = None
+    pod: str | None = None
+    container: str | None = None
+
+    @property
+    def uuid(self) -> str:
+        return self.share.uuid
+
+    @property
+    def daemon(self) -> str | None:
+        return self.share.daemon
+
+    @property
+    def holder(self) -> str:
+        return f"pod {self.namespace}/{self.pod}" if self.pod else "a pod that is starting"
+
+
+class Served(NamedTuple):
+    """What one of the kubelet's servers says of itself, for as long as it runs."""
+
+    uuids: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()  # why the kubelet lacks something that it should have
+
+
+def holds_dir(layout: Layout) -> Path:
+    """It changes whenever a hold does. It may not exist yet."""
+    return layout.own_dir / "holds"
+
+
+def read_holds(layout: Layout) -> tuple[Hold, ...]:
+    """Every owner's. A file that is no hold is skipped: its owner writes it again if it is due."""
+    holds = []
+    for path in sorted(holds_dir(layout).glob("*.json")):
+        with suppress(OSError, ValueError):
+            holds.append(codec.decode(Hold, json.loads(path.read_bytes())))
+    return tuple(holds)
+
+
+def write_hold(layout: Layout, hold: Hold) -> None:
+    path = _path(layout, hold)
+    with _writing(path):
+        files.write_atomically(path, json.dumps(codec.encode(hold)).encode())
+
+
+def remove_hold(layout: Layout, hold: Hold) -> None:
+    path = _path(layout, hold)
+    with _writing(path):
+        path.unlink(missing_ok=True)
+
+
+def _path(layout: Layout, hold: Hold) -> Path:
+    name = quote(f"{hold.owner},{hold.resource},{hold.device_id}", safe=",:")
+    return holds_dir(layout) / f"{name}.json"
+
+
+def served_dir(layout: Layout) -> Path:
+    return layout.own_dir / "served"
+
+
+def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
+    """By owner, for the servers that run. A server leaves itself out, or it would lose its lock."""
+    found = {}
+    for path in sorted(served_dir(layout).glob("*.json")):
+        if path.stem != but and files.lock_holder_at(path) is not None:
+            with suppress(OSError, ValueError):
+                found[path.stem] = codec.decode(Served, json.loads(path.read_bytes()))
+    return found
+
+
+class ServedRecord:
+    """One server's record. It is locked, like the status, so that it ends with its process."""
+
+    def __init__(self, layout: Layout, owner: str) -> None:
+        self._layout, self._owner = layout, owner
+        self._path = served_dir(layout) / f"{owner}.json"
+        self._served = Served()
+        self._fd: int | None = None
+
+    def begin(self) -> bool:
+        """False if another process is this server already."""
+        with self._alone():
+            if files.lock_holder_at(self._path) is not None:
+                return False
+            self._write(Served(problems=("it is starting",)))
+        return True
+
+    def claim(self, uuids: Iterable[str]) -> dict[str, str]:
+        """Take the devices that no other server serves or holds. The rest, with who has each."""
+        wanted = set(uuids)
+        if wanted == set(self._served.uuids):
+            return {}
+        with self._alone():
+            taken = {h.uuid: h.owner for h in read_holds(self._layout) if h.owner != self._owner}
+            for owner, served in read_served(self._layout, but=self._owner).items():
+                taken |= dict.fromkeys(served.uuids, owner)
+            self._write(self._served._replace(uuids=tuple(sorted(wanted - taken.keys()))))
+        return {uuid: owner for uuid, owner in taken.items() if uuid in wanted}
+
+    def report(self, problems: Iterable[str]) -> None:
+        with self._alone():
+            self._write(self._served._replace(problems=tuple(problems)))
+
+    def _write(self, served: Served) -> None:
+        if served != self._served or self._fd is None or not os.fstat(self._fd).st_nlink:
+            fd = files.write_and_hold(self._path, json.dumps(codec.encode(served)).encode())
+            if self._fd is not None:
+                os.close(self._fd)
+            self._fd, self._served = fd, served
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        lock = self._path.with_name(".lock")
+        with _writing(lock), open(os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        files.make_dirs(path.parent)
+        yield
+    except OSError as error:
+        raise root_error(f"write to {path.parent}", error) from None

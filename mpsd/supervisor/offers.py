@@ -1,0 +1,101 @@
+"""Which of the plan's shares a workload could have now, and whose holds stand in the way."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import anyio
+
+from mpsd.root.holds import Hold
+from mpsd.spec import Offer, Share
+from mpsd.status import DaemonStatus, State
+from mpsd.supervisor.gpu_claims import GpuClaims
+
+_NAMED_HOLDERS = 5
+
+
+class Offers:
+    """A hold is old once the plan no longer has its share. It counts for `patience_s` from then."""
+
+    def __init__(self, hardware: GpuClaims, patience_s: float | None) -> None:
+        self.errors: dict[str, str] = {}  # by UUID
+        self.partitioning: tuple[str, ...] = ()
+        self._hardware = hardware
+        self._patience_s = math.inf if patience_s is None else patience_s
+        self._planned: tuple[Offer, ...] = ()
+        self._old_since: dict[Hold, float] = {}
+
+    def follow(self, planned: tuple[Offer, ...]) -> None:
+        self._planned = planned
+        self.read_holds()
+
+    def read_holds(self) -> tuple[Hold, ...]:
+        holds, now = self._hardware.neighbours.holds(), anyio.current_time()
+        given = {
+            (offer.resource, offer.kind, share.uuid, share.daemon)
+            for offer in (self._planned if holds else ())
+            for share in offer.devices
+        }
+        old = (h for h in holds if (h.resource, h.kind, h.uuid, h.daemon) not in given)
+        self._old_since = {hold: self._old_since.get(hold, now) for hold in old}
+        return holds
+
+    def holders_of(self, daemon: str) -> str:
+        """Those that a drain waits for, though they have no CUDA process now."""
+        return name_holders(hold for hold in self.read_holds() if hold.daemon == daemon)
+
+    def holders_before(self, daemon: str, devices: Iterable[str]) -> str:
+        """Those that have these devices in another way, and so keep the daemon from starting."""
+        self.read_holds()
+        old = (hold for uuid in devices for hold in self._old(uuid) if hold.daemon != daemon)
+        return name_holders(old)
+
+    def with_health(self, daemons: Sequence[DaemonStatus], ending: str = "") -> tuple[Offer, ...]:
+        by_name = {daemon.name: daemon for daemon in daemons}
+
+        def judged(share: Share) -> Share:
+            reason = ending or self._obstacle(share, by_name)
+            return share._replace(healthy=not reason, reason=reason)
+
+        return tuple(o._replace(devices=tuple(map(judged, o.devices))) for o in self._planned)
+
+    def _obstacle(self, share: Share, daemons: Mapping[str, DaemonStatus]) -> str:
+        hardware, gpu = self._hardware, share.parent or share.uuid
+        if gpu in hardware.lost:
+            return f"GPU {share.index} is lost; look for Xid errors in `dmesg`, and reset it"
+        if gpu in self.partitioning:
+            return f"`mpsd mig apply` is changing GPU {share.index}"
+        if error := self.errors.get(share.uuid) or self.errors.get(gpu):
+            return error
+        if holders := name_holders(self._old(share.uuid, share.parent)):
+            return f"GPU {share.index} is still held under an earlier config, by {holders}"
+        if share.daemon is not None:
+            return _why_not_serving(daemons.get(share.daemon), share)
+        if share.uuid in hardware.owners or share.uuid in hardware.original_modes:
+            return f"GPU {share.index} is yet to be freed of MPS"
+        return ""
+
+    def _old(self, uuid: str, parent: str | None = None) -> list[Hold]:
+        """Those on this device, on its slices, or on the GPU that it is a slice of."""
+        since = anyio.current_time() - self._patience_s
+        return [
+            hold
+            for hold, old_since in self._old_since.items()
+            if old_since > since and (hold.uuid in (uuid, parent) or hold.share.parent == uuid)
+        ]
+
+
+def name_holders(holds: Iterable[Hold]) -> str:
+    names = list(dict.fromkeys(hold.holder for hold in holds))
+    return ", ".join(names[:_NAMED_HOLDERS]) + (", ..." if len(names) > _NAMED_HOLDERS else "")
+
+
+def _why_not_serving(daemon: DaemonStatus | None, share: Share) -> str:
+    if daemon is None:
+        return "its daemon is yet to start"
+    if daemon.state is not State.READY:
+        return f"{daemon.title} is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
+    if daemon.limits_pending:
+        return f"the limits of {daemon.title} are being changed"
+    if daemon.limits is None or share.uuid not in daemon.limits.uuids:
+        return f"{daemon.title} was started without GPU {share.index}"
+    return ""
