@@ -370,3 +370,14 @@ class TestReboot:
         assert "`systemctl reboot` failed" in self.ask(node, code=1)[0]
         del node.env["SYSTEMCTL_EXIT"]
         assert self.ask(node)[1] == 2
+
+
+def test_a_lock_holder_that_is_no_daemon_is_not_believed_about_its_gpus(node):
+    configure(node, "2xh100", {})
+    lock = node.pipe_dir() / "control_lock"
+    lock.parent.mkdir(parents=True)
+    hold = f"import fcntl, signal; fcntl.lockf(f := open('{lock}', 'w'), 2)"
+    env = {"CUDA_VISIBLE_DEVICES": node.nvml.uuids[0]}
+    holder = node.spawn(sys.executable, "-uc", f"{hold}; print('held'); signal.pause()", env=env)
+    holder.wait_log("held")
+    assert [gpu["index"] for gpu in status(node) if gpu["used_by"]] == [0, 1]

@@ -7,18 +7,22 @@ path takes its old parameters too, and a class gains its old members, in place.
 import functools
 import importlib
 import inspect
-from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Protocol
 
 from mpsd import service
 from mpsd.cli import options
-from mpsd.status import Status
+from mpsd.host import procfs
+from mpsd.status import PLUGIN_CONFIG_TOPIC, Status
+from mpsd.stock_plugin.config_file import PluginConfigFile
+from mpsd.supervisor.loop import Supervisor
+from mpsd.supervisor.node_plan import NodePlan
+from mpsd.supervisor.timing import Bell
 
 # Below `mpsd`, as are all the paths here.
 MODULES = {
-    "announce": "agent",
+    "announce": "",
     "announce.clients": "workloads.clients",
     "announce.labels_file": "agent.labels_file",
     "announce.markers": "root.markers",
@@ -65,7 +69,7 @@ MODULES = {
 NAMES = {
     "announce.labels_file.LabelsAnnouncer": "agent.labels_file.LabelsService",
     "announce.plugin.PluginAnnouncer": "stock_plugin.service.PluginService",
-    "announce.plugin_config.PluginConfigFile": "compat._plugin_config_file()",
+    "announce.plugin_config.PluginConfigFile": "compat._PluginConfigFile",
     "announce.protocol.Context": "compat._Context",
     "cli.announcers.add_flags": "cli.options.add_services",
     "cli.announcers.check_files": "compat._check_files",
@@ -74,7 +78,9 @@ NAMES = {
     "cli.options.output_path": "compat._output_path",
     "cli.options.plugin_for": "compat._plugin_for",
     "cli.options.salvaged_layout": "compat._salvaged_layout",
+    "cli.status.SURVEY_TIMEOUT_S": "workloads.driver.SURVEY_TIMEOUT_S",
     "cli.serve.load_event_loop": "startup.load_event_loop",
+    "config.tree.Node": "config.tree.TreeNode",
     "control.instance.has_leftovers": "control.leftovers.has_leftovers",
     "control.knock.knock": "control.connect.try_connect",
     "control.site.HostSite": "control.daemon_host.LinuxDaemonHost",
@@ -82,20 +88,21 @@ NAMES = {
     "doctor.node.HOST_PID_NAMESPACE": "host.pid_namespace.INITIAL",
     "doctor.scene.Scene": "doctor.facts.NodeFacts",
     "doctor.scene.Settings": "doctor.facts.DoctorOptions",
-    "supervisor.core.Supervisor": "compat._supervisor()",
+    "host.procfs.is_exiting": "compat._is_exiting",
+    "mig.apply.Outcome": "mig.apply.Applied",
     "supervisor.crew.Crew": "supervisor.daemon_tasks.DaemonTasks",
     "supervisor.hardware.Hardware": "supervisor.gpu_claims.GpuClaims",
     "supervisor.health.Health": "supervisor.probe.Probe",
     "supervisor.keeper.Keeper": "supervisor.daemon_task.DaemonTask",
     "supervisor.ports.Announcer": "compat._Announcer",
     "supervisor.ports.Site": "supervisor.ports.DaemonHost",
-    "supervisor.publisher.Publisher": "compat._publisher()",
+    "supervisor.publisher.Publisher": "compat._Publisher",
     "supervisor.publisher.headline": "supervisor.headline.headline",
     "supervisor.slot.Slot": "supervisor.launcher.Launcher",
     "supervisor.tenure.Tenure": "supervisor.daemon_run.DaemonRun",
 }
 
-# Parameters and members that were renamed, new to old, by the modules that had the old ones.
+# Parameters that were renamed, new to old, by the modules that had the old ones.
 WORDS = {
     ("announce.", "cli."): {"options": "args", "feedback": "context"},
     ("doctor.",): {"facts": "scene"},
@@ -108,6 +115,13 @@ WORDS = {
     },
 }
 
+# Members that were renamed, old to new, by today's name of their class.
+MEMBERS = {
+    "DaemonTask": {"slot": "launcher"},
+    "DaemonTasks": {"tenures": "runs"},
+    "Launcher": {"site": "host", "tenure": "run"},
+}
+
 
 def released_module(name: str) -> ModuleSpec | None:
     if name.removeprefix("mpsd.") not in MODULES:
@@ -116,25 +130,40 @@ def released_module(name: str) -> ModuleSpec | None:
 
 
 def released_name(module: str, name: str) -> Any:
+    value = getattr(*_home(module, name))
     old = module.removeprefix("mpsd.")
-    path = NAMES.get(f"{old}.{name}") or (old in MODULES and f"{MODULES[old]}.{name}")
-    if not path or old == "announce":
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
     words = next((words for starts, words in WORDS.items() if old.startswith(starts)), {})
-    return _in_old_words(_find(path), tuple(words.items()))
+    return _in_old_words(value, tuple(words.items()))
+
+
+def _home(module: str, name: str) -> tuple[ModuleType, str]:
+    """Today's module and name."""
+    old = module.removeprefix("mpsd.")
+    path = NAMES.get(f"{old}.{name}") or (MODULES.get(old) and f"{MODULES[old]}.{name}")
+    if not path or name.startswith("__"):
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    home, _, name = path.rpartition(".")
+    return importlib.import_module(f"mpsd.{home}"), name
 
 
 class _Moved(ModuleType):
+    """A caller's patch must reach the code that runs, and its undoing too."""
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
         return released_name(self.__name__, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        """A caller's patch must reach the code that runs."""
-        is_own = name.startswith("__") or isinstance(value, _Moved)
-        successor = _module(MODULES[self.__name__.removeprefix("mpsd.")])
-        ModuleType.__setattr__(self if is_own else successor, name, value)
+        if name.startswith("__") or isinstance(value, _Moved):
+            super().__setattr__(name, value)
+        else:
+            _UNPATCHED.setdefault((self, name), getattr(*_home(self.__name__, name), None))
+            setattr(*_home(self.__name__, name), value)
+
+    def __delattr__(self, name: str) -> None:
+        setattr(*_home(self.__name__, name), _UNPATCHED[self, name])
+
+
+_UNPATCHED: dict[tuple[_Moved, str], object] = {}
 
 
 class _Loader:
@@ -142,21 +171,13 @@ class _Loader:
         return _Moved(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        successor = _module(MODULES[module.__name__.removeprefix("mpsd.")])
-        module.__doc__ = successor.__doc__
+        pass
 
 
-def _module(path: str) -> ModuleType:
-    return importlib.import_module(f"mpsd.{path}")
+_Words = tuple[tuple[str, str], ...]
 
 
-def _find(path: str) -> Any:
-    module, _, name = path.removesuffix("()").rpartition(".")
-    found = getattr(_module(module), name)
-    return found() if path.endswith("()") else found
-
-
-def _in_old_words(value: Any, words: tuple[tuple[str, str], ...]) -> Any:
+def _in_old_words(value: Any, words: _Words) -> Any:
     ours = getattr(value, "__module__", "").startswith("mpsd.")
     if ours and inspect.isclass(value):
         return _class_in_old_words(value, words)  # type: ignore[arg-type]
@@ -164,62 +185,55 @@ def _in_old_words(value: Any, words: tuple[tuple[str, str], ...]) -> Any:
 
 
 @functools.cache
-def _function_in_old_words(function: Any, words: tuple[tuple[str, str], ...]) -> Any:
+def _function_in_old_words(function: Any, words: _Words) -> Any:
     signature = inspect.signature(function)
-    renamed = {new: old for new, old in words if new in signature.parameters}
-    if not renamed:
+    old_of = {new: old for new, old in words if new in signature.parameters}
+    new_of = {old: new for new, old in old_of.items()}
+    if not old_of:
         return function
 
-    def translated(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        named = {_key_of(renamed, name): value for name, value in named.items()}
-        bound = signature.bind(*given, **named)
+    def plain(*given: Any, **named: Any) -> Any:
+        bound = signature.bind(*given, **{new_of.get(key, key): named[key] for key in named})
         if not isinstance(bound.arguments.get("options", ()), tuple):
             bound.arguments["options"] = options.of(bound.arguments["options"])
         return function(*bound.args, **bound.kwargs)
 
-    def plain(*given: Any, **named: Any) -> Any:
-        return translated(given, named)
-
     async def awaited(*given: Any, **named: Any) -> Any:
-        return await translated(given, named)
+        return await plain(*given, **named)
 
-    adapter: Any = functools.wraps(function)(
-        awaited if inspect.iscoroutinefunction(function) else plain
-    )
-    parameters = (
-        p.replace(name=renamed.get(p.name, p.name)) for p in signature.parameters.values()
-    )
-    adapter.__signature__ = signature.replace(parameters=list(parameters))
+    adapter: Any = awaited if inspect.iscoroutinefunction(function) else plain
+    functools.update_wrapper(adapter, function)
+    old = [each.replace(name=old_of.get(name, name)) for name, each in signature.parameters.items()]
+    adapter.__signature__ = signature.replace(parameters=old)
     return adapter
 
 
-def _key_of(renamed: dict[str, str], name: str) -> str:
-    return next((new for new, old in renamed.items() if old == name), name)
-
-
 @functools.cache
-def _class_in_old_words(kind: Any, words: tuple[tuple[str, str], ...]) -> Any:
+def _class_in_old_words(kind: Any, words: _Words) -> Any:
     for name, member in list(vars(kind).items()):
         if inspect.isfunction(member):
             setattr(kind, name, _function_in_old_words(member, words))
         elif isinstance(member, classmethod):
             setattr(kind, name, classmethod(_function_in_old_words(member.__func__, words)))
-    for old, new in _MEMBERS.get(kind.__name__, {}).items():
+    for old, new in MEMBERS.get(kind.__name__, {}).items():
         setattr(kind, old, getattr(kind, new) if hasattr(kind, new) else _alias(new))
     return kind
-
-
-_MEMBERS = {
-    "DaemonTask": {"slot": "launcher"},
-    "DaemonTasks": {"tenures": "runs"},
-    "Launcher": {"site": "host", "tenure": "run"},
-}
 
 
 def _alias(name: str) -> property:
     return property(
         lambda self: getattr(self, name), lambda self, value: setattr(self, name, value)
     )
+
+
+# What mpsd no longer needs.
+
+
+def _is_exiting(pid: int, name: str) -> bool:
+    """Whether that program waits in the kernel on its way out, by when it has no command line."""
+    found = procfs.stat(pid)
+    waits = found is not None and found.is_named(name) and found.state == "D"
+    return waits and not procfs.command_line(pid)
 
 
 # What took the parsed flags.
@@ -243,6 +257,8 @@ def _salvaged_layout(args: Any, refused: bytes) -> Any:
 
 # Announcers, which were given the status and asked a context for the rest.
 
+_ASKED = ("config", "config_digest", "node")
+
 
 class _Announcer(Protocol):
     def announce(self, status: Status) -> None: ...
@@ -258,10 +274,6 @@ def _announce(self: Any, status: Status) -> None:
     context = getattr(self, "_feedback", None)
     rest = {name: getattr(context, name) for name in _ASKED if hasattr(context, name)}
     self.update(service.Snapshot(status, **rest))
-
-
-_ASKED = service.Snapshot._fields[1:4]
-service.Service.announce = _announce  # type: ignore[attr-defined]
 
 
 class _Listening(service.Service):
@@ -282,50 +294,39 @@ def _delegate(method: Any) -> Any:
     return functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else plain)
 
 
-@functools.cache
-def _supervisor() -> Any:
-    async def run(self: Any, announcers: dict[str, _Announcer]) -> Any:
-        return await self.serve({topic: _Listening(each) for topic, each in announcers.items()})
-
-    def asked(name: str) -> Callable[[Any], Any]:
-        return lambda self: getattr(self.snapshot(Status(ready=False)), name)
-
-    kind = _find("supervisor.loop.Supervisor")
-    kind.run = run
-    for name in ("plan_for", "would_drain", "take", "keep_last_plan"):
-        setattr(kind, name, _delegate(getattr(_find("supervisor.node_plan.NodePlan"), name)))
-    for name in _ASKED:
-        setattr(kind, name, property(asked(name)))
-    return kind
+async def _run(self: Supervisor, announcers: dict[str, _Announcer]) -> Any:
+    return await self.serve({topic: _Listening(each) for topic, each in announcers.items()})
 
 
-@functools.cache
-def _publisher() -> Any:
-    class Publisher(service.Publisher):
-        def __init__(self) -> None:
-            self.announcers: dict[str, _Announcer] = {}
-            self.bell = _find("supervisor.timing.Bell")()
-            super().__init__(self.bell.ring)
-
-        def publish(self, status: Any) -> None:
-            self.services = {topic: _Listening(each) for topic, each in self.announcers.items()}
-            super().publish(service.Snapshot(status))
-
-    return Publisher
+def _asked(name: str) -> property:
+    return property(lambda self: getattr(self.snapshot(Status(ready=False)), name))
 
 
-@functools.cache
-def _plugin_config_file() -> Any:
-    class PluginConfigFile(_find("stock_plugin.config_file.PluginConfigFile")):  # type: ignore[misc]
-        announce = _announce
+service.Service.announce = _announce  # type: ignore[attr-defined]
+Supervisor.run = _run  # type: ignore[attr-defined]
+for _name in _ASKED:
+    setattr(Supervisor, _name, _asked(_name))
+for _name in ("plan_for", "would_drain", "take", "keep_last_plan"):
+    setattr(Supervisor, _name, _delegate(getattr(NodePlan, _name)))
 
-        def __init__(self, path: Any, layout: Any, context: _Context) -> None:
-            super().__init__(path, layout)
-            self._feedback = context
 
-    return PluginConfigFile
+class _Publisher(service.Publisher):
+    def __init__(self) -> None:
+        self.announcers: dict[str, _Announcer] = {}
+        self.bell = Bell()
+        super().__init__(self.bell.ring)
+
+    def publish(self, status: Any) -> None:
+        self.services = {topic: _Listening(each) for topic, each in self.announcers.items()}
+        super().publish(service.Snapshot(status))
+
+
+class _PluginConfigFile(PluginConfigFile):
+    def __init__(self, path: Any, layout: Any, context: _Context) -> None:
+        super().__init__(path, layout)
+        self._feedback = context
 
 
 def _first(args: Any, layout: Any, context: _Context) -> Any:
-    path, topic = args.plugin_config, _find("status.PLUGIN_CONFIG_TOPIC")
-    return {topic: _plugin_config_file()(path, layout, context)} if path else {}
+    path = args.plugin_config
+    return {PLUGIN_CONFIG_TOPIC: _PluginConfigFile(path, layout, context)} if path else {}

@@ -58,7 +58,7 @@ def make_labels(
     """`plan` is `make_plan`'s for the same config, GPUs and strategy."""
     if not gpus:
         return Labels(warnings=("this node has no GPU, so it gets no labels",))
-    strategy = mig_strategy or config.mig_strategy
+    strategy = config.effective_mig_strategy(mig_strategy)
     warnings = []
     offers = _offers_by_label(config, plan.offers)
     resources = {name: _offered(config, name, offer, gpus) for name, offer in offers.items()}

@@ -1,12 +1,12 @@
 """What runs beside the supervisor, and how it hears of the node."""
 
-import logging
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from mpsd.errors import HostError
+from mpsd.startup import logging
 from mpsd.status import Status
 
 if TYPE_CHECKING:
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from mpsd.gpu.model import Node
 
 RETRY_S = 0.5
-
-log = logging.getLogger(__name__)
 
 
 class Snapshot(NamedTuple):
@@ -79,7 +77,7 @@ class Publisher:
         self.notes = {name: line for name, line in self.notes.items() if name != topic}
         if text:
             self.notes[topic] = text
-            log.warning("%s: %s", topic, text)
+            logging.getLogger(__name__).warning("%s: %s", topic, text)
         self._on_note()
 
     def attempt(self, topic: str, action: Callable[[], None]) -> None:

@@ -9,9 +9,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __all__ = [
-    "anyio", "config_forms", "config_reader", "ctypes", "difflib", "driver_calls", "file_watch",
-    "hashlib", "ipaddress", "labels_file", "metrics_exporter", "nvml", "plugin_config_file",
-    "plugin_process", "plugin_service", "psutil", "pynvml", "sdnotify", "serve", "simulated_gpus",
+    "anyio",
+    "child",
+    "cli_main",
+    "config_forms",
+    "config_reader",
+    "ctypes",
+    "difflib",
+    "driver_calls",
+    "file_watch",
+    "hashlib",
+    "ipaddress",
+    "labels_file",
+    "logging",
+    "metrics_exporter",
+    "nvml",
+    "plugin_config_file",
+    "plugin_process",
+    "plugin_service",
+    "psutil",
+    "pynvml",
+    "sdnotify",
+    "serve",
+    "shutil",
+    "simulated_gpus",
     "subprocess",
 ]  # fmt: skip
 
@@ -31,6 +52,8 @@ if TYPE_CHECKING:
     import difflib
     import hashlib
     import ipaddress
+    import logging
+    import shutil
     import subprocess
 
     import anyio
@@ -39,11 +62,13 @@ if TYPE_CHECKING:
     import sdnotify
 
     from mpsd.agent import labels_file, serve
+    from mpsd.cli import main as cli_main
     from mpsd.config import forms as config_forms
     from mpsd.config import reader as config_reader
     from mpsd.gpu import calls as driver_calls
     from mpsd.gpu import nvml
     from mpsd.gpu.model import Node
+    from mpsd.host import child
     from mpsd.host import watch as file_watch
     from mpsd.host.child import ChildCall
     from mpsd.metrics import exporter as metrics_exporter
@@ -57,11 +82,15 @@ else:
     difflib = _Deferred("difflib")
     hashlib = _Deferred("hashlib")  # it loads OpenSSL
     ipaddress = _Deferred("ipaddress")
+    logging = _Deferred("logging")
     psutil = _Deferred("psutil")
     pynvml = _Deferred("pynvml")  # in a child alone
     sdnotify = _Deferred("sdnotify")
+    shutil = _Deferred("shutil")
     subprocess = _Deferred("subprocess")
 
+    child = _Deferred("mpsd.host.child")
+    cli_main = _Deferred("mpsd.cli.main")  # the drop-in holds SIGHUP back first
     config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form
     config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
     driver_calls = _Deferred("mpsd.gpu.calls")

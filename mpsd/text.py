@@ -1,7 +1,13 @@
 """Text for terminals and logs."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_NUMBER = r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
+_AMOUNT = f"{_NUMBER}(ms|[dhms])"
 
 
 def printable(text: str) -> str:
@@ -14,6 +20,26 @@ def printable(text: str) -> str:
 def count(number: int, noun: str) -> str:
     """As in "1 client" and "2 clients"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as in 45s, 3m20s and 12d4h."""
+    whole = max(int(seconds), 0)
+    for (unit, size), (lesser, lesser_size) in pairwise(_SECONDS.items()):
+        if whole >= size:
+            return f"{whole // size}{unit}{whole % size // lesser_size}{lesser}"
+    return f"{whole}s"
+
+
+def parse_duration(text: str) -> float | None:
+    """Seconds, from "5", "500ms", "2.5m" or whatever `format_duration` prints."""
+    text = text.strip()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if not re.fullmatch(f"(?:{_AMOUNT})+", text):
+        return None
+    sizes = {**_SECONDS, "ms": 0.001}
+    return sum(float(number) * sizes[unit] for number, unit in re.findall(_AMOUNT, text))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

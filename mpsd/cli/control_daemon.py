@@ -18,6 +18,7 @@ from collections.abc import Sequence
 
 from mpsd import __version__
 from mpsd.host import linux
+from mpsd.startup import cli_main
 
 DEFAULTS = {"MPSD_ROOT": "/mps", "MPSD_WHEN_IDLE": "wait", "MPSD_NO_WATCH": "true"}
 
@@ -41,10 +42,7 @@ def main() -> int:
     if words[0] == "run":
         linux.drop_interpreter_from_command_line()
         linux.libc("prctl", linux.PR_SET_CHILD_SUBREAPER, 1)
-
-    from mpsd.cli.main import main as mpsd
-
-    return mpsd(words)
+    return cli_main.main(words)
 
 
 def translate(arguments: Sequence[str]) -> list[str]:

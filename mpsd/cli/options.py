@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from mpsd import keep_released_names
 from mpsd.agent.options import Options
 from mpsd.cli.parser import listen_address
+from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def add_config(parser: ArgumentParser) -> None:
         type=Path,
         metavar="FILE",
         help="the sharing settings, in any form that mpsd reads; also CONFIG_FILE "
-        "(default: /etc/nvidia-k8s-device-plugin/settings.yaml, and MPS is off if that is absent)",
+        f"(default: {DEFAULT_CONFIG_FILE}, and MPS is off if that is absent)",
     )
     parser.add_argument(
         "--config-name", metavar="NAME", help="which config to take from a file that holds several"

@@ -9,12 +9,12 @@ from typing import Any, NoReturn, Self
 
 from mpsd.errors import ConfigError
 from mpsd.startup import ipaddress
+from mpsd.text import parse_duration
 
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
 _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
 _DESTRUCTIVE = ("disable", "remove", "force")  # switches that nobody should get unawares
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-_SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -85,11 +85,9 @@ def examples_section(examples: str) -> str:
 
 
 def duration(text: str) -> float:
-    """Seconds, from "5", "500ms" or "2m"."""
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)(ms|s|m|h|d|)", text.strip())
-    if match is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 5, 500ms or 2m")
-    return float(match[1]) * _SECONDS[match[2]]
+    if (seconds := parse_duration(text)) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 5, 500ms or 1m30s")
+    return seconds
 
 
 def positive_duration(text: str) -> float:

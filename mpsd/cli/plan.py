@@ -14,6 +14,7 @@ from mpsd.cli.plan_view import PlanView
 from mpsd.config.model import Config, is_slice_name
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Node
+from mpsd.mig.plan import Planner, layout_warnings
 from mpsd.plan import Plan
 from mpsd.startup import simulated_gpus
 from mpsd.text import count, printable
@@ -39,7 +40,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     config = options.load_config(args)
     node = offline.survey(args) if config.wants_mps or args.simulate else Node("", ())
-    mixed = (args.mig_strategy or config.mig_strategy) == "mixed"
+    mixed = config.effective_mig_strategy(args.mig_strategy) == "mixed"
     if not node.driver_version and (mixed or args.standalone or args.json):
         with suppress(HostError):  # only for the offers, and to warn of GPUs without slices
             node = offline.survey(args)
@@ -68,10 +69,9 @@ def execute(args: Namespace) -> int:
 
 def _check_partitions(config: Config, node: Node, mig_strategy: str | None) -> Iterator[str]:
     """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
-    from mpsd.mig.plan import Planner, layout_warnings
-
     plans = [Planner(config.mig).plan(simulated_gpus.partitions_of(gpu)) for gpu in node.gpus]
-    return layout_warnings(plans, mig_strategy or config.mig_strategy)
+    rules = config.mig.rules if config.mig else ()
+    return layout_warnings(plans, config.effective_mig_strategy(mig_strategy), rules)
 
 
 def _why_none(config: Config) -> str:

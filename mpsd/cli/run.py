@@ -14,9 +14,10 @@ from mpsd.cli import options
 from mpsd.cli.parser import duration, positive_duration
 from mpsd.gpu.driver import Driver
 from mpsd.host import selinux
+from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 
-EXAMPLES = """
-mpsd run --config-file /etc/nvidia-k8s-device-plugin/settings.yaml
+EXAMPLES = f"""
+mpsd run --config-file {DEFAULT_CONFIG_FILE}
 mpsd run --config-file mps.yaml --standalone --drain-timeout 1h
 """
 

@@ -9,15 +9,18 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
+from mpsd import keep_released_names
 from mpsd.cli import colour, options
 from mpsd.cli.status_view import Report, as_json, as_text, is_unwatched
 from mpsd.errors import HostError
-from mpsd.gpu.model import Node
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
 from mpsd.status import Status
-from mpsd.workloads.clients import SURVEY_RETRY_S, describe_clients
+from mpsd.workloads.clients import describe_clients
+from mpsd.workloads.driver import CautiousDriver
+
+keep_released_names(__name__)
 
 EXAMPLES = """
 mpsd status
@@ -25,7 +28,6 @@ mpsd status --watch
 mpsd status --json | jq '.daemons[].clients'
 """
 
-SURVEY_TIMEOUT_S = 3.0  # a GPU with clients is awake, so a healthy driver answers at once
 _WATCH_POLL_S = 0.25
 _WATCH_SURVEY_S = 5.0
 
@@ -45,7 +47,7 @@ def execute(args: Namespace) -> int:
     layout = options.find_layout(args)
     if args.watch:
         _watch(layout, args.json)
-    report = _report(layout, read_status(layout), _Surveyor())
+    report = _report(layout, read_status(layout), CautiousDriver())
     now = time.time()
     print(json.dumps(as_json(report, now), indent=2) if args.json else as_text(report, now))
     return 0 if report.status.ready else 1
@@ -54,7 +56,7 @@ def execute(args: Namespace) -> int:
 def _watch(layout: Layout, in_json: bool) -> NoReturn:
     redraw = colour.on_terminal() and not in_json
     report: Report | None = None
-    shown, surveyed_at, surveyor = "", 0.0, _Surveyor()
+    shown, surveyed_at, driver = "", 0.0, CautiousDriver()
     while True:
         status, before = read_status(layout), report
         if (
@@ -62,7 +64,7 @@ def _watch(layout: Layout, in_json: bool) -> NoReturn:
             or status != report.status
             or time.monotonic() > surveyed_at + _WATCH_SURVEY_S
         ):
-            report, surveyed_at = _report(layout, status, surveyor), time.monotonic()
+            report, surveyed_at = _report(layout, status, driver), time.monotonic()
         now = time.time()
         if redraw:
             if (text := as_text(report, now)) != shown:
@@ -74,7 +76,7 @@ def _watch(layout: Layout, in_json: bool) -> NoReturn:
         time.sleep(_WATCH_POLL_S)
 
 
-def _report(layout: Layout, status: Status, surveyor: "_Surveyor") -> Report:
+def _report(layout: Layout, status: Status, driver: CautiousDriver) -> Report:
     node, gap, same_pids = None, "", True
     if any(is_unwatched(daemon, status) for daemon in status.daemons):
         gap = "unknown until mpsd is started again, so jobs may be running"
@@ -84,28 +86,8 @@ def _report(layout: Layout, status: Status, surveyor: "_Surveyor") -> Report:
             gap = "mpsd runs in another PID namespace; run `mpsd status` there to see who they are"
         else:
             try:
-                node = surveyor.survey()
+                node = driver.survey()
             except HostError as error:
                 gap = f"their GPUs and memory are unknown: {error}"
     clients = {d.key: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
     return Report(layout, status, clients, gap)
-
-
-class _Surveyor:
-    """Asks the driver, but leaves a hung one alone for a while."""
-
-    def __init__(self) -> None:
-        self._hang, self._retry_at = "", 0.0
-
-    def survey(self) -> Node:
-        from mpsd.gpu.calls import call_driver
-        from mpsd.gpu.nvml import NvmlDriver
-        from mpsd.host.child import ChildTimeoutError
-
-        if time.monotonic() < self._retry_at:
-            raise HostError(self._hang)
-        try:
-            return call_driver(NvmlDriver().survey, SURVEY_TIMEOUT_S).result()
-        except ChildTimeoutError as error:
-            self._hang, self._retry_at = str(error), time.monotonic() + SURVEY_RETRY_S
-            raise

@@ -9,7 +9,7 @@ from mpsd.root.layout import Layout
 from mpsd.shares import held_by, offers_json
 from mpsd.spec import DaemonSpec, OfferKind, Share
 from mpsd.status import DaemonStatus, ReloadResult, State, Status
-from mpsd.text import printable, table
+from mpsd.text import format_duration, printable, table
 from mpsd.workloads.clients import ClientDetails
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
@@ -64,7 +64,7 @@ def _summary(status: Status, now: float) -> Iterator[str]:
         taken = reload.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED)
         result = reload.result if taken else paint(reload.result, RED)
         detail = f": {printable(reload.message)}" if reload.message else ""
-        ago = _span(now - reload.read_at)
+        ago = format_duration(now - reload.read_at)
         yield f"config: {printable(status.config_file)}, {result} {ago} ago{detail}"
 
 
@@ -85,7 +85,7 @@ def _daemon_row(daemon: DaemonStatus, status: Status, now: float) -> list[object
         daemon.resource,
         f"{daemon.state},degraded" if daemon.degraded else daemon.state,
         daemon.pid or "-",
-        "-" if uptime_s is None else _span(uptime_s),
+        "-" if uptime_s is None else format_duration(uptime_s),
         daemon.restarts,
         *(_limits(daemon.limits) if daemon.limits else [daemon.device or "-", *"---"]),
         "?" if is_unwatched(daemon, status) else len(daemon.clients),
@@ -166,14 +166,14 @@ def _remarks(report: Report, now: float) -> Iterator[str]:
     for daemon in status.daemons:
         if daemon.state is not State.READY and daemon.reason:
             # Without a supervisor nobody knows since when.
-            lasted = "" if status.pid is None else f" for {_span(now - daemon.since)}"
+            lasted = "" if status.pid is None else f" for {format_duration(now - daemon.since)}"
             yield printable(f"{daemon.title}: {daemon.state}{lasted}: {daemon.reason}")
         if daemon.degraded:
             yield printable(f"{daemon.title}: degraded: {daemon.degraded_reason}")
         for text in daemon.hazards.values():
             yield printable(f"{daemon.title}: {text}")
         if loss := daemon.last_loss:
-            yield printable(f"{daemon.title}: {_span(now - loss.at)} ago, {loss}")
+            yield printable(f"{daemon.title}: {format_duration(now - loss.at)} ago, {loss}")
     failing = {daemon.key for daemon in status.daemons if daemon.state is not State.READY}
     shares = (share for offer in status.offers for share in offer.devices if status.pid is not None)
     for reason in dict.fromkeys(s.reason for s in shares if s.reason and s.daemon not in failing):
@@ -194,16 +194,3 @@ def _uptime_s(daemon: DaemonStatus, now: float) -> float | None:
 
 def _mib(amount: int | None, otherwise: str) -> str:
     return otherwise if amount is None else f"{amount}MiB"
-
-
-def _span(seconds: float) -> str:
-    """The two largest units, as in 45s, 3m20s and 12d4h."""
-    whole = max(int(seconds), 0)
-    for size, unit, lesser_size, lesser in (
-        (86400, "d", 3600, "h"),
-        (3600, "h", 60, "m"),
-        (60, "m", 1, "s"),
-    ):
-        if whole >= size:
-            return f"{whole // size}{unit}{whole % size // lesser_size}{lesser}"
-    return f"{whole}s"

@@ -13,13 +13,14 @@ from mpsd.cli import options
 from mpsd.cli.parser import duration
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
+from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.root.waiting import await_status, why_not_applied, why_not_ready
 from mpsd.status import Status
 from mpsd.text import printable
 
-EXAMPLES = """
+EXAMPLES = f"""
 mpsd wait --timeout 2m
-mpsd wait --config-file /etc/nvidia-k8s-device-plugin/settings.yaml
+mpsd wait --config-file {DEFAULT_CONFIG_FILE}
 mpsd wait --resource nvidia.com/gpu.shared --timeout 0
 """
 

@@ -6,7 +6,7 @@ from typing import NoReturn, TypeVar
 
 from mpsd.config import hints, plugin
 from mpsd.config.model import DYNAMIC, WHOLE_GPU, Config, Entry, MigChoice, MigSettings, Sharing
-from mpsd.config.tree import Field, Node, describe
+from mpsd.config.tree import Field, TreeNode, describe
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class _Table:
 
     def at(self, key: str) -> Field:
         """The key's field; if it is absent, a null one on this table's line."""
-        absent = self.field._replace(node=Node(None, self.field.node.line))
+        absent = self.field._replace(node=TreeNode(None, self.field.node.line))
         return self._fields.get(key, absent)
 
     def table(self, key: str) -> "_Table":
@@ -164,7 +164,7 @@ def _find_table(document: Field, needs_prefix: bool) -> Field:
         stray.refuse(f"is in the wrong table; it belongs under [{home}]")
     if settings is None:
         document.refuse(f"has no `settings` table; {hints.NO_FORM}")
-    return table or document._replace(node=Node(None, document.node.line), path=TABLE)
+    return table or document._replace(node=TreeNode(None, document.node.line), path=TABLE)
 
 
 def _is_parent(key: str) -> bool:

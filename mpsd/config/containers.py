@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mpsd.config import hints, releases, search, shapes
 from mpsd.config.releases import Release
 from mpsd.config.search import Container, Held
-from mpsd.config.tree import Field, Node, describe
+from mpsd.config.tree import Field, TreeNode, describe
 
 _MAX_NAMES_SHOWN = 20
 _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNORECASE)
@@ -125,7 +125,7 @@ def _nothing_held(containers: Sequence[Container], name: str | None) -> Held:
                 f"has no effect, so nothing is shared; `default` needs `{section}.name` or "
                 f"`{each.release.dialect.home}`, with the configs to choose from"
             )
-    return Held("", field._replace(node=Node("", field.node.line)))
+    return Held("", field._replace(node=TreeNode("", field.node.line)))
 
 
 def kept_elsewhere(containers: Sequence[Container]) -> Field | None:

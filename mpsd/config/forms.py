@@ -19,7 +19,7 @@ from mpsd.config import (
 )
 from mpsd.config.model import Config, MigSettings
 from mpsd.config.search import Held, Search
-from mpsd.config.tree import Field, Node, Notes, Text, describe
+from mpsd.config.tree import Field, Notes, Text, TreeNode, describe
 from mpsd.errors import ConfigError
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{40}[A-Za-z0-9+/\n]*+={0,2}\s*+")
@@ -85,7 +85,7 @@ def _parse(text: Text, notes: Notes) -> tuple[Field, Iterator[Field]]:
     line = _FIRST_LINE.search(text.content)
     is_foreign = line and not _YAML_START.match(line[1]) and not hints.in_text(line[1][:1])
     try:
-        first = next(found, Field(Node(None, text.first_line), notes))
+        first = next(found, Field(TreeNode(None, text.first_line), notes))
     except ConfigError:
         if is_foreign:
             _none_of_the_forms(text, notes)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from mpsd.startup import difflib
+
 NO_FORM = (
     "this is none of the forms that mpsd reads: the device plugin's config, mig-parted's config, "
     "Bottlerocket's settings, the values of the plugin's Helm chart or of the GPU Operator, "
@@ -23,8 +25,6 @@ def quoted(text: str) -> str:
 
 
 def nearest(word: str, choices: Collection[str], cutoff: float = 0.7) -> str | None:
-    import difflib  # 1 ms of every start, for a config without a mistake
-
     by_letters = {_letters(choice): choice for choice in choices}
     matches = difflib.get_close_matches(_letters(word[:100]), by_letters, n=1, cutoff=cutoff)
     return by_letters[matches[0]] if matches else None

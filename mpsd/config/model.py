@@ -117,6 +117,10 @@ class Config(NamedTuple):
     def mig_strategy(self) -> str:
         return str(self.flags.get("migStrategy", "none"))
 
+    def effective_mig_strategy(self, flag: str | None) -> str:
+        """As for the stock plugin, the flag beats the file."""
+        return flag or self.mig_strategy
+
     @property
     def entries(self) -> tuple[Entry, ...]:
         return tuple(e for s in (self.mps, self.time_slicing) if s for e in s.entries)

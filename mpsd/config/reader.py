@@ -4,8 +4,9 @@ import re
 
 from mpsd.config import decoding, documents
 from mpsd.config.model import Config
-from mpsd.config.tree import Field, Node, Notes, Text
+from mpsd.config.tree import Field, Notes, Text, TreeNode
 from mpsd.errors import ConfigError
+from mpsd.startup import config_forms
 
 _ROOT_LINE = rb"""(?m)^[^#\n]*?\bmpsRoot"?: *(?:"(/[^"\\\n\0]*)"|'(/[^'\n\0]*)'|(/[^\s,}\0]*))"""
 
@@ -19,10 +20,8 @@ def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
     text, notes = Text(content), Notes(source, odd_line)
     config = _read_plain(text, notes, name or None)
     if config is None:
-        from mpsd.config import forms  # 9 ms that a start on the plugin's own form is spared
-
         notes = Notes(source, odd_line)
-        config = forms.read(text, notes, name or None)
+        config = config_forms.read(text, notes, name or None)
     return config._replace(
         warnings=notes.warnings,
         standalone_only=tuple(notes.standalone_only),
@@ -42,7 +41,7 @@ def _read_plain(text: Text, notes: Notes, name: str | None) -> Config | None:
         return None
     found = documents.parse(text, notes)
     try:
-        first = next(found, Field(Node(None, 1), notes))
+        first = next(found, Field(TreeNode(None, 1), notes))
         if not documents.is_plain(first) or next(found, None) is not None:
             return None
     except ConfigError:  # what to say depends on the form

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mpsd.config import hints, plugin
-from mpsd.config.tree import Field, Node
+from mpsd.config.tree import Field, TreeNode
 
 CHART_NAME = re.compile("(nvidia|k8s).?device.?plugin|gpu.?operator|nvdp", re.IGNORECASE)
 
@@ -105,7 +105,7 @@ def assignments(field: Field, key: str) -> Field | None:
         pairs = [(name.value, value) for name, value in items if name and value]
     else:
         pairs = [*field.as_mapping().items()] if key == "set" and field.keys else []
-    top: dict[str, Node] = {}
+    top: dict[str, TreeNode] = {}
     for written, value in pairs:
         path = str(written)
         if path.startswith("/spec/"):
@@ -116,10 +116,10 @@ def assignments(field: Field, key: str) -> Field | None:
             for parent in parents:
                 before = level[parent].value if parent in level else None
                 inner = dict(before) if isinstance(before, dict) else {}
-                level[parent] = Node(inner, value.node.line)
+                level[parent] = TreeNode(inner, value.node.line)
                 level = inner
             level[last.replace("\\.", ".")] = value.node
-    return field._replace(node=Node(top, field.node.line)) if top else None
+    return field._replace(node=TreeNode(top, field.node.line)) if top else None
 
 
 def warn_of_mistakes(release: Release) -> None:

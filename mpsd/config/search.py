@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mpsd.config import bottlerocket, documents, mig_parted, releases, shapes, yaml_tree
 from mpsd.config.releases import Dialect, Release
-from mpsd.config.tree import MAX_DEPTH, TOO_DEEP, Field, Node, Notes
+from mpsd.config.tree import MAX_DEPTH, TOO_DEEP, Field, Notes, TreeNode
 from mpsd.errors import ConfigError
 
 _LITERAL = re.compile(r"([\w.-]++)=(?=.*:)", re.DOTALL)  # NAME=TEXT, as kubectl and kustomize take
@@ -317,7 +317,7 @@ def _without(field: Field, part: Field | None, levels: int = 3) -> Field:
     """A copy of the mapping that lacks one of its parts."""
     if part is None or not levels or not field.keys:
         return field
-    kept: dict[str, Node] = {
+    kept: dict[str, TreeNode] = {
         key: _without(child, part, levels - 1).node
         for key, child in field.as_mapping().items()
         if child.node is not part.node

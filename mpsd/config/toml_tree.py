@@ -5,7 +5,7 @@ import tomllib
 from typing import Any
 
 from mpsd.config import hints
-from mpsd.config.tree import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, Node, Notes, Text
+from mpsd.config.tree import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, Notes, Text, TreeNode
 from mpsd.errors import ConfigError
 
 Keys = tuple[str, ...]
@@ -18,18 +18,20 @@ _TOKEN = re.compile(
 )
 
 
-def parse(text: Text, notes: Notes) -> Node:
+def parse(text: Text, notes: Notes) -> TreeNode:
     lines = _scan(text, notes)
 
-    def build(value: Any, keys: Keys, line: int, depth: int) -> Node:
+    def build(value: Any, keys: Keys, line: int, depth: int) -> TreeNode:
         line = lines.get(keys, line)
         if isinstance(value, dict | list) and depth > MAX_DEPTH:
             raise ConfigError(f"{notes.source}:{line}: {TOO_DEEP}")
         if isinstance(value, dict):
-            return Node({k: build(v, (*keys, k), line, depth + 1) for k, v in value.items()}, line)
+            return TreeNode(
+                {k: build(v, (*keys, k), line, depth + 1) for k, v in value.items()}, line
+            )
         if isinstance(value, list):
-            return Node([build(item, keys, line, depth + 1) for item in value], line)
-        return Node(value if isinstance(value, int | float) else str(value), line)
+            return TreeNode([build(item, keys, line, depth + 1) for item in value], line)
+        return TreeNode(value if isinstance(value, int | float) else str(value), line)
 
     try:
         return build(tomllib.loads(text.content), (), text.line(0), 1)

@@ -4,8 +4,11 @@ import re
 from collections.abc import Callable, Collection, Set
 from typing import NamedTuple, NoReturn
 
+from mpsd import keep_released_names
 from mpsd.config import hints
 from mpsd.errors import ConfigError
+
+keep_released_names(__name__)
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
@@ -16,8 +19,8 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} deep, which no config is; check that i
 TOO_MANY = f"more than {MAX_VALUES} values, which no config has; check that it is the right file"
 
 
-class Node(NamedTuple):
-    value: "bool | int | float | str | list[Node] | dict[str, Node] | None"
+class TreeNode(NamedTuple):
+    value: "bool | int | float | str | list[TreeNode] | dict[str, TreeNode] | None"
     line: int
     body_line: int | None = None  # where the text of a `|` block begins
 
@@ -70,7 +73,7 @@ class Notes:
 class Field(NamedTuple):
     """A node and the keys that lead to it. Each `as_` method checks a type, or refuses."""
 
-    node: Node
+    node: TreeNode
     notes: Notes
     path: str = ""
 
@@ -162,7 +165,7 @@ class Field(NamedTuple):
             self.expected(what or f"a whole number from {low} to {high}")
         return value
 
-    def _child(self, key: str, node: Node) -> "Field":
+    def _child(self, key: str, node: TreeNode) -> "Field":
         name = key if re.fullmatch(r"[\w-]{1,60}", key, re.ASCII) else describe(key)
         return Field(node, self.notes, f"{self.path}.{name}" if self.path else name)
 

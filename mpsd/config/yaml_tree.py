@@ -18,9 +18,9 @@ from mpsd.config.tree import (
     MAX_VALUES,
     TOO_DEEP,
     TOO_MANY,
-    Node,
     Notes,
     Text,
+    TreeNode,
     describe,
 )
 from mpsd.errors import ConfigError
@@ -75,7 +75,7 @@ class Extent:
         return self.size > MAX_BYTES or self.values > MAX_VALUES
 
 
-def documents(text: Text, notes: Notes, spent: Extent | None = None) -> Iterator[Node]:
+def documents(text: Text, notes: Notes, spent: Extent | None = None) -> Iterator[TreeNode]:
     """Each document in turn. A later one is not parsed until it is asked for.
 
     Texts that are given the same `spent` share the bounds on size.
@@ -87,11 +87,11 @@ class _Builder:
     def __init__(self, text: Text, notes: Notes, spent: Extent) -> None:
         self._text = text
         self._notes = notes
-        self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with size, values, height
+        self._anchors: dict[str, tuple[TreeNode, int, int, int]] = {}  # with size, values, height
         self._spent = spent
         self._deepest = 0
 
-    def documents(self) -> Iterator[Node]:
+    def documents(self) -> Iterator[TreeNode]:
         try:
             self._next = _LOADER(self._text.content).get_event
             while (event := self._next()) is not None:
@@ -108,7 +108,7 @@ class _Builder:
         offset, message = hints.for_syntax(self._text.content, offsets, problem)
         raise ConfigError(f"{self._notes.source}:{self._text.line(offset)}: {message}") from None
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _node(self, event: Any, depth: int) -> TreeNode:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
         size, values = self._spent.size, self._spent.values
@@ -117,11 +117,11 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             self._grow(event, len(event.value), 1, depth - 1)
             is_block = event.style == "|" and self._text.verbatim
-            node = Node(self._scalar(event), line, line + 1 if is_block else None)
+            node = TreeNode(self._scalar(event), line, line + 1 if is_block else None)
         else:
             self._grow(event, 1, 1, depth)
             is_list = isinstance(event, yaml.SequenceStartEvent)
-            node = Node(self._list(depth) if is_list else self._mapping(depth), line)
+            node = TreeNode(self._list(depth) if is_list else self._mapping(depth), line)
         if event.anchor:
             extent = self._spent.size - size, self._spent.values - values, self._deepest - depth
             self._anchors[event.anchor] = (node, *extent)
@@ -143,7 +143,7 @@ class _Builder:
         line = self._text.line(event.start_mark.line)
         raise ConfigError(f"{self._notes.source}:{line}: {problem}")
 
-    def _alias(self, event: Any, depth: int) -> Node:
+    def _alias(self, event: Any, depth: int) -> TreeNode:
         if event.anchor not in self._anchors:
             self._refuse(
                 f"the alias {describe('*' + event.anchor)} has no finished anchor before it; "
@@ -174,14 +174,14 @@ class _Builder:
             )
         return value
 
-    def _list(self, depth: int) -> list[Node]:
+    def _list(self, depth: int) -> list[TreeNode]:
         items = []
         while not isinstance(event := self._next(), yaml.SequenceEndEvent):
             items.append(self._node(event, depth + 1))
         return items
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
-        items: dict[str, Node] = {}
+    def _mapping(self, depth: int) -> dict[str, TreeNode]:
+        items: dict[str, TreeNode] = {}
         written: set[str] = set()
         while not isinstance(event := self._next(), yaml.MappingEndEvent):
             key = self._node(event, depth + 1)
@@ -193,7 +193,7 @@ class _Builder:
             if is_merge:
                 added = self._merged(node, event)
             else:
-                added = {name: Node(node.value, key.line, node.body_line)}
+                added = {name: TreeNode(node.value, key.line, node.body_line)}
             # Unlike in the YAML standard, a merge also overrides the keys that precede it.
             for again in sorted(written.intersection(added)):
                 self._notes.warn(
@@ -205,8 +205,8 @@ class _Builder:
                 written.add(name)
         return items
 
-    def _merged(self, node: Node, event: Any) -> dict[str, Node]:
-        merged: dict[str, Node] = {}
+    def _merged(self, node: TreeNode, event: Any) -> dict[str, TreeNode]:
+        merged: dict[str, TreeNode] = {}
         for part in reversed(node.value) if isinstance(node.value, list) else [node]:
             if not isinstance(part.value, dict):
                 self._refuse("`<<` merges mappings only; point it at one", event.start_mark.line)

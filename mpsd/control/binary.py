@@ -3,9 +3,11 @@
 import os
 from pathlib import Path
 
+from mpsd.control import visible
 from mpsd.errors import HostError
 from mpsd.root.layout import CONTROL_BINARY, ResourceLayout
 from mpsd.spec import DaemonSpec
+from mpsd.startup import shutil
 
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 MULTI_USER_FLAG = "-multiuser-server"
@@ -21,13 +23,13 @@ def search_path(binary: Path | None = None) -> list[str]:
 
 
 def which(name: str, directories: list[str]) -> Path | None:
-    candidates = (Path(directory, name) for directory in directories)
-    return next((path for path in candidates if _is_program(path)), None)
+    found = shutil.which(name, path=os.pathsep.join(directories))
+    return Path(found) if found else None
 
 
 def find_binary(given: Path | None = None) -> Path:
     """The control binary: what --control-binary names, else the first on the search path."""
-    if given is not None and _is_program(given):
+    if given is not None and shutil.which(given.absolute()):
         return given.absolute()
     if given is not None and given.name != str(given):
         raise HostError(
@@ -58,11 +60,7 @@ def front_end_environment(binary: Path, paths: ResourceLayout) -> dict[str, str]
 
 def daemon_environment(binary: Path, paths: ResourceLayout, spec: DaemonSpec) -> dict[str, str]:
     return front_end_environment(binary, paths) | {
-        "CUDA_VISIBLE_DEVICES": ",".join(spec.uuids),
+        visible.VARIABLE: ",".join(spec.uuids),
         # In force from the first instant, for a client that connects before the limits are set.
         "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(spec.active_thread_percentage),
     }
-
-
-def _is_program(path: Path) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)

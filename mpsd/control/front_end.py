@@ -10,7 +10,7 @@ import anyio
 from mpsd.control import commands
 from mpsd.control.binary import front_end_environment
 from mpsd.control.commands import BusyError, SilentError
-from mpsd.host import linux
+from mpsd.host import descriptors, linux
 from mpsd.host.process import Process
 from mpsd.root.layout import ResourceLayout
 
@@ -46,9 +46,9 @@ class FrontEnd:
                     [str(self._binary)], self._environment, stdin=stdin, output=output
                 )
             except OSError as error:
+                fix = descriptors.fix_for(error, "check the driver's installation")
                 raise BusyError(
-                    f"cannot run {self._binary} to ask the daemon: {error.strerror}; "
-                    "check the driver's installation"
+                    f"cannot run {self._binary} to ask the daemon: {error.strerror}; {fix}"
                 ) from None
             cleanup.enter_context(process)
             cleanup.callback(process.kill)

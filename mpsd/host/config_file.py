@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from mpsd.errors import ConfigError
+from mpsd.host import descriptors
 from mpsd.startup import hashlib
 
 DEFAULT_CONFIG_FILE = Path("/etc/nvidia-k8s-device-plugin/settings.yaml")
@@ -22,6 +23,8 @@ def path_or_default(given: Path | None) -> Path:
 def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = False) -> bytes:
     """`regular_only` is for the supervisor, which must not block on a pipe and reads again."""
     if path == STANDARD_INPUT and not regular_only:
+        if sys.stdin is None:
+            raise ConfigError("standard input is closed; pipe the config in, or name its file")
         return sys.stdin.buffer.read(_READ_LIMIT)
     try:
         # NVIDIA's config-manager links to /dev/null for a node that has no config.
@@ -32,10 +35,8 @@ def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = 
     except OSError as error:
         if absent_is_off and isinstance(error, FileNotFoundError):
             return b""
-        raise ConfigError(
-            f"{path}: cannot read the config: {error.strerror}; check --config-file "
-            "(an empty file turns MPS off)"
-        ) from None
+        fix = descriptors.fix_for(error, "check --config-file (an empty file turns MPS off)")
+        raise ConfigError(f"{path}: cannot read the config: {error.strerror}; {fix}") from None
 
 
 def digest(data: bytes) -> str:

@@ -40,7 +40,7 @@ def shortage_as_error() -> Iterator[None]:
     try:
         yield
     except (OSError, ExceptionGroup) as error:
-        _, others = ExceptionGroup("", [error]).split(_is_shortage)
+        _, others = ExceptionGroup("", [error]).split(is_shortage)
         if others:
             raise
         raise HostError(
@@ -49,5 +49,10 @@ def shortage_as_error() -> Iterator[None]:
         ) from None
 
 
-def _is_shortage(error: Exception) -> bool:
+def is_shortage(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
+
+
+def fix_for(error: OSError, otherwise: str) -> str:
+    """The advice for a file that could not be opened, or a program that could not be run."""
+    return _FIX if is_shortage(error) else otherwise

@@ -1,10 +1,19 @@
-"""What /proc says about a process. A pid is only a hint; with its start time it is an identity."""
+"""What /proc says about a process. A pid is only a hint; with its start time it is an identity.
+
+psutil would cost the supervisor a mebibyte. And its `name` and `exe` fall back on the command line,
+which blocks for a process that is stuck in the driver.
+"""
 
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
+
+from mpsd import keep_released_names
+from mpsd.host import descriptors
+
+keep_released_names(__name__)
 
 
 class ProcessStat(NamedTuple):
@@ -54,15 +63,6 @@ def runs_program(pid: int, *names: str) -> bool:
     """Whether the process was started as one of these, directly or through a `#!` line."""
     words = [word for word in command_line(pid) if not word.startswith("-")]
     return any(os.path.basename(word) in names for word in words[:2])
-
-
-def is_exiting(pid: int, name: str) -> bool:
-    """Whether that program waits in the kernel on its way out, as for a driver to close a GPU.
-
-    Its command line is gone by then.
-    """
-    found = stat(pid)
-    return bool(found and found.is_named(name) and found.state == "D" and not command_line(pid))
 
 
 def environment(pid: int) -> dict[str, str]:
@@ -165,5 +165,7 @@ def _read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
             return os.fsdecode(file.read())
-    except OSError:
+    except OSError as error:
+        if descriptors.is_shortage(error):  # which says nothing of the process
+            raise
         return ""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from mpsd import keep_released_names
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
@@ -11,17 +12,36 @@ from mpsd.gpu.partitions import MigNode
 from mpsd.host import procfs
 from mpsd.mig import nvml
 from mpsd.mig.node import Host
-from mpsd.mig.plan import Planner, Step
+from mpsd.mig.plan import GpuPlan, Planner, Step
+from mpsd.mig.words import title
+
+keep_released_names(__name__)
 
 
-class Outcome(NamedTuple):
+class Applied(NamedTuple):
     node: MigNode  # as read back afterwards
     planner: Planner
     changed: bool
     problems: dict[str, MpsdError]  # by UUID
 
+    def review(self) -> tuple[list[GpuPlan], list[MpsdError]]:
+        """Plan again on what was read back: a GPU is done only if it has no step left."""
+        plans: list[GpuPlan] = []
+        problems: list[MpsdError] = [HostError(fault) for fault in self.node.faults]
+        for seen in self.node.gpus:
+            try:
+                plans.append(plan := self.planner.plan(seen))
+            except ConfigError as error:
+                problems.append(error)
+                continue
+            if plan.steps and not plan.awaits_reset:
+                cause = self.problems.get(seen.gpu.uuid) or plan.obstacle
+                undone = f"a step is left ({plan.steps[0].text}); stop whatever else manages MIG"
+                problems.append(HostError(f"{title(seen.gpu)}: {cause or undone}"))
+        return plans, problems
 
-def apply(host: Host, planner: Planner, report: Callable[[Gpu, Step], None]) -> Outcome:
+
+def apply(host: Host, planner: Planner, report: Callable[[Gpu, Step], None]) -> Applied:
     """Raises ConfigError before any GPU is touched, if one cannot be cut up as asked."""
     with host.state.locked():
         node, boot_id, record = host.survey(), procfs.boot_id(), host.state.load()
@@ -55,4 +75,4 @@ def apply(host: Host, planner: Planner, report: Callable[[Gpu, Step], None]) -> 
         pending = {uuid: mode for uuid, mode in pending.items() if uuid not in settled}
         if (updated := record.after_apply(node.gpus, pending, boot_id)) != record:
             host.state.save(updated)
-        return Outcome(node, host.inform(planner, node.gpus), changed, problems)
+        return Applied(node, host.inform(planner, node.gpus), changed, problems)

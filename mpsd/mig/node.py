@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mpsd.control import identity, visible
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.partitions import MigGpu, MigNode
@@ -37,19 +38,18 @@ class Host(NamedTuple):
         """A daemon without clients has no server, so the driver does not list it."""
         daemons: dict[str, str] = {}
         for resource in self.layout.resources_on_disk():
-            pid = files.lock_holder_at(self.layout.of(resource).control_lock)
-            if pid is not None:
-                visible = procfs.environment(pid).get("CUDA_VISIBLE_DEVICES", "").split(",")
+            paths = self.layout.of(resource)
+            if (pid := files.lock_holder_at(paths.control_lock)) is not None:
                 name = f"the MPS daemon of {resource}" + (f" (pid {pid})" if pid else "")
-                for word in visible:
-                    # One that does not name its GPUs by UUID, as NVIDIA's, may serve any of them.
-                    served = [gpu for gpu in gpus if _names(word.strip(), gpu)] or gpus
-                    daemons |= {gpu.uuid: name for gpu in served}
+                seen = identity.own_lock_holder(paths)
+                daemons |= {gpu.uuid: name for gpu in _served(seen.uuids if seen else (), gpus)}
         return daemons
 
 
-def _names(word: str, gpu: Gpu) -> bool:
-    """Whether it is the UUID of the GPU or of a slice of it. A Jetson's has no GPU- in NVML."""
-    uuids = (gpu.uuid, f"GPU-{gpu.uuid}", *(device.uuid for device in gpu.mig_devices))
-    abbreviated = word.startswith(("GPU-", "MIG-"))
-    return any(uuid.startswith(word) if abbreviated else uuid == word for uuid in uuids)
+def _served(words: tuple[str, ...], gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+    """A daemon that does not name its GPUs or their slices by UUID may serve any of them."""
+    parts = [*gpus, *(gpu._replace(uuid=each.uuid) for gpu in gpus for each in gpu.mig_devices)]
+    named = [{part.index for part in visible.named(word, parts)} for word in words]
+    if not words or not all(named) or any(word.isdecimal() for word in words):
+        return gpus
+    return [gpu for gpu in gpus if any(gpu.index in indices for indices in named)]

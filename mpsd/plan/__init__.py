@@ -43,7 +43,7 @@ def make_plan(
     `held` is the resource that has each device now, by UUID. A count of `devices` keeps those.
     An unknown `driver_version` counts as an old one.
     """
-    strategy = mig_strategy or config.mig_strategy
+    strategy = config.effective_mig_strategy(mig_strategy)
     warnings = list(config.warnings)
     if not standalone:
         warnings += config.standalone_only

@@ -17,7 +17,7 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, procfs
 from mpsd.host.child import ChildCall
 from mpsd.host.process import MAY_NOT_SIGNAL, Process
-from mpsd.startup import subprocess
+from mpsd.systemd import manager
 
 SAFE_AGE_S = 1.0  # v0.20.0 needs 8 ms, or 40 ms under load; nothing shows when that is over
 _SYSTEMCTL_TIMEOUT_S = 4.0
@@ -168,26 +168,10 @@ def _own_root(pid: int) -> bool | None:
 
 
 def _main_pid(unit: str) -> int:
-    """0 if the unit is not running, or does not exist."""
     try:
-        shown = subprocess.run(
-            ["systemctl", "show", "--property=MainPID", "--value", "--", unit],
-            env={name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=_SYSTEMCTL_TIMEOUT_S,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        cause = f"no answer within {_SYSTEMCTL_TIMEOUT_S:g} s"
-    except OSError as error:
-        cause = str(error.strerror)
-    else:
-        if shown.returncode == 0 and shown.stdout.strip().isdecimal():
-            return int(shown.stdout)
-        cause = shown.stderr.strip().partition("\n")[0] or "it is not a service"
-    raise HostError(
-        f"cannot ask systemctl for the main process of {unit}: {cause}; check --plugin-unit, "
-        "or use --plugin-process where there is no systemd"
-    )
+        return manager.main_pid(unit, _SYSTEMCTL_TIMEOUT_S)
+    except manager.SystemctlError as error:
+        raise HostError(
+            f"cannot ask systemctl for the main process of {unit}: {error.cause}; check "
+            "--plugin-unit, or use --plugin-process where there is no systemd"
+        ) from None

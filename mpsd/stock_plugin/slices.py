@@ -47,7 +47,7 @@ def _objection(plugin: Plugin, node: Node) -> str | None:
     if node.faults:
         return node.faults[0]
     partitioned = any(gpu.mig_enabled for gpu in node.gpus)
-    if partitioned and (plugin.mig_strategy or config.mig_strategy) == "single":
+    if partitioned and config.effective_mig_strategy(plugin.mig_strategy) == "single":
         # Stricter than the labels: it compares sizes and engines, not names.
         slices = (each.without_processes() for gpu in node.gpus for each in gpu.mig_devices)
         shapes = {each._replace(uuid="") for each in slices}

@@ -9,6 +9,13 @@ from mpsd.errors import HostError
 _TIMEOUT_S = 30
 
 
+class SystemctlError(HostError):
+    def __init__(self, arguments: tuple[str, ...], cause: str) -> None:
+        command = " ".join(["systemctl", *arguments])
+        super().__init__(f"`{command}` failed: {cause}; this needs root on a systemd host")
+        self.cause = cause
+
+
 class UnitState(NamedTuple):
     active: str  # as `systemctl is-active` prints it
     main_pid: int  # 0 if there is none
@@ -29,23 +36,31 @@ def state_of(unit: str) -> UnitState:
     return UnitState(values["ActiveState"], int(values.get("MainPID", 0)))
 
 
-def systemctl(*arguments: str) -> str:
-    command = ["systemctl", *arguments]
+def main_pid(unit: str, timeout_s: float = _TIMEOUT_S) -> int:
+    """0 if the unit is not running, or does not exist."""
+    arguments = ("show", "--property=MainPID", "--value", "--", unit)
+    if not (shown := systemctl(*arguments, timeout_s=timeout_s).strip()).isdecimal():
+        raise SystemctlError(arguments, "it is not a service")
+    return int(shown)
+
+
+def systemctl(*arguments: str, timeout_s: float = _TIMEOUT_S) -> str:
     try:
         done = subprocess.run(
-            command,
+            ["systemctl", *arguments],
+            env={name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=_TIMEOUT_S,
+            timeout=timeout_s,
             check=True,
         )
     except subprocess.CalledProcessError as error:
         cause = error.stderr.strip().partition("\n")[0] or f"exit status {error.returncode}"
     except subprocess.TimeoutExpired:
-        cause = f"no answer within {_TIMEOUT_S} s"
+        cause = f"no answer within {timeout_s:g} s"
     except OSError as error:
         cause = str(error.strerror)
     else:
         return done.stdout
-    raise HostError(f"`{' '.join(command)}` failed: {cause}; this needs root on a systemd host")
+    raise SystemctlError(arguments, cause)

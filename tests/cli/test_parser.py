@@ -5,6 +5,7 @@ import pytest
 
 from mpsd.cli.main import COMMANDS, command_parser, main
 from mpsd.errors import ConfigError
+from mpsd.text import format_duration
 
 
 @pytest.fixture
@@ -33,10 +34,16 @@ def test_a_switch_comes_from_the_environment_too(parse, text, value):
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("5", 5), ("500ms", 0.5), ("2m", 120), (".5h", 1800)]
+    ("text", "seconds"),
+    [("5", 5), ("500ms", 0.5), ("2m", 120), (".5h", 1800), ("1m30s", 90), ("1s500ms", 1.5)],
 )
 def test_durations(parse, text, seconds):
     assert parse("--drain-timeout", text).drain_timeout == seconds
+
+
+@pytest.mark.parametrize("seconds", [0, 45, 60, 200, 3600, 11520, 86400, 1051200])
+def test_a_printed_duration_is_taken_back(parse, seconds):
+    assert parse("--drain-timeout", format_duration(seconds)).drain_timeout == seconds
 
 
 @pytest.mark.parametrize(
@@ -45,6 +52,7 @@ def test_durations(parse, text, seconds):
         ("MPSD_PROBE_INTERVAL", "0"),
         ("MPSD_PROBE_INTERVAL", "nan"),
         ("MPSD_DRAIN_TIMEOUT", "-1"),
+        ("MPSD_DRAIN_TIMEOUT", "1m30"),
         ("MPSD_NO_WATCH", "maybe"),
         ("MIG_STRATEGY", "both"),
     ],

@@ -1,0 +1,170 @@
+"""What each `mpsd mig` command does on this node."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd.agent import mig_follow
+from mpsd.agent.options import Options
+from mpsd.config.model import Config
+from mpsd.errors import ConfigError, HostError, MpsdError
+from mpsd.gpu.model import Node
+from mpsd.gpu.partitions import MigNode
+from mpsd.mig.apply import apply as apply_plan
+from mpsd.mig.node import Host
+from mpsd.mig.plan import GpuPlan, Planner, layout_warnings
+from mpsd.mig.reboot import reboot_if_required
+from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
+from mpsd.mig.words import title
+from mpsd.startup import simulated_gpus
+from mpsd.systemd import manager
+from mpsd.text import print_warnings
+
+_NOT_TAKEN = " (no MIG layout is taken)"
+_Say = Callable[[str], None]
+
+
+class MigOptions(NamedTuple):
+    shared: Options
+    state_dir: Path = DEFAULT_STATE_DIR
+    layout_file: Path | None = None
+    layout_name: str | None = None
+    disable: bool = False
+    simulate: str | None = None
+
+
+def plan(options: MigOptions) -> tuple[list[GpuPlan], list[str]]:
+    """Each GPU's steps, and the warnings."""
+    config = _load_config(options)
+    node, planner = _look(options, config, _planner(options, config))
+    plans = [planner.plan(seen) for seen in node.gpus]
+    return plans, [*_warnings(options, config, plans), *node.faults]
+
+
+def status(options: MigOptions) -> tuple[list[GpuPlan], Planner, list[str]]:
+    """Under settings that are refused, what the GPUs have is worth seeing all the more."""
+    try:
+        config, warnings = _load_config(options), []
+    except ConfigError as error:
+        config, warnings = Config(), [str(error)]
+    node, planner = _look(options, config, Planner(config.mig))
+    warnings += node.faults
+    try:
+        plans = list(map(planner.plan, node.gpus))
+    except ConfigError as error:
+        plans = list(map(Planner(None).plan, node.gpus))
+        warnings.append(str(error))
+    return plans, planner, warnings
+
+
+def apply(options: MigOptions, say: _Say) -> list[MpsdError]:
+    """Take the steps, and tell the labels and the plugin. Returns what is left undone."""
+    config = _load_config(options)
+    planner, host = _planner(options, config), _host(options, config)
+    follower = mig_follow.Follower(options.shared, host.layout, config, say)
+    if config.mig is None and not options.disable:
+        say('Nothing to do: the partitioning strategy is not "mig", and there is no layout.')
+        print_warnings(config.warnings)
+        return []
+    applied = apply_plan(host, planner, lambda gpu, step: say(f"{title(gpu)}: {step.text}"))
+    plans, problems = applied.review()
+    print_warnings(_warnings(options, config, plans))
+    node = Node("", tuple(seen.gpu for seen in applied.node.gpus), applied.node.faults)
+    for failure in follower.follow(node, force=applied.changed):
+        if isinstance(failure, HostError):
+            problems.append(failure)
+        else:  # a layout or a file that the plugin refuses: applying again would not help
+            print_warnings([str(failure)])
+    if waiting := [str(plan.seen.gpu.index) for plan in plans if plan.awaits_reset]:
+        say(
+            f"The MIG mode of GPU {', '.join(waiting)} waits for a reset: run "
+            "`mpsd mig reboot-if-required` or `nvidia-smi --gpu-reset`, then apply again."
+        )
+    elif not problems:
+        say("Applied." if applied.changed else "Nothing to change.")
+    return problems
+
+
+def watch(options: MigOptions, interval_s: float, say: _Say) -> None:
+    config = options.shared.load_config()
+    host = _host(options, config)
+    follower = mig_follow.Follower(options.shared, host.layout, config, say)
+    mig_follow.watch(host, follower, interval_s)
+
+
+def reboot(options: MigOptions, say: _Say) -> bool:
+    """False if no reboot is required."""
+
+    def now(reason: str) -> None:
+        say(f"rebooting: {reason}")
+        manager.systemctl("reboot")
+
+    return reboot_if_required(_host(options), now)
+
+
+def _load_config(options: MigOptions) -> Config:
+    """The root, the labels and the plugin go by the sharing settings, wherever the layout is."""
+    config = options.shared.load_config()
+    if options.layout_file:
+        layout = _load_layout(options.layout_file, options.layout_name)
+        warnings = tuple(dict.fromkeys(config.warnings + layout.warnings))
+        return config._replace(mig=layout.mig, warnings=warnings)
+    if options.layout_name:
+        raise ConfigError(
+            "--layout-name needs --layout-file; a layout in --config-file is named by "
+            "--config-name, after any sharing config, as in shared,all-balanced"
+        )
+    return _with_its_layout(config)
+
+
+def _load_layout(path: Path, name: str | None) -> Config:
+    try:
+        config = _with_its_layout(Options(config_file=path, config_name=name).load_config())
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("--config-name", "--layout-name")) from None
+    if not (config.mig and config.mig.rules):
+        raise ConfigError(f"{path} holds no mig-parted layout; point --layout-file at one")
+    return config
+
+
+def _with_its_layout(config: Config) -> Config:
+    """Beside sharing settings the reader only warns of a bad layout. Here that is the error."""
+    for warning in config.warnings:
+        if warning.endswith(_NOT_TAKEN):
+            raise ConfigError(warning.removesuffix(_NOT_TAKEN))
+    return config
+
+
+def _host(options: MigOptions, config: Config | None = None) -> Host:
+    """Without `config`, it works even if the config is broken."""
+    shared = options.shared
+    layout = shared.layout_for(config) if config else shared.find_layout()
+    return Host(layout, StateDir(options.state_dir), shared.driver_timeout)
+
+
+def _planner(options: MigOptions, config: Config) -> Planner:
+    if options.disable and config.mig is not None:
+        fix = (
+            "choose a layout with `mig-enabled: false` instead"
+            if config.mig.rules
+            else 'set device-partitioning-strategy = "none" first'
+        )
+        raise ConfigError(
+            f"--disable contradicts the settings; {fix}, or the next apply would turn MIG on again"
+        )
+    return Planner(config.mig, options.disable)
+
+
+def _look(options: MigOptions, config: Config, planner: Planner) -> tuple[MigNode, Planner]:
+    if options.simulate is not None:
+        gpus = simulated_gpus.parse_node(options.simulate).gpus
+        return MigNode(tuple(map(simulated_gpus.partitions_of, gpus))), planner
+    host = _host(options, config)
+    node = host.survey()
+    return node, host.inform(planner, node.gpus)
+
+
+def _warnings(options: MigOptions, config: Config, plans: Sequence[GpuPlan]) -> list[str]:
+    strategy = config.effective_mig_strategy(options.shared.mig_strategy)
+    of_layout = layout_warnings(plans, strategy, config.mig.rules) if config.mig else ()
+    return [*config.warnings, *of_layout]
