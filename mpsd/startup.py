@@ -19,6 +19,8 @@ __all__ = [
     "driver_calls",
     "file_watch",
     "hashlib",
+    "held_daemon_host",
+    "holder_client",
     "ipaddress",
     "labels_file",
     "logging",
@@ -68,6 +70,8 @@ if TYPE_CHECKING:
     from mpsd.gpu import calls as driver_calls
     from mpsd.gpu import nvml
     from mpsd.gpu.model import Node
+    from mpsd.holder import client as holder_client
+    from mpsd.holder import daemon_host as held_daemon_host
     from mpsd.host import child
     from mpsd.host import watch as file_watch
     from mpsd.host.child import ChildCall
@@ -95,6 +99,8 @@ else:
     config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
     driver_calls = _Deferred("mpsd.gpu.calls")
     file_watch = _Deferred("mpsd.host.watch")
+    held_daemon_host = _Deferred("mpsd.holder.daemon_host")
+    holder_client = _Deferred("mpsd.holder.client")
     labels_file = _Deferred("mpsd.agent.labels_file")
     metrics_exporter = _Deferred("mpsd.metrics.exporter")
     nvml = _Deferred("mpsd.gpu.nvml")

@@ -129,6 +129,15 @@ class DaemonStatus(NamedTuple):
         return title(self.resource, self.device)
 
 
+class HolderStatus(NamedTuple):
+    """`mpsd hold`. It has no pid and no version while it does not answer."""
+
+    pid: int | None = None
+    version: str = ""
+    out_of_date: bool = False  # its version is not the supervisor's
+    idle: bool = False  # no daemon has a client and no workload an MPS share: it can be replaced
+
+
 class Status(NamedTuple):
     ready: bool
     daemons: tuple[DaemonStatus, ...] = ()
@@ -148,6 +157,7 @@ class Status(NamedTuple):
     standalone: bool = False
     mig_strategy: str | None = None
     partitioning: tuple[str, ...] = ()  # the GPUs that it has left to `mpsd mig apply`
+    holder: HolderStatus | None = None  # with --holder
 
     @property
     def turning_off(self) -> bool:

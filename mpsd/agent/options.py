@@ -46,6 +46,7 @@ class Options(NamedTuple):
     added_labels_only: bool = False
     metrics_file: Path | None = None
     metrics_listen: tuple[str, int] | None = None
+    holder: bool = False
 
     @property
     def config_path(self) -> Path:

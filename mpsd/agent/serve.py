@@ -10,6 +10,7 @@ from anyio.abc import TaskStatus
 
 from mpsd import startup
 from mpsd.agent import services
+from mpsd.agent.lock_wait import take_root
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
 from mpsd.control.daemon_host import DaemonOptions, LinuxDaemonHost
@@ -21,9 +22,11 @@ from mpsd.host import descriptors, logs
 from mpsd.host.process import reap_strays
 from mpsd.root.instance import AlreadyRunningError, InstanceLock
 from mpsd.root.layout import Layout
-from mpsd.status import Phase
+from mpsd.service import Snapshot
+from mpsd.startup import held_daemon_host, holder_client
+from mpsd.status import Phase, State, Status
 from mpsd.supervisor.loop import Supervisor
-from mpsd.supervisor.ports import Settings, Source
+from mpsd.supervisor.ports import DaemonHost, Settings, Source
 from mpsd.supervisor.state import StateFile
 from mpsd.systemd.notify import watchdog_interval_s
 
@@ -33,11 +36,32 @@ _MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
 log = logging.getLogger(__name__)
 
 
+class _NodeSupervisor(Supervisor):
+    """With the parts of the status that services know."""
+
+    holder: "holder_client.HolderClient | None" = None
+
+    def snapshot(self, status: Status) -> Snapshot:
+        if self.holder:
+            status = status._replace(holder=self.holder.status(status.daemons))
+        return super().snapshot(status)
+
+    def holder_changed(self) -> None:
+        assert self.holder
+        self.note("holder", self.holder.fault)
+        if not self.holder.fault:
+            for task in self._daemons:
+                if task.state is State.BACKING_OFF:
+                    task.look_again()
+        self.changed()
+
+
 def serve(
     options: Options, layout: Layout, source: Source, driver: ChildDriver, *, stop: bool = False
 ) -> Phase:
     """Supervise until the end. With `stop`, only tear down what an earlier supervisor left."""
-    with descriptors.shortage_as_error(), InstanceLock(layout) as lock:
+    patience_s = options.stop_timeout if options.holder else 0.0
+    with descriptors.shortage_as_error(), take_root(layout, patience_s) as lock:
         outcome = anyio.run(_serve, options, layout, source, driver, lock, stop)
     if isinstance(outcome, MpsdError):
         raise outcome
@@ -60,18 +84,28 @@ async def _serve(
         options.driver_timeout,
         unreachable,
     )
-    supervisor = Supervisor(
+    host_for: Callable[[str], DaemonHost] = partial(LinuxDaemonHost, layout, daemon_options)
+    holder = None
+    if options.holder:
+        holder = holder_client.HolderClient(
+            layout, timeout_s=options.probe_timeout, interval_s=options.probe_interval
+        )
+        host_for = partial(held_daemon_host.HeldDaemonHost, holder, layout, daemon_options)
+    supervisor = _NodeSupervisor(
         _settings(options),
         source,
         driver,
         StateFile(layout),
-        partial(LinuxDaemonHost, layout, daemon_options),
+        host_for,
         [*layout.resources_on_disk(), *unreachable],
         HostNeighbours(layout),
     )
     if isinstance(source, FileSource):
         source.driver_version = lambda: supervisor.hardware.driver_version
     optional = services.optional(options, layout, supervisor, driver)
+    if holder:
+        supervisor.holder, holder.on_change = holder, supervisor.holder_changed
+        optional["holder"] = holder
     everyone = services.first(options, layout) | services.standard(layout) | optional
 
     def stop_now() -> None:

@@ -42,6 +42,11 @@ def configure(parser: ArgumentParser) -> None:
         help="on SIGTERM, stop the daemons, or exit 75 and leave them to the next mpsd "
         "(default: stop)",
     )
+    parser.add_argument(
+        "--holder",
+        action="store_true",
+        help="have `mpsd hold` start the daemons, so that they outlive this container",
+    )
     parser.add_argument("--no-watch", action="store_true", help="reload on SIGHUP alone")
     _add_duration(parser, "--probe-interval", "how often each daemon is probed")
     parser.add_argument(

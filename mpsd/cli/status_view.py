@@ -60,6 +60,10 @@ def _summary(status: Status, now: float) -> Iterator[str]:
     if status.pid is not None:
         where = f"pid {status.pid}" if status.pid else "in another PID namespace"
         yield f"supervisor: {status.phase}, {where}"
+    if (holder := status.holder) and holder.pid:
+        stale = f", {paint('out of date', YELLOW)}" if holder.out_of_date else ""
+        use = "idle, so it can be replaced" if holder.idle else "in use"
+        yield f"holder: pid {holder.pid}, version {printable(holder.version)}{stale}, {use}"
     if reload := status.last_reload:
         taken = reload.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED)
         result = reload.result if taken else paint(reload.result, RED)

@@ -1,6 +1,5 @@
 """Everything that the supervisor does to the host for one resource."""
 
-import os
 import signal
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,11 +13,12 @@ from mpsd.control.cuda import CudaResult, cuda_init
 from mpsd.control.daemon import ControlDaemon
 from mpsd.control.front_end import FrontEnd
 from mpsd.control.identity import Identity, Sighting
+from mpsd.control.launch import launch
 from mpsd.control.log import LogFollower, LogNews
 from mpsd.errors import HostError
 from mpsd.host import files, procfs
 from mpsd.host.process import Process
-from mpsd.root.layout import CONTROL_BINARY, Layout, root_error
+from mpsd.root.layout import CONTROL_BINARY, Layout
 from mpsd.spec import DaemonSpec
 
 
@@ -46,30 +46,7 @@ class LinuxDaemonHost:
 
     def spawn(self, spec: DaemonSpec) -> ControlDaemon:
         program = binary.find_binary(self._options.control_binary)
-        try:
-            directories.clear_daemon_files(self._paths.pipe_dir)
-            # A file, because the daemon must outlive us and freezes on a pipe that nobody drains.
-            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-            output = os.open(self._paths.control_log, flags, 0o644)
-        except OSError as error:
-            raise root_error(f"prepare {self._paths.base}", error) from None
-        try:
-            argv = [str(program), "-f", *([binary.MULTI_USER_FLAG] if spec.multi_user else [])]
-            environment = binary.daemon_environment(program, self._paths, spec)
-            process = Process.spawn(argv, environment, output=output)
-        except OSError as error:
-            raise HostError(
-                f"cannot run {program}: {error.strerror}; reinstall the driver's MPS programs, "
-                "or correct --control-binary"
-            ) from None
-        finally:
-            os.close(output)
-        found = identity.identify(process.pid, str(self._paths.pipe_dir))
-        if found is None:
-            with process:
-                process.kill()
-            raise HostError(f"cannot read /proc/{process.pid}; mount this PID namespace's /proc")
-        return self._daemon(process, found)
+        return self._daemon(*launch(program, self._paths, spec, inherited={}))
 
     def attach(self, recorded: Identity) -> ControlDaemon | None:
         process = Process.attach(recorded.pid, recorded.start_ticks)

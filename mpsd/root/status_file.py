@@ -143,5 +143,6 @@ def _without_supervisor(last: Status, layout: Layout) -> Status:
         for offer in last.offers
     )
     last = last._replace(offers=offers)
+    last = last._replace(holder=None)
     phase = Phase.DETACHED if last.phase is Phase.DETACHED else Phase.STOPPED
     return last._replace(ready=False, phase=phase, reason=reason, pid=None, daemons=tuple(daemons))

@@ -1,0 +1,55 @@
+"""Be the parent of the control daemons, so that they outlive the container of `mpsd run --holder`.
+
+It reads no config. It needs root, the supervisor's PID namespace, and ROOT/shm, which it gives its
+daemons as /dev/shm. On SIGTERM or SIGINT it runs `mpsd stop`, which ends every MPS job, and exits.
+"""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from mpsd.cli.parser import positive_duration
+from mpsd.holder.server import Holder
+from mpsd.host import logs
+from mpsd.root.layout import DEFAULT_ROOT, Layout
+
+EXAMPLES = """
+mpsd hold
+mpsd hold --root /mps --stop-timeout 1m
+"""
+
+_FOR_STOP = ("control_binary", "stop_timeout", "log_format")
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--root",
+        type=Path,
+        default=DEFAULT_ROOT,
+        metavar="DIR",
+        help="the supervisor's MPS root (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--control-binary",
+        type=Path,
+        metavar="PATH",
+        help="the one program that it starts (default: nvidia-cuda-mps-control, on PATH)",
+    )
+    parser.add_argument(
+        "--stop-timeout", type=positive_duration, metavar="TIME", help="as for `mpsd stop`"
+    )
+    parser.add_argument(
+        "--log-format", choices=("text", "json"), default="text", help="(default: text)"
+    )
+
+
+def execute(args: Namespace) -> int:
+    os.umask(0o022)
+    logs.set_up(args.log_format)
+    try:
+        holder = Holder(Layout(args.root.absolute()), args.control_binary)
+        holder.serve()
+        given = ((name.replace("_", "-"), getattr(args, name)) for name in _FOR_STOP)
+        return holder.stop_node([f"--{flag}={value}" for flag, value in given if value])
+    finally:
+        logs.finish()

@@ -1,0 +1,42 @@
+"""Starting a control daemon as a child of this process."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from mpsd.control import binary, directories, identity
+from mpsd.control.identity import Identity
+from mpsd.errors import HostError
+from mpsd.host.process import Process
+from mpsd.root.layout import ResourceLayout, root_error
+from mpsd.spec import DaemonSpec
+
+
+def launch(
+    program: Path, paths: ResourceLayout, spec: DaemonSpec, inherited: Mapping[str, str]
+) -> tuple[Process, Identity]:
+    """In directories that have been prepared. Raises HostError."""
+    try:
+        directories.clear_daemon_files(paths.pipe_dir)
+        # A file, because the daemon must outlive us and freezes on a pipe that nobody drains.
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        output = os.open(paths.control_log, flags, 0o644)
+    except OSError as error:
+        raise root_error(f"prepare {paths.base}", error) from None
+    try:
+        argv = [str(program), "-f", *([binary.MULTI_USER_FLAG] if spec.multi_user else [])]
+        environment = {**inherited, **binary.daemon_environment(program, paths, spec)}
+        process = Process.spawn(argv, environment, output=output)
+    except OSError as error:
+        raise HostError(
+            f"cannot run {program}: {error.strerror}; reinstall the driver's MPS programs, "
+            "or correct --control-binary"
+        ) from None
+    finally:
+        os.close(output)
+    found = identity.identify(process.pid, str(paths.pipe_dir))
+    if found is None:
+        with process:
+            process.kill()
+        raise HostError(f"cannot read /proc/{process.pid}; mount this PID namespace's /proc")
+    return process, found

@@ -1,0 +1,92 @@
+"""What a supervisor and a holder say: one JSON packet each way, on a connection of its own.
+
+The two may be years apart. So keys are only ever added, each with a default, and a reader skips
+those that it does not know. What an old holder must not skip needs a new `verb`, which it refuses.
+"""
+
+import json
+import re
+import socket
+import struct
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from mpsd import codec
+from mpsd.root.layout import KINDS, Layout
+from mpsd.spec import DaemonSpec, GpuShare
+
+T = TypeVar("T")
+
+DESCRIBE, START = "describe", "start"
+MAX_BYTES = 1 << 16
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
+_UUID = r"(MIG-)?(GPU-)?[0-9A-Fa-f-]{36}(/[0-9]+/[0-9]+)?"
+_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
+
+
+class Request(NamedTuple):
+    verb: str
+    # For START.
+    name: str = ""
+    uuids: tuple[str, ...] = ()
+    active_thread_percentage: int = 100
+    multi_user: bool = False
+
+    def spec(self) -> DaemonSpec:
+        """As much of one as a start needs. Raises ValueError."""
+        kind, _, leaf = self.name.partition("/")
+        if kind not in KINDS or not re.fullmatch(_NAME, leaf):
+            raise ValueError(f"{self.name!r:.100} is not the name of a daemon")
+        if not self.uuids or not all(re.fullmatch(_UUID, uuid) for uuid in self.uuids):
+            raise ValueError(f"{self.uuids!r:.100} is not a list of UUIDs")
+        if not 0 <= self.active_thread_percentage <= 100:
+            raise ValueError("the thread percentage is not between 0 and 100")
+        gpus = tuple(GpuShare(at, uuid, None) for at, uuid in enumerate(self.uuids))
+        return DaemonSpec(self.name, 0, self.active_thread_percentage, gpus, self.multi_user)
+
+
+class Started(NamedTuple):
+    pid: int  # also its session
+    start_ticks: int
+    pipe_dir: str  # as the holder spells it
+
+
+class Exit(NamedTuple):
+    pid: int
+    start_ticks: int
+    status: int  # minus the number of the signal, if one ended it
+
+
+class Reply(NamedTuple):
+    version: str
+    error: str = ""
+    started: Started | None = None  # it is not reaped before the connection is closed
+    exits: tuple[Exit, ...] = ()  # the latest
+
+
+def socket_path(layout: Layout) -> Path:
+    """In a directory that only its owner can enter, and that no pod is given."""
+    return layout.own_dir / "holder/socket"
+
+
+def new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def peer_pid(connection: socket.socket) -> int:
+    """0 if it is outside our PID namespace."""
+    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(packed)[0])
+
+
+def pack(message: Request | Reply) -> bytes:
+    return json.dumps(codec.encode(message)).encode()
+
+
+def unpack(kind: type[T], packet: bytes) -> T:
+    """Raises ValueError."""
+    try:
+        return codec.decode(kind, json.loads(packet))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
