@@ -113,7 +113,7 @@ class Search:
             return
         elif dialect := self._dialect(field, place):
             self._release(Release(field, dialect, "" if place.stored else place.owner), place)
-        elif mig_parted.KEY in field.keys or (shapes.is_config(field) and not kind):
+        elif mig_parted.KEY in field.keys or (shapes.is_config(field) and "kind" not in field.keys):
             self._loose(field, place)
         elif (
             place.depth
@@ -140,6 +140,8 @@ class Search:
 
     def _dialect(self, field: Field, place: _Place) -> Dialect | None:
         """The chart that this mapping is the values of, if it is."""
+        if place.key == "flags":  # a config's, whose keys the chart has too
+            return None
         if place.stored and shapes.is_config(field) and not releases.has_chart_keys(field):
             return None  # whatever its key is called
         named = releases.CHART_NAME.fullmatch(place.key) is not None

@@ -352,3 +352,8 @@ def test_the_parts_can_be_used_alone():
     (document,) = documents.parse(Text(helm(a=TWO) + "migStrategy: mixed"), Notes("f", None))
     held = containers.choose(containers.find(document), None)
     assert (held.name, containers.chart_flags(held.chart)) == ("a", {"migStrategy": "mixed"})
+
+
+def test_a_config_under_a_made_up_kind_is_still_the_plugins_own():
+    config = read("kind: Config\nflags: {migStrategy: single}\n" + FOUR)
+    assert (config.wants_mps, config.plugin_form, config.mig_strategy) == (True, True, "single")
