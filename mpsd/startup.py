@@ -36,6 +36,7 @@ __all__ = [
     "shutil",
     "simulated_gpus",
     "subprocess",
+    "xid_watch",
 ]  # fmt: skip
 
 _EARLY_SURVEY_S = 2.0
@@ -63,7 +64,7 @@ if TYPE_CHECKING:
     import pynvml
     import sdnotify
 
-    from mpsd.agent import labels_file, serve
+    from mpsd.agent import labels_file, serve, xid_watch
     from mpsd.cli import main as cli_main
     from mpsd.config import forms as config_forms
     from mpsd.config import reader as config_reader
@@ -109,6 +110,7 @@ else:
     plugin_service = _Deferred("mpsd.stock_plugin.service")
     serve = _Deferred("mpsd.agent.serve")  # with MPS off there is no supervisor to start
     simulated_gpus = _Deferred("mpsd.sim.gpus")
+    xid_watch = _Deferred("mpsd.agent.xid_watch")
 
 
 def load_event_loop() -> None:

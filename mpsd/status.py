@@ -138,6 +138,13 @@ class HolderStatus(NamedTuple):
     idle: bool = False  # no daemon has a client and no workload an MPS share: it can be replaced
 
 
+class Xid(NamedTuple):
+    at: float
+    uuid: str  # of the GPU, or of the slice if it concerns one
+    code: int
+    fatal: bool
+
+
 class Status(NamedTuple):
     ready: bool
     daemons: tuple[DaemonStatus, ...] = ()
@@ -158,6 +165,7 @@ class Status(NamedTuple):
     mig_strategy: str | None = None
     partitioning: tuple[str, ...] = ()  # the GPUs that it has left to `mpsd mig apply`
     holder: HolderStatus | None = None  # with --holder
+    xids: tuple[Xid, ...] = ()  # with --watch-xids: the latest since mpsd started, oldest first
 
     @property
     def turning_off(self) -> bool:

@@ -10,7 +10,9 @@ and steered there with `FakeNvml(directory)`, or with `echo`. Each file is a lin
     gpu_count, init_delay_ms, pause_after, profiles_need_mig_mode
     calls                   the log: pid, function, GPU, argument
     [gpuN/]fault.FUNCTION   an error number, or "hang"
-    gpuN/name, uuid, memory_mib, compute_major, compute_minor, compute_mode, lost, xids
+    gpuN/name, uuid, memory_mib, compute_major, compute_minor, compute_mode, lost
+    gpuN/xids               a line each: Xid, and optionally event type, GPU and compute instance
+    gpuN/recovery_action    absent on a driver that is too old to say
     gpuN/minor, pci_device_id
     gpuN/processes, mps_clients, graphics    a line each: pid, MiB, GPU instance (-1 for none)
     gpuN/mig_mode, mig_pending     absent on a GPU without MIG
@@ -192,9 +194,16 @@ class FakeNvml:
     def recover(self, gpu):
         self._write(gpu, "lost", None)
 
-    def raise_xid(self, gpu, xid=79):
+    def raise_xid(self, gpu, xid=79, instance=None, compute=None):
         """For those who have registered for the GPU's events."""
-        self._append(gpu, "xids", xid)
+        self._register(gpu, "xids", xid, 8, instance, compute)
+
+    def raise_ecc_error(self, gpu, bits):
+        self._register(gpu, "xids", 0, bits)  # the event types happen to be 1 and 2
+
+    def set_recovery_action(self, gpu, action):
+        """0 is none, 1 a reset, 2 a reboot."""
+        self._write(gpu, "recovery_action", action)
 
     def add_process(self, gpu, pid, memory_mib=None, instance=None):
         """A job or an MPS server, listed while the pid is alive. `instance` is a GPU instance."""

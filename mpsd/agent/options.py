@@ -47,6 +47,7 @@ class Options(NamedTuple):
     metrics_file: Path | None = None
     metrics_listen: tuple[str, int] | None = None
     holder: bool = False
+    watch_xids: bool = False
 
     @property
     def config_path(self) -> Path:

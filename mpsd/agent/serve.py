@@ -23,7 +23,7 @@ from mpsd.host.process import reap_strays
 from mpsd.root.instance import AlreadyRunningError, InstanceLock
 from mpsd.root.layout import Layout
 from mpsd.service import Snapshot
-from mpsd.startup import held_daemon_host, holder_client
+from mpsd.startup import held_daemon_host, holder_client, xid_watch
 from mpsd.status import Phase, State, Status
 from mpsd.supervisor.loop import Supervisor
 from mpsd.supervisor.ports import DaemonHost, Settings, Source
@@ -40,8 +40,11 @@ class _NodeSupervisor(Supervisor):
     """With the parts of the status that services know."""
 
     holder: "holder_client.HolderClient | None" = None
+    xids: "xid_watch.XidWatch | None" = None
 
     def snapshot(self, status: Status) -> Snapshot:
+        if self.xids:
+            status = self.xids.add_to(status)
         if self.holder:
             status = status._replace(holder=self.holder.status(status.daemons))
         return super().snapshot(status)
@@ -106,6 +109,14 @@ async def _serve(
     if holder:
         supervisor.holder, holder.on_change = holder, supervisor.holder_changed
         optional["holder"] = holder
+    if options.watch_xids:
+        optional["xid watch"] = supervisor.xids = xid_watch.XidWatch(
+            layout,
+            supervisor,
+            supervisor.changed,
+            interval_s=options.probe_interval,
+            timeout_s=options.driver_timeout,
+        )
     everyone = services.first(options, layout) | services.standard(layout) | optional
 
     def stop_now() -> None:

@@ -29,6 +29,7 @@ COMMANDS = {
     "labels": "print the node's labels",
     "render": "write any form of settings as the device plugin's YAML",
     "mig": "plan, apply and watch MIG partitions",
+    "clear-xids": "offer a device again after a fatal Xid",
     "hold": "own the daemons, so that they outlive the supervisor's container",
     "mount-shm": "mount the tmpfs that pods get as /dev/shm",
     "install": "write the systemd units",

@@ -47,6 +47,12 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="have `mpsd hold` start the daemons, so that they outlive this container",
     )
+    parser.add_argument(
+        "--watch-xids",
+        action="store_true",
+        help="make a device's shares unhealthy after a fatal Xid or ECC error; this keeps the "
+        "driver open",
+    )
     parser.add_argument("--no-watch", action="store_true", help="reload on SIGHUP alone")
     _add_duration(parser, "--probe-interval", "how often each daemon is probed")
     parser.add_argument(

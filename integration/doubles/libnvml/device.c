@@ -200,19 +200,25 @@ API Result nvmlDeviceGetMPSComputeRunningProcesses_v3(Handle device, unsigned *c
 }
 
 /* An event set delivers the lines that a GPU's `xids` file gains after the GPU is registered. */
-enum { XID_EVENT = 8 };
-typedef struct { bool registered[MAX_GPUS]; long offset[MAX_GPUS]; } EventSet;
+enum { SINGLE_BIT_EVENT = 1, DOUBLE_BIT_EVENT = 2, XID_EVENT = 8 };
+typedef struct { unsigned long long types[MAX_GPUS]; long offset[MAX_GPUS]; } EventSet;
 typedef struct {
     Handle device;
     unsigned long long type, data;
     unsigned instance, compute;
 } Event;
 
-static bool next_xid(EventSet *set, int gpu, unsigned long long *xid) {
+static bool next_event(EventSet *set, int gpu, Event *event) {
+    char line[TEXT];
     FILE *file = open_state(gpu, "xids", "re");
     if (!file) return false;
-    bool found = fseek(file, set->offset[gpu], SEEK_SET) == 0 && fscanf(file, "%llu", xid) == 1;
-    if (found) set->offset[gpu] = ftell(file);
+    bool found = fseek(file, set->offset[gpu], SEEK_SET) == 0 && fgets(line, TEXT, file);
+    if (found) {
+        set->offset[gpu] = ftell(file);
+        *event = (Event){handle_of((Target){GPU, gpu, 0, 0}), XID_EVENT, 0, NONE, NONE};
+        sscanf(line, "%llu %llu %u %u", &event->data, &event->type, &event->instance,
+               &event->compute);
+    }
     fclose(file);
     return found;
 }
@@ -230,28 +236,47 @@ API Result nvmlEventSetFree(EventSet *set) {
 
 API Result nvmlDeviceGetSupportedEventTypes(Handle device, unsigned long long *types) {
     BEGIN(device, GPU);
-    *types = XID_EVENT;
+    *types = SINGLE_BIT_EVENT | DOUBLE_BIT_EVENT | XID_EVENT;
     return SUCCESS;
 }
 
 API Result nvmlDeviceRegisterEvents(Handle device, unsigned long long types, EventSet *set) {
-    unsigned long long past;
+    Event past;
     BEGIN(device, GPU);
-    while (next_xid(set, at.gpu, &past)) {}
-    set->registered[at.gpu] = types & XID_EVENT;
+    while (next_event(set, at.gpu, &past)) {}
+    set->types[at.gpu] |= types;
     return SUCCESS;
 }
 
 API Result nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned timeout_ms) {
     TRY(begin(__func__, NONE, NONE));
     for (unsigned waited_ms = 0;; waited_ms += 50) {
-        for (int gpu = 0; gpu < MAX_GPUS; gpu++) {
-            unsigned long long xid;
-            if (!set->registered[gpu] || !next_xid(set, gpu, &xid)) continue;
-            *event = (Event){handle_of((Target){GPU, gpu, 0, 0}), XID_EVENT, xid, NONE, NONE};
-            return SUCCESS;
-        }
+        for (int gpu = 0; gpu < MAX_GPUS; gpu++)
+            while (set->types[gpu] && next_event(set, gpu, event))
+                if (event->type & set->types[gpu]) return SUCCESS;
         if (waited_ms >= timeout_ms) return TIMEOUT;
         sleep_ms(50);
     }
+}
+
+enum { RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT = 1 };
+typedef struct {
+    unsigned id, scope;
+    long long timestamp, latency;
+    unsigned type;
+    Result result;
+    unsigned long long value;
+} Field;
+
+/* Each field has a result of its own. */
+API Result nvmlDeviceGetFieldValues(Handle device, int count, Field *fields) {
+    BEGIN(device, GPU);
+    long action = read_number(at.gpu, "recovery_action", NONE);
+    for (Field *field = fields; field < fields + count; field++) {
+        bool known = field->id == RECOVERY_ACTION_FIELD && action != NONE;
+        field->result = known ? SUCCESS : NOT_SUPPORTED;
+        field->type = UNSIGNED_INT;
+        field->value = known ? action : 0;
+    }
+    return SUCCESS;
 }

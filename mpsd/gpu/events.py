@@ -1,0 +1,117 @@
+"""The driver's Xid errors: hearing of them, which are fatal, and whether a GPU is over one."""
+
+import ctypes
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
+
+from mpsd.gpu.nvml_session import NOT_SUPPORTED, Handle, Nvml, each_gpu, explain, optional, session
+
+# As NVIDIA's device plugin has them.
+APPLICATION_ERRORS = frozenset({13, 31, 43, 45, 68, 109})
+DISABLE_VARIABLE, ENABLE_VARIABLE = "DP_DISABLE_HEALTHCHECKS", "DP_ENABLE_HEALTHCHECKS"
+
+_ALL = 0
+_DOUBLE_BIT_XID = 48
+_DOUBLE_BIT_EVENT, _XID_EVENT = 0x2, 0x8  # a single-bit error has been corrected
+_TIMEOUT = 10
+_NO_ID = 0xFFFFFFFF
+_RECOVERY_ACTION_FIELD, _NO_ACTION = 230, 0
+
+log = logging.getLogger(__name__)
+
+
+class Event(NamedTuple):
+    code: int
+    gpu_index: int
+    gpu: str
+    uuid: str  # the slice's, if it concerns one
+
+
+class Report(NamedTuple):
+    """One for each wait, so that silence means a hang."""
+
+    events: tuple[Event, ...] = ()
+    unwatched: tuple[str, ...] = ()  # a line for each GPU whose events cannot be had
+
+
+class Policy:
+    """Which Xids are fatal."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._disabled = APPLICATION_ERRORS.union(_codes(environment, DISABLE_VARIABLE))
+        self._enabled = set(_codes(environment, ENABLE_VARIABLE))
+
+    def is_fatal(self, code: int) -> bool:
+        return bool({code, _ALL} & self._enabled or not {code, _ALL} & self._disabled)
+
+
+def _codes(environment: Mapping[str, str], variable: str) -> Iterator[int]:
+    for word in map(str.strip, environment.get(variable, "").lower().split(",")):
+        if word in ("all", "xids"):
+            yield _ALL
+        elif word.isdecimal() and len(word) < 20:
+            yield int(word)
+        elif word:
+            log.warning("%s: %r is skipped; give `all`, or Xids such as 48,79", variable, word)
+
+
+def listen(indices: Collection[int], wait_s: float, tell: Callable[[Report], None]) -> NoReturn:
+    """For a child. It opens no other GPU, so that one can be reset. Raises HostError."""
+    with session() as nvml:
+        events = nvml.nvmlEventSetCreate()
+        gpus, unwatched = {}, []
+        for index in indices:
+            try:
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                gpus[_address(handle)] = index, nvml.nvmlDeviceGetUUID(handle)  # while it answers
+                supported = nvml.nvmlDeviceGetSupportedEventTypes(handle)
+                if not supported & _XID_EVENT:
+                    raise nvml.NVMLError(NOT_SUPPORTED)
+                wanted = supported & (_XID_EVENT | _DOUBLE_BIT_EVENT)
+                nvml.nvmlDeviceRegisterEvents(handle, wanted, events)
+            except nvml.NVMLError as error:
+                unwatched.append(f"GPU {index} is not watched: {explain(error)}")
+        report, wait_ms = Report(unwatched=tuple(unwatched)), max(int(wait_s * 1000), 1)
+        tell(report)
+        while True:
+            data = optional(nvml, nvml.nvmlEventSetWait_v2, events, wait_ms, absent=(_TIMEOUT,))
+            found: tuple[Event, ...] = ()
+            if data is not None:
+                index, gpu = gpus[_address(data.device)]
+                code = data.eventData if data.eventType == _XID_EVENT else _DOUBLE_BIT_XID
+                devices = _slices(nvml, data) or [gpu]
+                found = tuple(Event(code, index, gpu, uuid) for uuid in devices)
+            tell(report._replace(events=found))
+
+
+def needing_no_recovery() -> tuple[str, ...]:
+    """The GPUs of which the driver says so. An older driver says nothing. Raises HostError."""
+
+    def read(_: int, handle: Handle) -> str:
+        (field,) = nvml.nvmlDeviceGetFieldValues(handle, [_RECOVERY_ACTION_FIELD])
+        is_well = not field.nvmlReturn and field.value.uiVal == _NO_ACTION
+        return nvml.nvmlDeviceGetUUID(handle) if is_well else ""
+
+    with session() as nvml:
+        return tuple(filter(None, each_gpu(nvml, read)[0]))
+
+
+def _slices(nvml: Nvml, data: Any) -> list[str]:
+    """Looked up now, since slices come and go. None of them stands for the whole GPU."""
+    found = []
+    with suppress(nvml.NVMLError):
+        sliced = data.gpuInstanceId != _NO_ID
+        for place in range(nvml.nvmlDeviceGetMaxMigDeviceCount(data.device) if sliced else 0):
+            with suppress(nvml.NVMLError):
+                piece = nvml.nvmlDeviceGetMigDeviceHandleByIndex(data.device, place)
+                inside = nvml.nvmlDeviceGetGpuInstanceId(piece) == data.gpuInstanceId
+                compute_ids = (_NO_ID, nvml.nvmlDeviceGetComputeInstanceId(piece))
+                if inside and data.computeInstanceId in compute_ids:
+                    found.append(nvml.nvmlDeviceGetUUID(piece))
+    return found
+
+
+def _address(handle: Handle) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

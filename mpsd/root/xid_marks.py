@@ -1,0 +1,61 @@
+"""The devices that have had a fatal Xid since the boot: a file each, so no restart forgets one."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from mpsd import codec
+from mpsd.host import files, procfs
+from mpsd.root.layout import Layout, root_error
+
+
+class Mark(NamedTuple):
+    uuid: str
+    code: int
+    gpu: str  # the same, or for a slice its GPU's
+    gpu_index: int
+    boot_id: str
+    uptime: float  # at the latest fatal Xid
+
+    @property
+    def device(self) -> str:
+        gpu = f"GPU {self.gpu_index}"
+        return gpu if self.uuid == self.gpu else f"{self.uuid} on {gpu}"
+
+
+def read_marks(layout: Layout) -> dict[str, Mark]:
+    """By UUID. Raises HostError if one is there and cannot be opened."""
+    marks = []
+    try:
+        for path in sorted(_directory(layout).glob("*.json")):
+            with suppress(FileNotFoundError, ValueError):
+                marks.append(codec.decode(Mark, json.loads(path.read_bytes())))
+    except OSError as error:
+        raise root_error(f"read {error.filename}", error) from None
+    return {mark.uuid: mark for mark in marks if mark.boot_id == procfs.boot_id()}
+
+
+def write_mark(layout: Layout, mark: Mark) -> None:
+    path = _path(layout, mark)
+    try:
+        files.make_dirs(path.parent)
+        files.write_atomically(path, json.dumps(codec.encode(mark)).encode())
+    except OSError as error:
+        raise root_error(f"write {path}", error) from None
+
+
+def remove_mark(layout: Layout, mark: Mark) -> None:
+    try:
+        _path(layout, mark).unlink(missing_ok=True)
+    except OSError as error:
+        raise root_error(f"remove {error.filename}", error) from None
+
+
+def _directory(layout: Layout) -> Path:
+    return layout.own_dir / "xids"
+
+
+def _path(layout: Layout, mark: Mark) -> Path:
+    return _directory(layout) / f"{quote(mark.uuid, safe='')}.json"
