@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from integration.doubles.control import GET_THREADS, STAND_IN, on, on_real
-from integration.waiting import alive, eventually
+from integration.waiting import alive, eventually, wait_gone
 from mpsd.gpu.model import ComputeMode
 from mpsd.root.holds import Hold, remove_hold, write_hold
 from mpsd.status import State
@@ -209,6 +209,39 @@ class TestSlices:
         assert pids(serving(node, 1)) == [kept.pid]
         assert not alive(gone.pid)
         assert mpsd.poll() is None
+
+    def test_idle_daemons_step_aside_for_mig_apply(self, node):
+        node.start("--probe-interval", "1h")
+        old = pids(serving(node, 2))
+        assert self.apply(node, 1, "{2g.10gb: 1}").returncode == 0
+        assert pids(serving(node, 3))[:2] == old
+        done = self.apply(node, 0, "{2g.10gb: 3}")
+        assert done.returncode == 0, done.stderr
+        serving(node, 4, apart_from=old)
+        assert node.nvml.slices(0) == ["2g.10gb"] * 3
+
+    @on(STAND_IN)
+    def test_mig_apply_spares_a_job_but_not_an_idle_server(self, node):
+        node.start()
+        before = serving(node, 2)
+        job = node.connect(before[0].name)
+        node.nvml.add_process(0, job.server, instance=1)
+        node.nvml.add_mps_client(0, job.pid)
+        node.wait_status(lambda status: any(daemon.clients for daemon in status.daemons))
+        done = self.apply(node, 0, "{2g.10gb: 3}")
+        assert (done.returncode, f"in use by pid {job.pid}" in done.stderr) == (1, True)
+        assert pids(serving(node, 2)) == pids(before)
+        job.leave()
+        assert self.apply(node, 0, "{2g.10gb: 3}").returncode == 0
+        wait_gone(job.server)
+
+    def test_a_hold_keeps_mig_apply_from_its_gpu(self, node):
+        node.start()
+        before = pids(serving(node, 2))
+        hold(node, "mig-3g.20gb")
+        done = self.apply(node, 0, "{2g.10gb: 3}")
+        assert (done.returncode, "in use by pod team/job" in done.stderr) == (1, True)
+        assert pids(serving(node, 2)) == before
 
 
 def hold(node, resource):

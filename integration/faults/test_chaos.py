@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from integration.doubles.control import STAND_IN, on, on_real
+from integration.doubles.control import GET_THREADS, STAND_IN, on, on_real
 from integration.doubles.log_reader import LogReader
 from integration.doubles.nvml import Error
 from integration.faults.scene import BROKEN, IMPATIENT, SERVE, TRAIN, config, connect
@@ -304,4 +304,76 @@ def test_the_promises_hold_when_mpsd_is_among_the_victims(scene):
 def test_the_promises_hold_for_servers_and_jobs(scene, node, libcuda):
     node.add_library(libcuda)
     faults = Counter(ChaosWithJobs(scene).run(FAULTS // 10))
+    print(f"\n{faults.total()} faults: {dict(faults)}")
+
+
+class ChaosPerGpu:
+    """Faults of one daemon among several of the same resource, which no other may notice."""
+
+    def __init__(self, node):
+        self._node, self._random = node, random.Random(SEED)
+        self._replicas, self._gpus = 4, 4
+        node.nvml.set_gpus("4xv100.16gb")
+        self._configure()
+        self._mpsd = node.start(*FLAGS, "--standalone")
+        self._daemons = self._converge()
+
+    def kill(self):
+        os.kill(self._victim().pid, signal.SIGKILL)
+
+    def freeze(self):
+        os.kill(self._victim().pid, signal.SIGSTOP)
+
+    def delete_socket(self):
+        (self._node.pipe_dir(self._victim().name) / "control").unlink()
+
+    def change_replicas(self):
+        self._replicas = self._random.choice([2, 4, 8])
+        self._configure()
+
+    def add_or_drop_a_gpu(self):
+        self._gpus = 7 - self._gpus
+        self._configure()
+
+    def kill_mpsd(self):
+        self._mpsd.stop(signal.SIGKILL)
+        self._mpsd = self._node.start(*FLAGS, "--standalone")
+
+    def run(self, number):
+        weights = {"kill": 6, "freeze": 1, "delete_socket": 3, "change_replicas": 6}
+        weights |= {"kill_mpsd": 2, "add_or_drop_a_gpu": 2}
+        for name in self._random.choices(list(weights), list(weights.values()), k=number):
+            self._hit = None
+            getattr(self, name)()
+            before, self._daemons = self._daemons, self._converge(self._hit)
+            spared = before.keys() & self._daemons.keys() - {self._hit and self._hit.name}
+            assert all(before[each].pid == self._daemons[each].pid for each in spared), name
+            yield name
+
+    def _victim(self):
+        self._hit = self._random.choice(list(self._daemons.values()))
+        time.sleep(max(STABLE_S - (time.time() - self._hit.since), 0))  # or it would back off
+        return self._hit
+
+    def _configure(self):
+        entry = f"{{name: gpu, replicas: {self._replicas}, devices: {self._gpus}, priority: low}}"
+        self._node.configure(f"sharing: {{mps: {{daemonPerGpu: true, resources: [{entry}]}}}}")
+
+    def _converge(self, hit=None):
+        def settled(status):
+            shapes = [daemon.limits and daemon.limits.replicas for daemon in status.daemons]
+            replaced = not hit or hit.pid not in [daemon.pid for daemon in status.daemons]
+            ours = status.ready and status.pid == self._mpsd.pid
+            return ours and replaced and shapes == [self._replicas] * self._gpus
+
+        daemons = self._node.wait_status(settled).daemons
+        for daemon in daemons:
+            told = self._node.ask(GET_THREADS, "get_default_client_priority", resource=daemon.name)
+            assert told == [f"{100 // self._replicas}.0", "1"]
+        return {daemon.name: daemon for daemon in daemons}
+
+
+@on_real
+def test_with_a_daemon_per_gpu_a_fault_touches_one_alone(node):
+    faults = Counter(ChaosPerGpu(node).run(FAULTS // 5))
     print(f"\n{faults.total()} faults: {dict(faults)}")

@@ -119,7 +119,7 @@ def _load_config(options: MigOptions) -> Config:
 
 def _load_layout(path: Path, name: str | None) -> Config:
     try:
-        config = _with_its_layout(Options(config_file=path, config_name=name).load_config())
+        config = _with_its_layout(Options(path, config_name=f",{name or ''}").load_config())
     except ConfigError as error:
         raise ConfigError(str(error).replace("--config-name", "--layout-name")) from None
     if not (config.mig and config.mig.rules):

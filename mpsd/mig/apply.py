@@ -1,6 +1,7 @@
 """Carry out the plan, GPU by GPU. Each run starts from what the driver says, so any may be cut."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from mpsd.host import procfs
 from mpsd.mig import nvml
 from mpsd.mig.node import Host
 from mpsd.mig.plan import GpuPlan, Planner, Step
+from mpsd.mig.supervisor import supervisor_aside
 from mpsd.mig.words import title
 
 keep_released_names(__name__)
@@ -43,10 +45,13 @@ class Applied(NamedTuple):
 
 def apply(host: Host, planner: Planner, report: Callable[[Gpu, Step], None]) -> Applied:
     """Raises ConfigError before any GPU is touched, if one cannot be cut up as asked."""
-    with host.state.locked():
+    with host.state.locked(), ExitStack() as meanwhile:
         node, boot_id, record = host.survey(), procfs.boot_id(), host.state.load()
         planner = host.inform(planner, node.gpus)
         due = [plan for plan in map(planner.plan, node.gpus) if plan.actionable]
+        uuids = [plan.seen.gpu.uuid for plan in due]
+        if meanwhile.enter_context(supervisor_aside(host.layout, uuids)):
+            planner = host.inform(planner, node.gpus, aside=True)  # each step looks again
         pending = record.resets_required(node.gpus, boot_id)
         pending |= record.out_of_sight(node.gpus, boot_id)
         problems: dict[str, MpsdError] = {}

@@ -12,6 +12,8 @@ from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
 from mpsd.mig import nvml
 from mpsd.mig.plan import Planner
 from mpsd.mig.record import StateDir
+from mpsd.mig.supervisor import will_step_aside
+from mpsd.root.holds import read_holds
 from mpsd.root.layout import Layout
 
 
@@ -23,21 +25,30 @@ class Host(NamedTuple):
     def survey(self) -> MigNode:
         return call_driver(nvml.survey, self.driver_timeout_s).result()
 
-    def inform(self, planner: Planner, gpus: Sequence[MigGpu]) -> Planner:
-        """Add what the driver cannot say."""
+    def inform(self, planner: Planner, gpus: Sequence[MigGpu], *, aside: bool = False) -> Planner:
+        """Add what the driver cannot say.
+
+        The supervisor's daemons on slices are in nobody's way, unless they should be `aside`.
+        """
+        yielding = [] if aside else will_step_aside(self.layout)
+        holders: dict[str, list[str]] = {}
+        for hold in read_holds(self.layout):
+            holders.setdefault(hold.share.parent or hold.uuid, []).append(hold.holder)
         if not in_host_pid_namespace():
             why = f", since mpsd is outside the host's PID namespace; {HOW_TO_JOIN}"
             planner = planner._replace(why_users_are_hidden=why)
         return planner._replace(
             resets_required=self.state.load().resets_required(gpus, procfs.boot_id()),
-            daemons=self._mps_daemons([seen.gpu for seen in gpus]),
+            daemons=self._mps_daemons([seen.gpu for seen in gpus], {d.name for d in yielding}),
+            yielding=[server for daemon in yielding for server in daemon.servers],
+            holders=holders,
             names={pid: procfs.describe(pid) for seen in gpus for pid in seen.pids},
         )
 
-    def _mps_daemons(self, gpus: Sequence[Gpu]) -> dict[str, str]:
+    def _mps_daemons(self, gpus: Sequence[Gpu], but: set[str]) -> dict[str, str]:
         """A daemon without clients has no server, so the driver does not list it."""
         daemons: dict[str, str] = {}
-        for resource in self.layout.resources_on_disk():
+        for resource in sorted(set(self.layout.resources_on_disk()) - but):
             paths = self.layout.of(resource)
             if (pid := files.lock_holder_at(paths.control_lock)) is not None:
                 name = f"the MPS daemon of {resource}" + (f" (pid {pid})" if pid else "")

@@ -76,6 +76,8 @@ class Planner(NamedTuple):
     daemons: Mapping[str, str] = {}  # by UUID, the MPS daemon that serves it
     names: Mapping[int, str] = {}  # by pid, as it should be shown
     why_users_are_hidden: str = "; run as root, on the host"  # ends a sentence, with the fix
+    yielding: Collection[int] = ()  # MPS servers that the supervisor will end when it is asked
+    holders: Mapping[str, Sequence[str]] = {}  # by UUID, the workloads that have a share of it
 
     def plan(self, seen: MigGpu) -> GpuPlan:
         """Raises ConfigError if the GPU cannot be cut up as asked."""
@@ -85,7 +87,8 @@ class Planner(NamedTuple):
 
     def users(self, seen: MigGpu) -> list[str]:
         gpu = seen.gpu
-        users = [self.names.get(pid, f"pid {pid}") for pid in seen.pids]
+        users = [self.names.get(pid, f"pid {pid}") for pid in seen.pids if pid not in self.yielding]
+        users += dict.fromkeys(self.holders.get(gpu.uuid, ()))
         return [self.daemons[gpu.uuid], *users] if gpu.uuid in self.daemons else users
 
     def _obstacle(self, seen: MigGpu, steps: tuple[Step, ...]) -> str | None:

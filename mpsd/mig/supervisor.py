@@ -1,0 +1,41 @@
+"""Having the supervisor's daemons step aside from the slices that are about to change."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from mpsd.root.layout import Layout
+from mpsd.root.partitioning import partitioning
+from mpsd.root.status_file import read_status
+from mpsd.root.waiting import await_status
+from mpsd.status import DaemonStatus, Phase, Status
+
+_PATIENCE_S = 20.0  # after which whatever is left is found to be in the way
+
+
+def will_step_aside(layout: Layout) -> list[DaemonStatus]:
+    """The daemons of slices, under a live supervisor."""
+    status = read_status(layout)
+    daemons = status.daemons if _listens(status) else ()
+    return [daemon for daemon in daemons if daemon.limits and daemon.limits.gpus[0].parent]
+
+
+@contextmanager
+def supervisor_aside(layout: Layout, uuids: Collection[str]) -> Iterator[bool]:
+    """Meanwhile these GPUs are not offered, and it does not open the driver. True if it listens."""
+    theirs = {
+        daemon.name
+        for daemon in will_step_aside(layout)
+        if daemon.limits and daemon.limits.gpus[0].parent in uuids
+    }
+
+    def is_aside(status: Status) -> bool:
+        gone = theirs.isdisjoint(daemon.name for daemon in status.daemons)
+        return not _listens(status) or (gone and set(uuids) <= set(status.partitioning))
+
+    with partitioning(layout, uuids) as said:
+        yield said and _listens(await_status(layout, is_aside, _PATIENCE_S))
+
+
+def _listens(status: Status) -> bool:
+    running = status.pid is not None and status.phase in (Phase.RUNNING, Phase.IDLE)
+    return running and status.standalone
