@@ -337,3 +337,12 @@ def test_a_gpu_that_cannot_report_its_memory_is_served_without_that_limit(node):
     assert node.ask("get_default_device_pinned_mem_limit 0") == []
     assert node.ask("get_default_device_pinned_mem_limit 1") == ["4G"]
     assert node.daemon().state is State.READY
+
+
+def test_the_variables_of_a_hand_made_set_up_draw_a_warning(node):
+    env = {"CUDA_VISIBLE_DEVICES": "1"}
+    planned = node.mpsd("plan", "--standalone", env=env)
+    assert "CUDA_VISIBLE_DEVICES" in planned.stderr
+    assert "devices" in planned.stderr
+    node.start("--standalone", env=env)
+    assert ["CUDA_VISIBLE_DEVICES" in each for each in node.wait_ready().warnings] == [True]

@@ -1,9 +1,11 @@
 """The plan for this node: a config, its GPUs, and the flags that bear on both."""
 
+import os
 from collections.abc import Mapping
 
 from mpsd.agent.options import Options
 from mpsd.config.model import Config
+from mpsd.config.variables import ignored_variables
 from mpsd.gpu.model import Node
 from mpsd.plan import MissingGpuError, Plan, make_plan
 
@@ -23,6 +25,8 @@ def plan_node(
         )
     except MissingGpuError as error:
         raise error.given(next(iter(node.faults), "")) from None
+    layout = options.layout_for(config)
     for daemon in plan.daemons:
-        options.layout_for(config).check_fits(daemon.name)
-    return plan
+        layout.check_fits(daemon.name)
+    ignored = ignored_variables(os.environ, options.standalone, plan.daemons, str(layout.root))
+    return plan._replace(warnings=(*plan.warnings, *ignored))

@@ -51,7 +51,9 @@ def add_config(parser: ArgumentParser) -> None:
         f"(default: {DEFAULT_CONFIG_FILE}, and MPS is off if that is absent)",
     )
     parser.add_argument(
-        "--config-name", metavar="NAME", help="which config to take from a file that holds several"
+        "--config-name",
+        metavar="NAME",
+        help="which config to take from a file that holds several; SHARING,LAYOUT names one of each",
     )
 
 
