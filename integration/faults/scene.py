@@ -3,7 +3,6 @@
 import os
 import signal
 
-from integration.doubles.control import GET_THREADS
 from integration.rig import standalone
 from integration.waiting import eventually
 from mpsd.gpu.model import ComputeMode
@@ -108,8 +107,8 @@ class Scene:
     def probes(self, number=3, resource=SERVE):
         """Let mpsd go round a few times: the way to see that something does not happen."""
         log = self.node.layout.of(resource).control_log
-        before = log.read_text().count(f"Cmd:{GET_THREADS}")
-        eventually(lambda: log.read_text().count(f"Cmd:{GET_THREADS}") >= before + number)
+        before = log.read_text().count("Accepting connection")
+        eventually(lambda: log.read_text().count("Accepting connection") >= before + number)
 
     def undisturbed(self, pid, replicas=4):
         """Check that TRAIN has kept its daemon, and the node its `.ready` at every moment."""

@@ -39,6 +39,7 @@ class Options(NamedTuple):
     when_idle: str = "exit"
     on_term: str = "stop"
     no_watch: bool = False
+    warm_server: int | None = None
     plugin_unit: str | None = None
     plugin_process: str | None = None
     plugin_config: Path | None = None

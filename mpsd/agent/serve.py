@@ -13,6 +13,7 @@ from mpsd.agent import services
 from mpsd.agent.lock_wait import take_root
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
+from mpsd.control.daemon import WarmServer
 from mpsd.control.daemon_host import DaemonOptions, LinuxDaemonHost
 from mpsd.control.identity import unreachable_daemons
 from mpsd.control.neighbours import HostNeighbours
@@ -28,6 +29,7 @@ from mpsd.status import Phase, State, Status
 from mpsd.supervisor.loop import Supervisor
 from mpsd.supervisor.ports import DaemonHost, Settings, Source
 from mpsd.supervisor.state import StateFile
+from mpsd.supervisor.timing import until_beat
 from mpsd.systemd.notify import watchdog_interval_s
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -79,13 +81,14 @@ async def _serve(
     lock: InstanceLock,
     stop: bool,
 ) -> Phase | MpsdError:
-    unreachable = unreachable_daemons(layout)
+    unreachable, uid = unreachable_daemons(layout), options.warm_server
     daemon_options = DaemonOptions(
         options.control_binary,
         options.label,
         options.probe_timeout,
         options.driver_timeout,
         unreachable,
+        None if uid is None else WarmServer(uid, options.driver_timeout),
     )
     host_for: Callable[[str], DaemonHost] = partial(LinuxDaemonHost, layout, daemon_options)
     holder = None
@@ -154,8 +157,7 @@ async def _serve(
 def _settings(options: Options) -> Settings:
     watchdog_s = watchdog_interval_s()
     offers_gpus = options.standalone and options.when_idle == "wait"
-    # A little late, so that a probe's own publication makes the tick needless.
-    tick_s = min(options.probe_interval, _MAX_TICK_S) * 1.05
+    tick_s = min(options.probe_interval, _MAX_TICK_S)
     return Settings(
         probe_interval_s=options.probe_interval,
         tick_s=min(tick_s, watchdog_s / 4) if watchdog_s else tick_s,
@@ -185,7 +187,7 @@ async def _obey_signals(
 
 async def _do_chores(lock: InstanceLock, supervisor: Supervisor) -> None:
     while True:
-        await anyio.sleep(supervisor.settings.tick_s)
+        await anyio.sleep(until_beat(supervisor.settings.tick_s))
         reap_strays()
         logs.flush()
         try:

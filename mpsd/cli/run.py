@@ -4,7 +4,7 @@ SIGHUP or a change of the file applies a new config, and touches only what diffe
 SIGTERM stop the daemons and restore the GPUs. With nothing to share, it says ready and exits.
 """
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from mpsd.agent import start
@@ -62,6 +62,13 @@ def configure(parser: ArgumentParser) -> None:
         help="how long a daemon that is no longer planned waits for its clients before they are "
         "terminated (default: no limit)",
     )
+    parser.add_argument(
+        "--warm-server",
+        type=_uid,
+        metavar="UID",
+        help="start each daemon's server for this user ahead of the first client, and say ready "
+        "only once it is up",
+    )
     options.add_services(parser)
 
 
@@ -99,6 +106,12 @@ def add_host_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--log-format", choices=("text", "json"), default="text", help="(default: text)"
     )
+
+
+def _uid(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and int(text) < 1 << 31):
+        raise ArgumentTypeError(f"{text!r} is not a uid; give the number that `id -u NAME` prints")
+    return int(text)
 
 
 def _add_duration(parser: ArgumentParser, flag: str, what: str) -> None:

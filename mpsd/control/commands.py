@@ -32,6 +32,10 @@ class SilentError(ControlError):
     """The daemon cannot be reached, or does not answer."""
 
 
+class ServerError(ControlError):
+    """The daemon answers, but the server that it was told to start is not up."""
+
+
 class Reading(NamedTuple):
     mismatch: str = ""  # how the daemon's limits differ from those asked about
     servers: tuple[int, ...] = ()
@@ -39,6 +43,7 @@ class Reading(NamedTuple):
     faulted: tuple[int, ...] = ()  # servers in FAULT, which refuse every new client
     mute: tuple[int, ...] = ()  # servers that neither take nor tell limits, as while they start
     status_unknown: bool = False  # driver 535 cannot say which servers are in FAULT
+    is_idle: bool = False  # so `Daemon.is_unchanged` can stand in for the next reading
 
 
 def is_complete(reply: list[str]) -> bool:
@@ -117,6 +122,15 @@ def interpret_status(server: int, reply: list[str]) -> Reading:
         faulted=(server,) if faulted else (),
         status_unknown=any(line.startswith("Unknown command") for line in reply),
     )
+
+
+def readiness(server: int) -> list[str]:
+    """535 has no status, and before Volta a server has no limits. Each has the other."""
+    return [f"get_server_status {server}", f"get_active_thread_percentage {server}"]
+
+
+def is_ready(reply: list[str]) -> bool:
+    return not {"ACTIVE", "FAULT"}.isdisjoint(reply) or is_complete(reply[:-1])
 
 
 def read_back_server(spec: DaemonSpec, server: int) -> list[str]:

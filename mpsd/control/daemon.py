@@ -4,11 +4,16 @@ import os
 import signal
 import stat
 import time
+from typing import NamedTuple
+
+import anyio
 
 from mpsd.control import commands
-from mpsd.control.commands import Reading, SilentError
+from mpsd.control.commands import Reading, ServerError, SilentError
 from mpsd.control.front_end import FrontEnd
 from mpsd.control.identity import Identity
+from mpsd.control.log import whole_news
+from mpsd.control.quiet import QuietWatch
 from mpsd.host import files, procfs
 from mpsd.host.process import Process
 from mpsd.root.layout import ResourceLayout
@@ -17,10 +22,24 @@ from mpsd.status import Client
 
 SOCKETS = ("control", "control_privileged")
 
+_WARM_POLL_S = 0.05
+
+
+class WarmServer(NamedTuple):
+    """A server to start ahead of the first client."""
+
+    uid: int
+    timeout_s: float
+
 
 class ControlDaemon:
     def __init__(
-        self, process: Process, identity: Identity, paths: ResourceLayout, front_end: FrontEnd
+        self,
+        process: Process,
+        identity: Identity,
+        paths: ResourceLayout,
+        front_end: FrontEnd,
+        warm: WarmServer | None = None,
     ) -> None:
         self.identity = identity
         found = procfs.stat(identity.pid)
@@ -29,6 +48,10 @@ class ControlDaemon:
         self._paths = paths
         self._front_end = front_end
         self._sockets: list[int] | None = None
+        self._socket_paths = [str(paths.pipe_dir / name) for name in SOCKETS]
+        self._quiet = QuietWatch(paths)
+        self._warm = warm
+        self._is_cold = False  # the warm server did not start
 
     def exited(self) -> bool:
         return self._process.exited()
@@ -52,27 +75,25 @@ class ControlDaemon:
     def close(self) -> None:
         self._process.close()
 
+    def is_unchanged(self) -> bool:
+        try:
+            self._check_sockets()
+        except SilentError:
+            return False
+        return self._front_end.can_run() and self._quiet.nothing_happened()
+
     async def read(self, spec: DaemonSpec) -> Reading:
-        reading = commands.interpret(spec, await self._ask(_read_back(spec)))
-        for server in reading.servers:
-            reading = await self._with_server(reading, spec, server)
-        return reading
+        return await self._read(spec, apply=self._is_cold)
 
     async def apply(self, spec: DaemonSpec) -> Reading:
-        reply = await self._ask(
-            [*commands.set_defaults(spec), commands.set_priority(spec), *_read_back(spec)]
-        )
-        reading = commands.interpret(spec, reply)
-        for server in reading.servers:
-            reading = await self._with_server(reading, spec, server, apply=True)
-        return reading
+        return await self._read(spec, apply=True)
 
     async def is_starting(self, server: int, for_s: float) -> bool:
         found = procfs.stat(server)
         if found is None or found.age_s < for_s:
             return False
-        # Only the sentinel answers until the server is up; 535 has no get_server_status.
-        return len(await self._ask([f"get_active_thread_percentage {server}"])) == 1
+        reply = await self._ask(commands.readiness(server))
+        return not (commands.is_ready(reply) or f"Server {server} not found" in reply)
 
     async def terminate(self, client: Client) -> None:
         await self._ask([f"terminate_client {client.server} {client.pid}"])
@@ -80,6 +101,43 @@ class ControlDaemon:
     async def quit(self, grace_s: float) -> None:
         self._check_sockets()
         await self._front_end.tell([f"quit -t {max(1, int(grace_s))}"], extra_s=grace_s)
+
+    async def _read(self, spec: DaemonSpec, *, apply: bool) -> Reading:
+        self._quiet.begin()
+        sets = [*commands.set_defaults(spec), commands.set_priority(spec)] if apply else []
+        reply = await self._ask([*sets, commands.GET_PRIORITY, *commands.read_back(spec)])
+        reading = commands.interpret(spec, reply)
+        if (
+            self._warm
+            and not reading.mismatch
+            and (self._is_cold or (apply and not reading.servers))
+        ):
+            self._is_cold = True
+            reading = Reading(servers=(await self._warm_up(self._warm, reading.servers),))
+            self._is_cold = False
+        for server in reading.servers:
+            reading = await self._with_server(reading, spec, server, apply=apply)
+        return reading._replace(is_idle=not reading.servers)
+
+    async def _warm_up(self, warm: WarmServer, servers: tuple[int, ...]) -> int:
+        """Start a server unless one is starting, and wait until it can take a client."""
+        deadline = anyio.current_time() + warm.timeout_s
+        batch = [] if servers else [f"start_server -uid {warm.uid}"]
+        while servers := commands.pids_in(await self._ask([*batch, "get_server_list"])):
+            reply = await self._ask(commands.readiness(servers[0]))
+            if commands.is_ready(reply):
+                return servers[0]
+            if anyio.current_time() > deadline:
+                break
+            batch = []
+            await anyio.sleep(_WARM_POLL_S)
+        said = whole_news(self._paths.control_log).server_error
+        raise ServerError(
+            f"the server of --warm-server {warm.uid} "
+            + (f"has not started in {warm.timeout_s:g} s" if servers else "cannot start")
+            + (said and f" ({said!r})")
+            + "; run `mpsd doctor --client`"
+        )
 
     async def _with_server(
         self, reading: Reading, spec: DaemonSpec, server: int, *, apply: bool = False
@@ -107,6 +165,7 @@ class ControlDaemon:
 
     async def _ask(self, batch: list[str]) -> list[str]:
         sockets = self._check_sockets()
+        self._quiet.count_front_end()
         reply = await self._front_end.ask(batch)
         self._sockets = sockets
         return reply
@@ -117,11 +176,11 @@ class ControlDaemon:
         An answer alone does not show it: root's front end uses `control_privileged`, so it is
         answered with `control` gone, and a pod can put a link or a socket of its own at either.
         """
-        pipe_dir = self._paths.pipe_dir
         try:
-            found = [os.lstat(pipe_dir / name) for name in SOCKETS]
+            found = [os.lstat(path) for path in self._socket_paths]
         except OSError:
-            raise SilentError(f"the control daemon's sockets are missing from {pipe_dir}") from None
+            where = self._paths.pipe_dir
+            raise SilentError(f"the control daemon's sockets are missing from {where}") from None
         inodes = [entry.st_ino for entry in found if stat.S_ISSOCK(entry.st_mode)]
         if self._sockets is not None:
             ours = inodes == self._sockets
@@ -129,9 +188,6 @@ class ControlDaemon:
             holder = files.lock_holder_at(self._paths.control_lock)
             ours = len(inodes) == len(SOCKETS) and holder in (None, self.identity.pid)
         if not ours:
-            raise SilentError(f"the control daemon's sockets in {pipe_dir} have been replaced")
+            where = self._paths.pipe_dir
+            raise SilentError(f"the control daemon's sockets in {where} have been replaced")
         return inodes
-
-
-def _read_back(spec: DaemonSpec) -> list[str]:
-    return [commands.GET_PRIORITY, *commands.read_back(spec)]

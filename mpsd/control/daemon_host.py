@@ -10,7 +10,7 @@ import anyio
 from mpsd.control import binary, directories, identity, stop_budget
 from mpsd.control.commands import BusyError, SilentError
 from mpsd.control.cuda import CudaResult, cuda_init
-from mpsd.control.daemon import ControlDaemon
+from mpsd.control.daemon import ControlDaemon, WarmServer
 from mpsd.control.front_end import FrontEnd
 from mpsd.control.identity import Identity, Sighting
 from mpsd.control.launch import launch
@@ -28,6 +28,7 @@ class DaemonOptions(NamedTuple):
     probe_timeout_s: float
     driver_timeout_s: float
     unreachable: Mapping[str, Sighting] = {}  # daemons that had lost their files before our start
+    warm: WarmServer | None = None
 
 
 class LinuxDaemonHost:
@@ -96,7 +97,7 @@ class LinuxDaemonHost:
         return await cuda_init(self._paths.pipe_dir, self._options.driver_timeout_s, uid=uid).wait()
 
     def _daemon(self, process: Process, found: Identity) -> ControlDaemon:
-        return ControlDaemon(process, found, self._paths, self._front_end())
+        return ControlDaemon(process, found, self._paths, self._front_end(), self._options.warm)
 
     def _front_end(self) -> FrontEnd:
         return FrontEnd(self._program(), self._paths, self._options.probe_timeout_s)

@@ -25,6 +25,9 @@ class FrontEnd:
         self._environment = front_end_environment(binary, paths)
         self._timeout_s = timeout_s
 
+    def can_run(self) -> bool:
+        return os.access(self._binary, os.X_OK)
+
     async def ask(self, batch: Sequence[str]) -> list[str]:
         """The whole reply, ending in the sentinel's. Raises BusyError or SilentError."""
         reply = await self.tell([*batch, commands.SENTINEL])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpsd.control import identity, visible
-from mpsd.control.identity import Sighting
+from mpsd.control.identity import Identity, Sighting
 from mpsd.errors import HostError
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.simulation import simulated_node
@@ -43,6 +43,7 @@ class HostNeighbours:
         self._reserved: set[str] = set()
         self._peers: list[Sighting] = []
         self._peers_until = 0.0
+        self._sighted: dict[Identity | None, Sighting | None] = {}  # each costs a fork, once
         self._watch: file_watch.FileWatch | None = None
         self._fd = -1  # then only the other supervisor's daemon gives it away
         with suppress(OSError):
@@ -94,24 +95,23 @@ class HostNeighbours:
     async def foreign_daemons(
         self, ours: Mapping[int, DaemonSpec], gpus: Sequence[Gpu]
     ) -> dict[str, str]:
-        if not (suspects := daemon_suspects(apart_from=ours)):
-            return {}
-        try:
-            sightings = await ChildCall(
-                lambda: [seen for pid in suspects if (seen := identity.sight(pid))],
-                what="the search for other control daemons",
-                timeout_s=_SCAN_TIMEOUT_S,
-                fix="look for processes in state D",
-            ).wait()
-        except HostError:
-            return {}
+        suspects = {identity.identify(pid, ""): pid for pid in daemon_suspects(apart_from=ours)}
+        self._sighted = {who: seen for who, seen in self._sighted.items() if who in suspects}
+        if new := {who: pid for who, pid in suspects.items() if who not in self._sighted}:
+            with suppress(HostError):
+                self._sighted |= await ChildCall(
+                    lambda: {who: identity.sight(pid) for who, pid in new.items()},
+                    what="the search for other control daemons",
+                    timeout_s=_SCAN_TIMEOUT_S,
+                    fix="look for processes in state D",
+                ).wait()
         return {
             spec.name: (
                 f"pid {seen.identity.pid} is a control daemon on another pipe directory, "
                 f"{seen.identity.pipe_dir or CUDA_DEFAULT_PIPE_DIR}, and its servers compete for "
                 "the same GPUs; stop it once its jobs are done"
             )
-            for seen in sightings
+            for seen in filter(None, self._sighted.values())
             for spec in ours.values()
             if not visible.devices_seen(seen.uuids, gpus).isdisjoint(spec.uuids)
         }
@@ -133,8 +133,8 @@ def daemon_suspects(apart_from: Collection[int] = ()) -> list[int]:
     """Processes with a control daemon's name that are not the child of another: no server."""
     parents = {
         pid: found.parent
-        for pid in procfs.pids()
-        if (found := procfs.stat(pid)) and found.is_named(CONTROL_BINARY) and found.state != "Z"
+        for pid in procfs.named(CONTROL_BINARY)
+        if (found := procfs.stat(pid)) and found.state != "Z"
     }
     ours = os.getpid()  # our children are our daemons and front ends
     others = (pid for pid, parent in parents.items() if parent != ours and parent not in parents)

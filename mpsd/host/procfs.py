@@ -15,6 +15,8 @@ from mpsd.host import descriptors
 
 keep_released_names(__name__)
 
+_NAME_BYTES = 15  # all that the kernel keeps
+
 
 class ProcessStat(NamedTuple):
     name: str  # chosen by the process
@@ -33,7 +35,7 @@ class ProcessStat(NamedTuple):
         return uptime() - self.started_at
 
     def is_named(self, program: str) -> bool:
-        return self.name == program[:15]  # all that the kernel keeps
+        return self.name == program[:_NAME_BYTES]
 
 
 def uptime() -> float:
@@ -123,6 +125,22 @@ def open_paths(pid: int) -> list[str]:
     with suppress(OSError):
         return [_link(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")]
     return []
+
+
+def named(program: str) -> Iterator[int]:
+    """Much cheaper than a `stat` of each process."""
+    name = os.fsencode(program)[:_NAME_BYTES] + b"\n"
+    for pid in pids():
+        try:
+            fd = os.open(f"/proc/{pid}/comm", os.O_RDONLY)
+        except OSError:
+            continue
+        try:
+            with suppress(OSError):
+                if os.read(fd, 64) == name:
+                    yield pid
+        finally:
+            os.close(fd)
 
 
 def session_leaders() -> Iterator[int]:

@@ -62,6 +62,7 @@ class DaemonRun:
         self._hardware = hardware
         self._answering = False
         self._probes = 0
+        self._is_due = False  # for the refresh, and just seen to be unchanged
 
     @classmethod
     def take_over(
@@ -135,16 +136,27 @@ class DaemonRun:
         in_force = self.record.verified and not self.record.unset_servers
         return in_force and self.fits(wanted) and self.record.spec == self.narrowed(wanted)
 
+    def glance(self, daemon: Daemon) -> bool:
+        """Whether a probe can be done without asking it, which it can for under a minute."""
+        if not (self.reading.is_idle and daemon.is_unchanged()):
+            return False
+        self._probes += 1
+        self._is_due = self._probes % _PROBES_PER_REFRESH == 0
+        return not self._is_due
+
     async def verify(self, daemon: Daemon, wanted: DaemonSpec) -> None:
         """Make sure that it answers with the wanted limits, setting them if need be."""
         spec, known = self.narrowed(wanted), self.record
         self._answering = False
-        self._probes += 1
+        is_due, self._is_due = self._is_due, False
+        self._probes += not is_due
         if not known.verified:
             # Whoever is a client already has other limits, unless they were right all along.
             changing = not self.adopted or bool((await daemon.read(spec)).mismatch)
             reading = await daemon.apply(spec)
-        elif changing := _limits(spec) != _limits(known.spec) or bool(known.unset_servers):
+        elif (
+            changing := _limits(spec) != _limits(known.spec) or bool(known.unset_servers)
+        ) or is_due:
             reading = await daemon.apply(spec)
         else:
             reading = await daemon.read(spec)

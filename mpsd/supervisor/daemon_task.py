@@ -26,7 +26,7 @@ from mpsd.supervisor.lifecycle import Event, Life, Outcome
 from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import Daemon, Settings
 from mpsd.supervisor.probe import Probe
-from mpsd.supervisor.timing import Backoff, Bell, first_of
+from mpsd.supervisor.timing import Backoff, Bell, first_of, until_beat
 
 STABLE_S = 1.0  # a daemon that was ready for this long is restarted at once
 _STARTING_SERVER_POLL_S = 0.2
@@ -248,7 +248,7 @@ class DaemonTask:
         self, run: DaemonRun, daemon: Daemon, *, after_s: float | None
     ) -> Outcome | None:
         async def probe() -> Outcome | None:
-            if after_s is not None and not await self._bell.wait(after_s):
+            if after_s is not None and not await self._rest(run, daemon, after_s):
                 await anyio.sleep_until(self._owner.probes_held_until)
             if self.wanted is None or not self._in_demand:
                 return None
@@ -262,6 +262,16 @@ class DaemonTask:
         self._proven = False
         await run.end_daemon(END_GRACE_S)  # only now that its markers are gone
         return None
+
+    async def _rest(self, run: DaemonRun, daemon: Daemon, interval_s: float) -> bool:
+        """Until a full probe is due. True if something has asked for one."""
+        node = self._hardware.node
+        if self._life.reason or not (self.settled and run.reading.is_idle):
+            return await self._bell.wait(interval_s)
+        while not await self._bell.wait(until_beat(interval_s)):
+            if self._hardware.node is not node or not run.glance(daemon):
+                return False
+        return True
 
     async def _death(self, run: DaemonRun, daemon: Daemon) -> Outcome | None:
         await daemon.wait()

@@ -24,7 +24,7 @@ from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import AsyncDriver, DaemonHost, Neighbours, Settings, Source, Store
 from mpsd.supervisor.reloader import Reloader
 from mpsd.supervisor.state import SavedState
-from mpsd.supervisor.timing import Backoff, Bell
+from mpsd.supervisor.timing import Backoff, Bell, until_beat
 
 # A survey costs a process and a driver start. In probe intervals:
 _SURVEY_WHEN_WELL, _SURVEY_WHEN_FAULTY = 60, 4
@@ -170,7 +170,7 @@ class Supervisor:
         fault = ""
         while True:
             await self._hardware_bell.wait(
-                backoff.next() if fault else _SURVEY_WHEN_FAULTY * interval_s
+                backoff.next() if fault else until_beat(_SURVEY_WHEN_FAULTY * interval_s)
             )
             if self._node.plan is None or hardware.neighbours.partitioning():
                 continue  # an open handle would keep a GPU's MIG mode from changing
@@ -243,7 +243,7 @@ class Supervisor:
                 self._end(Phase.IDLE, IDLE_REASON)
             await anyio.sleep(_PAUSE_PER_DAEMON_S * max(len(self._daemons) - 1, 0))
             soon = self._publisher.failing or anyio.current_time() < self._quiet_until
-            await self._news.wait(min(self.settings.tick_s, RETRY_S if soon else 1e9))
+            await self._news.wait(min(until_beat(self.settings.tick_s), RETRY_S if soon else 1e9))
 
     def _publish(self) -> None:
         node = self._node

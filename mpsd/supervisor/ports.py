@@ -52,6 +52,9 @@ class Daemon(Protocol):
     def resume(self) -> bool:
         """Continue it if it is stopped. True if it was."""
 
+    def is_unchanged(self) -> bool:
+        """Cheaply: whether it is alive, and its last reading surely still holds."""
+
     async def read(self, spec: DaemonSpec) -> Reading: ...
 
     async def apply(self, spec: DaemonSpec) -> Reading:

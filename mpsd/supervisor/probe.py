@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import anyio
 
-from mpsd.control.commands import BusyError, ControlError, SilentError
+from mpsd.control.commands import BusyError, ControlError, ServerError, SilentError
 from mpsd.control.cuda import SERVER_NOT_READY
 from mpsd.control.front_end import NO_DAEMON
 from mpsd.control.log import LogNews
@@ -25,7 +25,7 @@ from mpsd.supervisor.ports import Daemon, DaemonHost
 
 _MISSES = 2
 _BUSY_TRIES = 4
-_RETRY_S = 0.05
+_RETRY_S = 0.03
 _FAULT_GRACE_S = 1.0  # between SIGTERM and giving up on SIGKILL: it has no work left to finish
 _FAILURES_TO_DEGRADE, _FAILURE_WINDOW_S = 3, 60.0
 
@@ -64,7 +64,7 @@ class Probe:
         except SilentError as silence:
             run.read_log()
             return await self._judge_silence(run, daemon, silence)
-        except LimitsError as error:
+        except (LimitsError, ServerError) as error:
             return Outcome(Event.OBSTRUCTED, str(error))
         except BusyError as error:
             if run.record.fell_silent:

@@ -1,5 +1,6 @@
 """Small tools for waiting."""
 
+import asyncio
 import random
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
@@ -31,23 +32,36 @@ class Bell:
     """Wakes one task. A ring while the task is busy is kept for its next wait."""
 
     def __init__(self) -> None:
-        self._event = anyio.Event()
+        self._rung = False
+        self._wake = asyncio.Event()
 
     @property
     def rung(self) -> bool:
-        return self._event.is_set()
+        return self._rung
 
     def ring(self) -> None:
-        self._event.set()
+        self._rung = True
+        self._wake.set()
 
     async def wait(self, timeout_s: float | None = None) -> bool:
         """True if it was rung, False if the time ran out."""
-        with anyio.move_on_after(timeout_s):
-            await self._event.wait()
-        if not self.rung:
-            return False
-        self._event = anyio.Event()
-        return True
+        # A timer, since a cancel scope that expires would be most of an idle supervisor's work.
+        loop = asyncio.get_running_loop()
+        timer = None if timeout_s is None else loop.call_later(timeout_s, self._wake.set)
+        try:
+            await (anyio.sleep(0) if self._rung else self._wake.wait())
+        finally:
+            if timer:
+                timer.cancel()
+            self._wake.clear()
+        rung, self._rung = self._rung, False
+        return rung
+
+
+def until_beat(interval_s: float) -> float:
+    """The time to its next multiple. What wakes together finds the processor's caches warm."""
+    left_s = interval_s - anyio.current_time() % interval_s
+    return left_s if left_s > interval_s / 100 else interval_s
 
 
 async def first_of(*racers: Callable[[], Awaitable[T]]) -> T:

@@ -158,6 +158,8 @@ class Daemon:
         elif hello == b"CLIENT" and not self._quitters:
             self._pool.add_client(peer)
         else:
+            if not hello:
+                log("Control", "User did not send valid credentials")
             connection.close()
 
     def _obey(self, peer: Peer) -> None:

@@ -1,0 +1,54 @@
+"""An idle daemon is asked in full only when its log says that something has happened."""
+
+import os
+import signal
+
+import pytest
+
+from integration.doubles.control import GET_THREADS, on_real
+from integration.faults.scene import TRAIN
+from integration.waiting import eventually
+
+
+def front_ends(node):
+    return node.daemon_log(TRAIN).count("NEW UI")
+
+
+@on_real
+def test_an_idle_daemon_is_asked_at_one_probe_in_twelve(scene, node):
+    scene.start("--probe-interval", "0.05")
+    scene.probes(resource=TRAIN)
+    before = front_ends(node)
+    scene.probes(39, resource=TRAIN)
+    assert 2 <= front_ends(node) - before < 13  # a busy machine makes it doubt now and then
+
+
+def test_a_command_from_anyone_else_brings_a_full_probe_at_once(scene, node):
+    scene.start()
+    scene.probes(resource=TRAIN)
+    for _ in range(3):
+        node.ask("set_default_active_thread_percentage 99", resource=TRAIN)
+        eventually(lambda: "25.0" in node.daemon_log(TRAIN).rpartition("percentage 99")[2])
+        until_set = node.daemon_log(TRAIN).rpartition("percentage 99")[2].partition("25.0")[0]
+        assert until_set.count("valid credentials") <= 1
+
+
+@pytest.mark.parametrize("fault", ["deleted", "forged"])
+def test_limits_changed_behind_a_log_that_does_not_show_it_are_set_again(scene, node, fault):
+    pid = scene.start("--probe-interval", "0.1")
+    scene.probes(resource=TRAIN)
+    log = node.layout.of(TRAIN).control_log
+    scene.mpsd.send_signal(signal.SIGSTOP)
+    size = log.stat().st_size
+    node.ask("set_default_active_thread_percentage 99", resource=TRAIN)
+    if fault == "deleted":
+        log.unlink()
+    else:
+        os.truncate(log, size)
+    scene.mpsd.send_signal(signal.SIGCONT)
+    if fault == "forged":
+        scene.probes(14, resource=TRAIN)
+    else:
+        scene.mpsd.wait_log("someone changed its limits")
+        scene.converge()
+    assert (node.ask(GET_THREADS, resource=TRAIN), node.daemon_pid(TRAIN)) == (["25.0"], pid)

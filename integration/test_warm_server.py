@@ -1,0 +1,44 @@
+"""`run --warm-server`: ready also says that a server can start."""
+
+import os
+import signal
+
+from integration.doubles.control import on_real
+from integration.waiting import eventually
+from mpsd.status import State
+
+WARM = ("--warm-server", os.getuid(), "--probe-interval", "0.05")
+
+
+def test_ready_waits_for_the_server_and_the_first_client_finds_it_with_its_limits(node):
+    node.control.switch("servers-slow")
+    node.start(*WARM)
+    eventually(lambda: node.daemon_log().count("INITIALIZING") > 3)
+    assert (node.daemon().state, node.layout.ready.exists()) == (State.STARTING, False)
+    node.control.switch("servers-slow", on=False)
+    (server,) = node.wait_daemon().servers
+    job = node.connect()
+    assert (job.server, job.threads, job.memory_mib) == (server, 25, {0: 4096, 1: 4096})
+
+
+def test_a_warm_server_that_dies_comes_back_and_ends_readiness_while_it_cannot(node):
+    node.start(*WARM)
+    before = node.wait_daemon()
+    node.control.switch("servers-fail")
+    os.kill(before.servers[0], signal.SIGKILL)
+    assert "no CUDA-capable device" in node.wait_daemon(State.BLOCKED).reason
+    node.control.switch("servers-fail", on=False)
+    after = node.wait_daemon(lambda daemon: daemon.state is State.READY and daemon.servers)
+    assert after.pid == before.pid
+
+
+@on_real
+def test_nvidias_server_cannot_start_without_a_gpu_so_the_node_is_never_ready(node):
+    mpsd = node.start(*WARM)
+    mpsd.wait_log(f"the server of --warm-server {os.getuid()} cannot start")
+    assert ": ready" not in mpsd.log
+
+
+def test_a_name_is_refused_with_the_way_to_its_number(node):
+    done = node.mpsd("run", "--warm-server", "alice")
+    assert (done.returncode, "id -u NAME" in done.stderr) == (2, True)
