@@ -53,7 +53,8 @@ def add_config(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--config-name",
         metavar="NAME",
-        help="which config to take from a file that holds several; SHARING,LAYOUT names one of each",
+        help="which config to take from a file that holds several; SHARING,LAYOUT names one of "
+        "each",
     )
 
 
