@@ -166,6 +166,7 @@ class Status(NamedTuple):
     partitioning: tuple[str, ...] = ()  # the GPUs that it has left to `mpsd mig apply`
     holder: HolderStatus | None = None  # with --holder
     xids: tuple[Xid, ...] = ()  # with --watch-xids: the latest since mpsd started, oldest first
+    watch_xids: bool = False  # then it heeds `mpsd mig apply` also without --standalone
 
     @property
     def turning_off(self) -> bool:

@@ -155,6 +155,6 @@ def test_the_watcher_is_gone_before_mig_apply_may_go_on(node, flags):
     node.start(*WATCH, *flags)
     child = watcher(node)
     with partitioning(node.layout, node.nvml.uuids[:1]):
-        node.wait_status(lambda status: status.partitioning)
+        assert node.wait_status(lambda status: status.partitioning).watch_xids
         assert procfs.stat(child) is None
     watcher(node, other_than=child)
