@@ -38,4 +38,4 @@ def supervisor_aside(layout: Layout, uuids: Collection[str]) -> Iterator[bool]:
 
 def _listens(status: Status) -> bool:
     running = status.pid is not None and status.phase in (Phase.RUNNING, Phase.IDLE)
-    return running and status.standalone
+    return running and (status.standalone or status.watch_xids)
