@@ -235,6 +235,8 @@ def test_the_demo_says_which_binary_it_uses_and_leaves_nothing(node):
     demo = node.mpsd("demo")
     assert demo.returncode == 0, demo.stderr
     assert (str(node.control.path) if real else "stand-in") in demo.stdout
+    assert "60.0 % of threads, and memory 8G\nmpsd exec --resource large: 60 %" in demo.stdout
+    assert "--resource small: 10 % of threads, 2048M, low priority" in demo.stdout
     assert set(node.base.iterdir()) == before
 
 

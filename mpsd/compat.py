@@ -19,6 +19,7 @@ from mpsd.stock_plugin.config_file import PluginConfigFile
 from mpsd.supervisor.loop import Supervisor
 from mpsd.supervisor.node_plan import NodePlan
 from mpsd.supervisor.timing import Bell
+from mpsd.workloads.request import named_devices
 
 # Below `mpsd`, as are all the paths here.
 MODULES = {
@@ -74,6 +75,7 @@ NAMES = {
     "cli.announcers.add_flags": "cli.options.add_services",
     "cli.announcers.check_files": "compat._check_files",
     "cli.announcers.first": "compat._first",
+    "cli.exec.visible_devices": "compat._visible_devices",
     "cli.mig_follow.add_flags": "cli.options.add_mig_followers",
     "cli.options.output_path": "compat._output_path",
     "cli.options.plugin_for": "compat._plugin_for",
@@ -234,6 +236,11 @@ def _is_exiting(pid: int, name: str) -> bool:
     found = procfs.stat(pid)
     waits = found is not None and found.is_named(name) and found.state == "D"
     return waits and not procfs.command_line(pid)
+
+
+def _visible_devices(spec: Any, wanted: str | None) -> str:
+    gpus = spec.gpus if wanted is None else named_devices(spec.resource, spec.gpus, wanted)
+    return ",".join(gpu.uuid for gpu in gpus)
 
 
 # What took the parsed flags.

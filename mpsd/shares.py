@@ -8,6 +8,11 @@ from mpsd.gpu.model import needs_shared_shm
 from mpsd.spec import Offer, Priority, Share
 
 __all__ = [
+    "CLIENT_VARIABLES",
+    "CONTAINER_ROOT",
+    "MEMORY_VARIABLE",
+    "PRIORITY_VARIABLE",
+    "THREADS_VARIABLE",
     "ClientSetup",
     "Mount",
     "client_setup",
@@ -17,6 +22,13 @@ __all__ = [
     "offers_json",
     "share_name",
 ]
+
+CONTAINER_ROOT = "/mps"  # as with the stock plugin
+_PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+THREADS_VARIABLE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+MEMORY_VARIABLE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+PRIORITY_VARIABLE = "CUDA_MPS_CLIENT_PRIORITY"
+CLIENT_VARIABLES = (_PIPE_VARIABLE, THREADS_VARIABLE, MEMORY_VARIABLE, PRIORITY_VARIABLE)
 
 
 class Mount(NamedTuple):
@@ -43,19 +55,19 @@ def client_setup(
     pipe_dir = _pipe_dir(root if inside is None else inside, share.daemon)
     several = share.daemon_gpus if on_host and not share.memory_by_variable else ()
     env = {
-        "CUDA_MPS_PIPE_DIRECTORY": pipe_dir,
+        _PIPE_VARIABLE: pipe_dir,
         "CUDA_VISIBLE_DEVICES": ",".join(several) or share.uuid,
     }
     if share.active_thread_percentage:
-        env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(share.active_thread_percentage)
+        env[THREADS_VARIABLE] = str(share.active_thread_percentage)
     # Naming a device that CUDA does not find drops the daemon's limit too. So where that limit is
     # the share, the risk is not run for a client that may pick among GPUs, nor for a slice, whose
     # UUID no manual promises to work here.
     may_miss = share.daemon_gpus or share.parent
     if share.memory_limit_mib and (share.memory_by_variable or not may_miss):
-        env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"{share.uuid}={share.memory_limit_mib}M"
+        env[MEMORY_VARIABLE] = f"{share.uuid}={share.memory_limit_mib}M"
     if share.priority is Priority.LOW:
-        env["CUDA_MPS_CLIENT_PRIORITY"] = "1"
+        env[PRIORITY_VARIABLE] = "1"
     if on_host:
         return ClientSetup(env)
     mounts = [Mount(_pipe_dir(root, share.daemon), pipe_dir)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 __all__ = [
     "anyio",
+    "cdi_file",
     "child",
     "cli_main",
     "config_forms",
@@ -29,6 +30,7 @@ __all__ = [
     "plugin_config_file",
     "plugin_process",
     "plugin_service",
+    "preview",
     "psutil",
     "pynvml",
     "sdnotify",
@@ -64,7 +66,8 @@ if TYPE_CHECKING:
     import pynvml
     import sdnotify
 
-    from mpsd.agent import labels_file, serve, xid_watch
+    from mpsd.agent import labels_file, preview, serve, xid_watch
+    from mpsd.cdi import file as cdi_file
     from mpsd.cli import main as cli_main
     from mpsd.config import forms as config_forms
     from mpsd.config import reader as config_reader
@@ -96,6 +99,7 @@ else:
 
     child = _Deferred("mpsd.host.child")
     cli_main = _Deferred("mpsd.cli.main")  # the drop-in holds SIGHUP back first
+    cdi_file = _Deferred("mpsd.cdi.file")
     config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form
     config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
     driver_calls = _Deferred("mpsd.gpu.calls")
@@ -108,6 +112,7 @@ else:
     plugin_config_file = _Deferred("mpsd.stock_plugin.config_file")
     plugin_process = _Deferred("mpsd.stock_plugin.process")
     plugin_service = _Deferred("mpsd.stock_plugin.service")
+    preview = _Deferred("mpsd.agent.preview")
     serve = _Deferred("mpsd.agent.serve")  # with MPS off there is no supervisor to start
     simulated_gpus = _Deferred("mpsd.sim.gpus")
     xid_watch = _Deferred("mpsd.agent.xid_watch")

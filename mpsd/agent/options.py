@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from mpsd.errors import ConfigError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
@@ -11,12 +11,13 @@ from mpsd.host import config_file
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.root.status_file import read_status
 from mpsd.startup import config_reader, plugin_process
+from mpsd.status import Status
 
 if TYPE_CHECKING:
     from mpsd.config.model import Config
     from mpsd.stock_plugin.process import Plugin
 
-_OUTPUTS = ("plugin_config", "labels_file", "metrics_file")
+_OUTPUTS = ("plugin_config", "labels_file", "metrics_file", "cdi_dir")
 
 
 class Options(NamedTuple):
@@ -49,6 +50,7 @@ class Options(NamedTuple):
     metrics_listen: tuple[str, int] | None = None
     holder: bool = False
     watch_xids: bool = False
+    cdi_dir: Path | None = None
 
     @property
     def config_path(self) -> Path:
@@ -57,6 +59,28 @@ class Options(NamedTuple):
     @property
     def label(self) -> str | None:
         return None if self.selinux_label == "off" else self.selinux_label
+
+    @property
+    def cdi_file(self) -> Path | None:
+        return self.cdi_dir and self.cdi_dir / "mpsd.json"
+
+    def as_supervisor_has_them(self, status: Status) -> Self:
+        """With the flags that bear on a plan taken from the status, unless they were given."""
+        theirs = Path(status.config_file) if os.path.isfile(status.config_file) else None
+        return self._replace(
+            config_file=self.config_file or theirs,
+            config_name=self.config_name or status.config_name,
+            mig_strategy=self.mig_strategy or status.mig_strategy,
+            standalone=self.standalone or status.standalone,
+        )
+
+    def on_running_node(self) -> tuple[Self, Status]:
+        """`as_supervisor_has_them`, with its root, if one has run there."""
+        piped = self.config_file == config_file.STANDARD_INPUT  # which can be read only once
+        layout = (self._replace(config_file=None) if piped else self).find_layout()
+        status = read_status(layout)
+        options = self._replace(root=layout.root) if status.config_file else self
+        return options.as_supervisor_has_them(status), status
 
     def load_config(self) -> "Config":
         path = self.config_path
@@ -98,7 +122,7 @@ class Options(NamedTuple):
         """Raises ConfigError if one output would write over the config, or over another."""
         writers: dict[str, str] = {}
         for flag in _OUTPUTS:
-            if path := getattr(self, flag):
+            if path := self.cdi_file if flag == "cdi_dir" else getattr(self, flag):
                 first = writers.setdefault(os.path.realpath(self.spare_config(path, flag)), flag)
                 if first != flag:
                     raise ConfigError(

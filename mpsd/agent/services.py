@@ -7,7 +7,7 @@ from mpsd.root.layout import Layout
 from mpsd.root.markers import Markers
 from mpsd.root.status_file import StatusFile
 from mpsd.service import Feedback, Service
-from mpsd.startup import labels_file, metrics_exporter, plugin_config_file, plugin_service
+from mpsd.startup import cdi_file, labels_file, metrics_exporter, plugin_config_file, plugin_service
 from mpsd.status import PLUGIN_CONFIG_TOPIC
 from mpsd.systemd.notify import Systemd
 
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 def any_optional(options: Options) -> bool:
     """Without one, "off" needs no event loop."""
     plugin = options.plugin_config or options.plugin_unit or options.plugin_process
-    return bool(plugin or options.labels_file or options.metrics_file or options.metrics_listen)
+    metrics = options.metrics_file or options.metrics_listen
+    return bool(plugin or metrics or options.labels_file or options.cdi_dir)
 
 
 def need_gpus(options: Options) -> bool:
@@ -27,10 +28,13 @@ def need_gpus(options: Options) -> bool:
 
 
 def first(options: Options, layout: Layout) -> dict[str, Service]:
-    """Ahead of readiness, on which the device plugin starts and reads its file."""
-    if options.plugin_config is None:
-        return {}
-    return {PLUGIN_CONFIG_TOPIC: plugin_config_file.PluginConfigFile(options.plugin_config, layout)}
+    """Ahead of readiness, on which the device plugin and containers start and read these files."""
+    services: dict[str, Service] = {}
+    if path := options.plugin_config:
+        services[PLUGIN_CONFIG_TOPIC] = plugin_config_file.PluginConfigFile(path, layout)
+    if path := options.cdi_file:
+        services["CDI file"] = cdi_file.CdiFile(path, layout, holder=options.holder)
+    return services
 
 
 def standard(layout: Layout) -> dict[str, Service]:

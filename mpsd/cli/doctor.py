@@ -1,7 +1,7 @@
 """Find what is wrong with this node, with a command that fixes it. Exits 1 if a check fails.
 
-It changes nothing. Run it as root, with the flags that `mpsd run` has; with none, it takes the
-running supervisor's config.
+It changes nothing. Run it as root, with the flags that `mpsd run` has. It takes --config-file,
+--config-name, --standalone and --mig-strategy from the supervisor, unless they are given.
 """
 
 import json

@@ -1,6 +1,7 @@
 """A plan as a table, and as JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
@@ -8,7 +9,12 @@ from mpsd.plan.devices import Device, device_number, devices_of
 from mpsd.root.layout import Layout
 from mpsd.shares import held_by, offers_json
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
-from mpsd.text import table
+from mpsd.status import LostClient
+from mpsd.text import count, printable, table
+
+if TYPE_CHECKING:
+    from mpsd.agent.preview import Change
+    from mpsd.workloads.clients import ClientDetails
 
 _DAEMONS = ("RESOURCE", "GPUS", "MODEL", "REPLICAS", "THREADS", "MEMORY", "OVERCOMMIT")
 _OFFERS = ("RESOURCE", "KIND", "DEVICES", *_DAEMONS[2:-1], "PRIORITY", "OVERCOMMIT")
@@ -16,6 +22,38 @@ _LEGEND = (
     "(daemon) holds for each process, but a client can shed the memory limit with one variable.\n"
     "(variable) holds only for a client that leaves it alone. Priority is a hint."
 )
+
+
+def changes_text(changes: Sequence["Change"]) -> str:
+    if all(change.action == "keep" for change in changes):
+        return "No daemon of the running node would change."
+    rows = [
+        (c.action, c.name, ",".join(map(str, c.gpus)) or "-", "; ".join(_remarks(c)) or "-")
+        for c in changes
+    ]
+    waits = [
+        printable(f"The drain of {change.name} would wait for {job}")
+        for change in changes
+        if change.drains
+        for job in (*map(_job, change.clients), *change.holders)
+    ]
+    text = table(("ACTION", "DAEMON", "GPUS", "DETAILS"), rows)
+    return "\n".join([text, "", *waits]) if waits else text
+
+
+def _remarks(change: "Change") -> Iterator[str]:
+    yield from change.details
+    if change.drains:
+        yield "after its jobs" if change.clients or change.holders else "no job to wait for"
+    elif change.action == "change" and change.clients:
+        yield f"no effect on {count(len(change.clients), 'running client')}"
+    if change.after:
+        yield f"after {', '.join(change.after)}"
+
+
+def _job(client: "ClientDetails") -> str:
+    who = LostClient(client.pid, client.command, client.pod_uid, client.container_id)
+    return str(who) + ("" if client.uid is None else f" of uid {client.uid}")
 
 
 class PlanView:

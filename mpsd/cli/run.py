@@ -1,4 +1,4 @@
-"""Supervise MPS: one control daemon for each shared resource, verified, watched and repaired.
+"""Supervise MPS: a control daemon for each shared resource or GPU, verified, watched and repaired.
 
 SIGHUP or a change of the file applies a new config, and touches only what differs. SIGINT and
 SIGTERM stop the daemons and restore the GPUs. With nothing to share, it says ready and exits.
@@ -70,6 +70,13 @@ def configure(parser: ArgumentParser) -> None:
         "only once it is up",
     )
     options.add_services(parser)
+    parser.add_argument(
+        "--cdi-dir",
+        type=Path,
+        metavar="DIR",
+        help="keep DIR/mpsd.json, which offers each share to Podman and Docker as a device of "
+        "mpsd.local/share; they read /run/cdi and /etc/cdi",
+    )
 
 
 def add_selinux_label(parser: ArgumentParser) -> None:

@@ -1,8 +1,5 @@
 """Gathering the facts that the checks start from."""
 
-import os
-from pathlib import Path
-
 from mpsd.agent.options import Options
 from mpsd.agent.planning import plan_node
 from mpsd.doctor.facts import DoctorOptions, NodeFacts
@@ -16,10 +13,7 @@ from mpsd.stock_plugin.process import Plugin
 def observe(options: Options, *, client: bool) -> NodeFacts:
     config = node = plan = None
     config_error = driver_error = ""
-    if options.config_file is None:
-        status = read_status(layout := options.find_layout())
-        if os.path.isfile(status.config_file):
-            options = options._replace(root=layout.root, config_file=Path(status.config_file))
+    options, _ = options.on_running_node()
     try:
         config = options.load_config()
     except ConfigError as error:

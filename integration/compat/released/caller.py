@@ -5,12 +5,12 @@ from pathlib import Path
 
 import mpsd.announce.metrics
 import mpsd.control.layout
+from mpsd.announce import status_file
 from mpsd.announce.markers import Markers
 from mpsd.cli.source import FileSource
 from mpsd.cli.waiting import await_status
 from mpsd.control.instance import AlreadyRunningError, InstanceLock, has_leftovers
 
-from mpsd.announce import status_file
 from mpsd.cli import announcers, last_word, offline, options
 from mpsd.cli.main import command_parser, main
 from mpsd.cli.parser import duration

@@ -1,0 +1,132 @@
+"""The CDI file, with its hook run as a runtime runs it. integration/vm has the real Podman."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from integration.doubles.control import STAND_IN, on
+from integration.rig import MPSD, sharing
+from integration.shares_rig import SMALL, daemon_on, start, tiers
+from integration.waiting import DEADLINE_S, eventually, wait_gone
+
+
+@pytest.fixture
+def cdi(node):
+    node.env["MPSD_CDI_DIR"] = str(node.base / "cdi")
+    return node.base / "cdi/mpsd.json"
+
+
+def devices(cdi):
+    return {each["name"]: each["containerEdits"] for each in json.loads(cdi.read_text())["devices"]}
+
+
+def hook(edits, tenths=0):
+    (entry,) = edits["hooks"]
+    return subprocess.Popen(
+        [*entry["args"][:-1], str(tenths)],
+        executable=entry["path"],
+        env={"PATH": ""},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def verdict(running):
+    """Why the container would not start."""
+    said = running.communicate(timeout=DEADLINE_S)[1]
+    assert running.returncode == bool(said)
+    return said
+
+
+def test_each_offer_and_gpu_is_a_device_from_the_moment_of_readiness(node, cdi):
+    node.nvml.load_driver("580.178.04")
+    start(node, tiers("[1]"))
+    whole, shared = node.nvml.uuids
+    name, found = daemon_on(node, 1), devices(cdi)
+    assert list(found) == ["gpu-0", "large-1", "small-1"]
+    assert found["gpu-0"] == {"env": [f"CUDA_VISIBLE_DEVICES={whole}"]}
+    assert found["small-1"]["env"] == [
+        f"CUDA_MPS_PIPE_DIRECTORY=/mps/{name}/pipe",
+        f"CUDA_VISIBLE_DEVICES={shared}",
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=10",
+        f"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT={shared}=2048M",
+        "CUDA_MPS_CLIENT_PRIORITY=1",
+    ]
+    mounts = [(m["hostPath"], m["containerPath"]) for m in found["small-1"]["mounts"]]
+    assert mounts == [(str(node.pipe_dir(name)), f"/mps/{name}/pipe")]
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("as_in_the_unit", [True, False])
+def test_before_driver_580_a_container_gets_the_dev_shm_that_the_servers_have(
+    node, cdi, as_in_the_unit
+):
+    node.layout.shm.mkdir(parents=True)
+    bind = f'mount --bind {node.layout.shm} /dev/shm; exec "$@"'
+    wrapper = ("unshare", "--mount", "sh", "-ec", bind, "sh") if as_in_the_unit else ()
+    node.start(command=(*wrapper, *MPSD, "run"))
+    node.wait_ready()
+    mounts = {m["containerPath"]: m["hostPath"] for m in devices(cdi)["gpu-0"]["mounts"]}
+    assert mounts["/dev/shm"] == (str(node.layout.shm) if as_in_the_unit else "/dev/shm")
+
+
+@on("535", "550", STAND_IN)
+def test_the_hook_believes_neither_a_lagging_status_nor_a_dead_supervisor(node, cdi):
+    mpsd = start(node, tiers())
+    first, second = devices(cdi)["small-0"], devices(cdi)["small-1"]
+    assert verdict(hook(first)) == ""
+    pid = node.daemon_pid(daemon_on(node, 0))
+    mpsd.send_signal(signal.SIGSTOP)
+    os.kill(pid, signal.SIGKILL)
+    wait_gone(pid)
+    assert "small-0: its control daemon is not ready" in verdict(hook(first))
+    assert verdict(hook(second)) == ""
+    patient = hook(first, tenths=10 * DEADLINE_S)
+    mpsd.send_signal(signal.SIGCONT)
+    assert verdict(patient) == ""
+    mpsd.stop(signal.SIGKILL)
+    assert "mpsd is not running" in verdict(hook(second))
+    node.mpsd("stop")
+    assert "mpsd is not running" in verdict(hook(second))
+    node.layout.status_file.unlink()
+    assert "mpsd is not running" in verdict(hook(second))
+
+
+def test_the_file_follows_the_plan_and_a_stale_device_starts_nothing(node, cdi):
+    mpsd = start(node, tiers())
+    stale = devices(cdi)
+    node.configure(tiers(small=SMALL.replace("2Gi", "1Gi")))
+    eventually(lambda: devices(cdi)["small-0"] != stale["small-0"])
+    assert verdict(hook(devices(cdi)["small-0"], tenths=10 * DEADLINE_S)) == ""
+    assert "has changed" in verdict(hook(stale["small-0"]))
+    assert verdict(hook(stale["large-0"])) == ""
+    cdi.unlink()
+    eventually(cdi.exists)
+    node.configure("")
+    assert mpsd.finish() == 0
+    assert not cdi.exists() or not any("hooks" in edits for edits in devices(cdi).values())
+
+
+def test_a_start_with_mps_off_removes_the_last_file(node, cdi):
+    cdi.parent.mkdir()
+    cdi.write_text("{}")
+    node.configure("")
+    assert node.start().finish() == 0
+    assert not cdi.exists()
+
+
+def test_a_directory_that_cannot_be_written_is_noted_and_stops_no_daemon(node, cdi):
+    cdi.parent.write_text("")
+    start(node, sharing())
+    assert "check --cdi-dir" in node.wait_status(lambda status: status.notes).notes["CDI file"]
+    cdi.parent.unlink()
+    eventually(cdi.exists)
+
+
+def test_it_never_overwrites_the_config(node):
+    config = node.config_file.rename(node.base / "mpsd.json")
+    run = node.mpsd("run", "--config-file", config, "--cdi-dir", node.base)
+    assert (run.returncode, "--cdi-dir would overwrite the config" in run.stderr) == (2, True)

@@ -1,0 +1,110 @@
+"""`mpsd plan --live`, held to what the supervisor then does."""
+
+import json
+import os
+
+from integration.rig import GPU, sharing, standalone
+from integration.shares_rig import SMALL, daemon_on, per_gpu, start, tiers
+from mpsd.host import config_file
+from mpsd.root.holds import Hold, write_hold
+from mpsd.status import State
+
+
+def live(node, config, *flags):
+    done = node.mpsd("plan", "--live", "--config-file", "-", *flags, input=config)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def changes(node, config):
+    return {each["name"]: each for each in json.loads(live(node, config, "--json"))["changes"]}
+
+
+def apply(node, config):
+    """What became of each daemon."""
+    before = {daemon.key: daemon for daemon in node.status().daemons}
+    node.configure(config)
+    digest = config_file.digest(config.encode())
+    status = node.wait_status(
+        lambda now: now.ready and now.in_force(digest) and all(d.planned for d in now.daemons)
+    )
+    after = {daemon.key: daemon for daemon in status.daemons}
+
+    def action(old, new):
+        if not (old and new):
+            return "drain" if old else "start"
+        return "replace" if old.pid != new.pid else "keep" if old.limits == new.limits else "change"
+
+    return {name: action(before.get(name), after.get(name)) for name in before | after}
+
+
+def test_the_supervisor_does_what_the_preview_says(node):
+    node.nvml.set_gpus("3xv100.16gb")
+    start(node, standalone(a=(2, [2]), b=(2, [1])))
+    seen = set()
+    for config in (
+        standalone(a=(4, 1), b=(2, [1])),  # a count keeps the GPU that it has
+        standalone(a=(4, [0, 2]), c=(2, [1])),
+        per_gpu(),
+        tiers("[0]"),
+        "",
+    ):
+        said = {name: change["action"] for name, change in changes(node, config).items()}
+        assert said == apply(node, config)
+        seen |= set(said.values())
+    assert seen == {"keep", "change", "start", "drain", "replace"}
+    node.wait_status(lambda status: status.pid is None)
+    assert changes(node, sharing())[GPU]["action"] == "start"
+
+
+def test_it_names_the_jobs_and_pods_that_a_drain_and_a_start_would_wait_for(node):
+    start(node, standalone(a=(2, [0])))
+    job, other = node.connect("nvidia.com/a"), node.spawn("sleep", "600")
+    node.nvml.add_process(1, other.pid)
+    (offer, _) = node.wait_status(lambda status: status.daemons[0].clients).offers
+    hold = Hold(offer.resource, "0", offer.kind, offer.devices[0], namespace="ml", pod="idle")
+    write_hold(node.layout, hold)
+    text = live(node, sharing())
+    assert f"The drain of nvidia.com/a would wait for pid {job.pid} (" in text
+    assert f"of uid {os.geteuid()}\nThe drain of nvidia.com/a would wait for pod ml/idle" in text
+    assert f"after the drain of nvidia.com/a, pid {other.pid} (sleep)" in text
+    assert "threads 50% -> 25%" in (text := live(node, standalone(a=(4, [0]))))
+    assert "no effect on 1 running client" in text
+    node.configure(sharing())
+    node.wait_daemon(State.DRAINING, "nvidia.com/a")
+    assert "its drain is called off" in live(node, standalone(a=(2, [0])))
+    assert job.undisturbed
+
+
+def test_a_smaller_tier_changes_though_its_daemon_does_not(node):
+    start(node, tiers("[0]"))
+    assert "No daemon of the running node would change" in node.mpsd("plan", "--live").stdout
+    change = changes(node, tiers("[0]", SMALL.replace("2Gi", "1Gi")))[daemon_on(node, 0)]
+    details = ["nvidia.com/small 4 x (10%, 2048 MiB, low) -> 4 x (10%, 1024 MiB, low)"]
+    assert (change["action"], change["details"]) == ("change", details)
+
+
+def test_a_lost_gpu_is_no_drain(node):
+    start(node, sharing())
+    node.nvml.lose(1)
+    assert changes(node, sharing())[GPU]["action"] == "keep"
+    node.nvml.recover(1)
+
+
+def test_it_and_the_doctor_take_the_supervisors_flags(node):
+    node.nvml.set_gpus("a100.40gb:2x3g.20gb")
+    slices = sharing(2).replace(GPU, "mig-3g.20gb")
+    named = {"kind": "ConfigMap", "apiVersion": "v1", "data": {"on": slices, "off": "version: v1"}}
+    start(node, json.dumps(named), "--config-name", "on", "--mig-strategy", "mixed")
+    del node.env["MPSD_CONFIG_FILE"]
+    found = json.loads(node.mpsd("plan", "--live", "--json").stdout)["changes"]
+    assert [change["action"] for change in found] == ["keep", "keep"]
+    checks = json.loads(node.mpsd("doctor", "--json").stdout)["checks"]
+    assert [check["verdict"] for check in checks if check["check"] == "config"] == ["ok"]
+    assert "--standalone" in [check["message"] for check in checks]
+
+
+def test_it_needs_a_running_node(node):
+    done = node.mpsd("plan", "--live")
+    assert (done.returncode, "mpsd is not running" in done.stderr) == (1, True)
+    assert node.mpsd("plan", "--live", "--simulate", "t4").returncode == 2

@@ -1,0 +1,203 @@
+"""What a config would do to the running node. It reads the status and the saved state, no more."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from mpsd import codec
+from mpsd.agent.options import Options
+from mpsd.agent.planning import plan_node
+from mpsd.config.model import Config
+from mpsd.errors import HostError
+from mpsd.gpu.model import ComputeMode, Gpu, Node
+from mpsd.host import procfs
+from mpsd.plan import Plan
+from mpsd.root.holds import Hold, read_holds
+from mpsd.root.layout import Layout
+from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
+from mpsd.status import DaemonStatus, Phase, Status
+from mpsd.supervisor.state import DaemonRecord
+from mpsd.workloads.clients import ClientDetails, describe_clients
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    CHANGE = "change"  # in place; the present clients keep what they have
+    START = "start"
+    DRAIN = "drain"
+    REPLACE = "replace"  # a drain, then a start
+
+
+class Change(NamedTuple):
+    name: str  # the daemon's
+    resource: str
+    gpus: tuple[int, ...]
+    action: Action
+    details: tuple[str, ...] = ()
+    clients: tuple[ClientDetails, ...] = ()  # of the daemon that runs now
+    holders: tuple[str, ...] = ()  # of its shares, with or without a client
+    after: tuple[str, ...] = ()  # the daemons and ordinary jobs that a start waits for
+
+    @property
+    def drains(self) -> bool:
+        return self.action in (Action.DRAIN, Action.REPLACE)
+
+
+class _Saved(NamedTuple):
+    """The part of the saved state that the status lacks."""
+
+    gpus: tuple[Gpu, ...] = ()
+    daemons: tuple[DaemonRecord, ...] = ()
+    device_daemons: tuple[DaemonRecord, ...] = ()
+
+
+class LiveNode:
+    def __init__(self, options: Options, status: Status, surveyed: Node) -> None:
+        """Raises HostError if no supervisor speaks for the node."""
+        if status.pid is None and status.phase is not Phase.IDLE:
+            raise HostError(f"there is no running node to compare with: {status.reason}")
+        self._options, self._status, self._layout = options, status, options.find_layout()
+        saved = _read_saved(self._layout)
+        self._records = {r.spec.name: r for r in (*saved.daemons, *saved.device_daemons)}
+        self._surveyed = self.node = surveyed
+        gpus = {gpu.uuid: gpu for gpu in surveyed.gpus}
+        if any(gpu.uuid not in gpus for gpu in saved.gpus):  # a lost GPU is never planned away
+            gpus |= {gpu.uuid: gpu for gpu in saved.gpus}
+            self.node = surveyed._replace(gpus=tuple(sorted(gpus.values())))
+
+    def plan(self, config: Config) -> Plan:
+        status = self._status
+        sliced = (offer for offer in status.offers if offer.kind is OfferKind.TIME_SLICING)
+        held = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
+        for daemon in status.daemons:
+            spec = self._spec(daemon)
+            held |= dict.fromkeys(spec.uuids if spec else (), daemon.resource)
+        plan = plan_node(self._options, config, self.node, held)
+        if plan.daemons and config.mps_root and Options().layout_for(config) != self._layout:
+            moved = (
+                f"flags.mpsRoot is not the running node's root, {self._layout.root}; unless the "
+                "supervisor was given --root, it will refuse this config"
+            )
+            return plan._replace(warnings=(*plan.warnings, moved))
+        return plan
+
+    def changes(self, plan: Plan) -> list[Change]:
+        wanted = {spec.name: spec for spec in plan.daemons}
+        holds = read_holds(self._layout)
+        running = [
+            self._of_running(daemon, wanted.pop(daemon.key, None), plan, holds)
+            for daemon in self._status.daemons
+            if self._spec(daemon) or daemon.key not in wanted
+        ]
+        new = [Change(s.name, s.resource, _indices(s), Action.START) for s in wanted.values()]
+        specs = {daemon.key: self._spec(daemon) for daemon in self._status.daemons}
+        leaving = {change.name: specs[change.name] for change in running if change.drains}
+        starts = {spec.name: spec for spec in plan.daemons}
+        changes = (
+            change._replace(after=tuple(self._in_the_way(starts[change.name], leaving, holds)))
+            if change.action in (Action.START, Action.REPLACE)
+            else change
+            for change in (*running, *new)
+        )
+        return sorted(changes, key=lambda change: (change.gpus, not change.drains))
+
+    def _spec(self, daemon: DaemonStatus) -> DaemonSpec | None:
+        """None if no process has been started."""
+        record = self._records.get(daemon.key)
+        return daemon.limits or (record and record.spec)
+
+    def _of_running(
+        self, daemon: DaemonStatus, wanted: DaemonSpec | None, plan: Plan, holds: Sequence[Hold]
+    ) -> Change:
+        have = self._spec(daemon)
+        same_pids = procfs.counts_pids_as_we_do(self._status.pid or 0)
+        change = Change(
+            daemon.key,
+            daemon.resource,
+            _indices(have) if have else (),
+            Action.DRAIN,
+            clients=describe_clients(daemon, self._surveyed, same_pids=same_pids),
+            holders=tuple(dict.fromkeys(h.holder for h in holds if h.daemon == daemon.key)),
+        )
+        if have is None or wanted is None:
+            return change
+        record = self._records.get(daemon.key)
+        if record and record.short_of_gpus and set(wanted.uuids).isdisjoint(record.passed_over):
+            wanted = wanted._replace(gpus=tuple(g for g in wanted.gpus if g.uuid in have.uuids))
+        if not have.can_become(wanted):
+            return change._replace(action=Action.REPLACE, details=_differences(have, wanted))
+        details = _differences(have, wanted)
+        if self._status.offers and daemon.planned:
+            details += _tier_differences(daemon.key, self._status.offers, plan.offers)
+        if not daemon.planned:
+            details += ("its drain is called off",)
+        return change._replace(action=Action.CHANGE if details else Action.KEEP, details=details)
+
+    def _in_the_way(
+        self, wanted: DaemonSpec, leaving: Mapping[str, DaemonSpec | None], holds: Sequence[Hold]
+    ) -> Iterator[str]:
+        for name, spec in leaving.items():
+            if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
+                yield f"the drain of {name}"
+        yield from dict.fromkeys(h.holder for h in holds if h.uuid in wanted.uuids and not h.daemon)
+        servers = {server for daemon in self._status.daemons for server in daemon.servers}
+        sets_mode = self._options.compute_mode == "exclusive"
+        for gpu in self._surveyed.gpus:
+            exclusive = sets_mode or gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+            if exclusive and gpu.uuid in wanted.uuids:
+                jobs = (job.pid for job in gpu.processes or () if job.pid not in servers)
+                yield from map(procfs.describe, jobs)
+
+
+def _read_saved(layout: Layout) -> _Saved:
+    try:
+        return codec.decode(_Saved, json.loads(layout.state_file.read_bytes()))
+    except (OSError, ValueError, RecursionError):
+        return _Saved()
+
+
+def _indices(spec: DaemonSpec) -> tuple[int, ...]:
+    return tuple(sorted(gpu.index for gpu in spec.gpus))
+
+
+def _differences(have: DaemonSpec, wanted: DaemonSpec) -> tuple[str, ...]:
+    def facts(spec: DaemonSpec) -> dict[str, object]:
+        gpus = sorted(spec.gpus)
+        return {
+            "resource": spec.resource,
+            "GPUs": ",".join(map(str, _indices(spec))),
+            "multiUser": str(spec.multi_user).lower(),
+            "replicas": spec.replicas,
+            "threads": f"{spec.active_thread_percentage}%",
+            "memory": ",".join(dict.fromkeys(_mib(gpu.memory_limit_mib) for gpu in gpus)),
+            "priority": spec.priority,
+        }
+
+    before, after = facts(have), facts(wanted)
+    return tuple(f"{key} {was} -> {after[key]}" for key, was in before.items() if was != after[key])
+
+
+def _tier_differences(daemon: str, now: Iterable[Offer], then: Iterable[Offer]) -> tuple[str, ...]:
+    """A smaller tier can change while its daemon's own limits stay."""
+
+    def tiers(offers: Iterable[Offer]) -> dict[str, str]:
+        return {o.resource: _size(s) for o in offers for s in o.devices if s.daemon == daemon}
+
+    before, after = tiers(now), tiers(then)
+    if len(before) < 2 and len(after) < 2:
+        return ()
+    return tuple(
+        f"{resource} {before.get(resource, 'none')} -> {after.get(resource, 'none')}"
+        for resource in before | after
+        if before.get(resource) != after.get(resource)
+    )
+
+
+def _size(share: Share) -> str:
+    limits = f"{share.active_thread_percentage or 100}%, {_mib(share.memory_limit_mib)}"
+    return f"{share.replicas} x ({limits}, {share.priority})"
+
+
+def _mib(limit: int | None) -> str:
+    return "no limit" if limit is None else f"{limit} MiB"

@@ -1,0 +1,66 @@
+"""Keeps the CDI spec of all that the node offers."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from mpsd.cdi import spec
+from mpsd.errors import HostError
+from mpsd.host import files
+from mpsd.host.output import write_output
+from mpsd.root.layout import Layout
+from mpsd.service import Service, Snapshot
+from mpsd.shares import share_name
+from mpsd.status import Phase
+
+
+class CdiFile(Service):
+    """The file follows the plan, not the health, and outlives mpsd: each device's hook has the say.
+
+    So a container that starts during a repair or a restart waits for it, and is not refused.
+    """
+
+    def __init__(self, path: Path, layout: Layout, *, holder: bool = False) -> None:
+        self._path, self._layout, self._holder = path, layout, holder
+        self._written: object = None
+
+    def update(self, snapshot: Snapshot) -> None:
+        status = snapshot.status
+        if status.phase not in (Phase.RUNNING, Phase.IDLE):
+            return
+        if self._written == (status.offers, status.driver_version, files.stamp(self._path)):
+            return
+        shm = self._servers_shm()
+        devices = [
+            spec.device(
+                share_name(offer, share),
+                share,
+                self._layout,
+                status.driver_version,
+                offered=True,
+                servers_shm=shm,
+            )
+            for offer in status.offers
+            for share in offer.devices
+        ]
+        if devices:
+            write_output(self._path, spec.document(devices), flag="--cdi-dir")
+        else:
+            self._remove()
+        self._written = (status.offers, status.driver_version, files.stamp(self._path))
+
+    def _servers_shm(self) -> str | None:
+        """A holder gives them the root's. Else they have ours, as the unit or the pod made it."""
+        with suppress(OSError):
+            if self._holder or self._layout.shm.samefile("/dev/shm"):
+                return None
+        return "/dev/shm"
+
+    def _remove(self) -> None:
+        try:
+            if os.path.lexists(self._path):
+                self._path.unlink(missing_ok=True)
+        except OSError as error:
+            raise HostError(
+                f"cannot remove {self._path}: {error.strerror}; check --cdi-dir"
+            ) from None

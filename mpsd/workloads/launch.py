@@ -1,0 +1,166 @@
+"""Starting a job on the host as a client of a share, or not at all."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from mpsd.control import visible
+from mpsd.control.connect import try_connect
+from mpsd.errors import HostError, MpsdError
+from mpsd.gpu.model import needs_shared_shm
+from mpsd.host import procfs
+from mpsd.root.layout import Layout
+from mpsd.root.waiting import await_status, why_not_ready
+from mpsd.shares import CLIENT_VARIABLES, PRIORITY_VARIABLE, client_setup
+from mpsd.spec import Share
+from mpsd.status import DaemonStatus, Phase, Status
+from mpsd.workloads import request as asking
+from mpsd.workloads import seats
+from mpsd.workloads.request import Request
+
+
+class _NotYetError(HostError):
+    """What is in the way may pass."""
+
+
+class Launch(NamedTuple):
+    layout: Layout
+    request: Request
+    environment: Mapping[str, str]  # the caller's
+    callers_numbers: Callable[[], Mapping[str, int] | None]
+    say: Callable[[str], None]
+
+    def await_environment(self, timeout_s: float) -> dict[str, str]:
+        """The job's, once it would get its share. This process then holds the job's seat."""
+        granted: dict[str, str] = {}
+        obstacles: list[str] = []
+
+        def attempt(status: Status) -> bool:
+            try:
+                granted.update(self._environment(status))
+            except _NotYetError as obstacle:
+                if timeout_s and not obstacles:
+                    self.say(f"waiting up to {timeout_s:g} s: {obstacle}")
+                obstacles[:] = [str(obstacle)]
+            return bool(granted)
+
+        try:
+            await_status(self.layout, attempt, timeout_s)
+            if not granted:
+                raise HostError(obstacles[0])
+        except HostError as error:
+            raise HostError(f"not running the command: {error}") from None
+        return granted
+
+    def _environment(self, status: Status) -> dict[str, str]:
+        resource, shares = self._candidates(status)
+        daemons = {daemon.key: daemon for daemon in status.daemons}
+        usable = self._usable(resource, shares, daemons)
+        if not procfs.counts_pids_as_we_do(status.pid or 0):
+            daemons = {key: _without_pids(daemon) for key, daemon in daemons.items()}
+        named = visible.VARIABLE in self.environment
+        if all(share.daemon_gpus and not share.memory_by_variable for share in shares):
+            if named and len(usable) < len(shares):
+                self._usable(resource, [s for s in shares if s not in usable], daemons)
+        else:
+            usable = [seats.take_least_used(resource, usable, daemons)]
+            if named and len({share.index for share in shares}) > 1:
+                self.say(f"the command can have one GPU of those named, and gets {usable[0].index}")
+        if daemon := daemons.get(usable[0].daemon or ""):
+            self._warn(resource, daemon, status.driver_version)
+        return self._variables(usable, status.driver_version)
+
+    def _candidates(self, status: Status) -> tuple[str, Sequence[Share]]:
+        if status.phase is Phase.IDLE and status.ready:
+            raise HostError(
+                "MPS is off on this node; give a resource 2 or more replicas under sharing.mps"
+            )
+        if status.phase is not Phase.RUNNING or not any(d.planned for d in status.daemons):
+            raise _NotYetError(status.reason or "MPS is not ready")
+        offer = asking.offer_for(status, self.request.resource)
+        if not offer.devices:
+            raise _NotYetError(why_not_ready(status, offer.resource))
+        if not (shares := asking.within_reach(offer, self.callers_numbers())):
+            raise HostError(
+                f"this process may open no GPU of {offer.resource}; compare `nvidia-smi -L` here "
+                "with `mpsd status`, and ask the scheduler for one of those"
+            )
+        if (wanted := self.environment.get(visible.VARIABLE)) is not None:
+            shares = asking.named_devices(offer.resource, shares, wanted)
+        return offer.resource, asking.as_requested(shares, self.request)
+
+    def _usable(
+        self, resource: str, shares: Sequence[Share], daemons: Mapping[str, DaemonStatus]
+    ) -> list[Share]:
+        """Raises if none is."""
+        reached = {"": ""}  # by daemon
+
+        def obstacle(share: Share) -> str:
+            name = share.daemon or ""
+            if name in daemons and daemons[name].limits_pending:
+                return f"the limits of {resource} are being changed"
+            if not share.healthy:
+                return share.reason
+            if name not in reached:
+                reached[name] = _unreachable(self.layout.of(name).control_socket)
+            return reached[name]
+
+        if usable := [share for share in shares if not obstacle(share)]:
+            return usable
+        raise _NotYetError(obstacle(shares[0]))
+
+    def _variables(self, shares: Sequence[Share], driver_version: str) -> dict[str, str]:
+        """For a job that sees the GPUs of these shares."""
+        setup = client_setup(shares[0], root=str(self.layout.root), driver_version=driver_version)
+        stale = set(CLIENT_VARIABLES) - (set() if self.request.priority else {PRIORITY_VARIABLE})
+        return {
+            **{name: value for name, value in self.environment.items() if name not in stale},
+            **setup.env,
+            **asking.callers_own_limits(self.environment, shares, self.request),
+            visible.VARIABLE: ",".join(share.uuid for share in shares),
+        }
+
+    def _warn(self, resource: str, daemon: DaemonStatus, driver_version: str) -> None:
+        if (uid := seats.other_user(daemon)) is not None:
+            self.say(f"the command will queue until the clients of uid {uid} have left {resource}")
+        # Not a refusal: no driver before 580 has been tried with the two apart.
+        theirs = needs_shared_shm(driver_version) and procfs.mounted_at(daemon.pid or 0, "/dev/shm")
+        if theirs and theirs != procfs.mounted_at(os.getpid(), "/dev/shm"):
+            self.say(
+                "the MPS servers have another /dev/shm than this command, which may then fail to "
+                "connect; run it with theirs, or on a node without the device plugin's pods, give "
+                "them the host's with `mpsd install --host-shm`"
+            )
+
+
+def _without_pids(daemon: DaemonStatus) -> DaemonStatus:
+    """Those of another PID namespace would name other processes here."""
+    hidden = (client._replace(pid=0, server=0) for client in daemon.clients)
+    return daemon._replace(pid=0, clients=tuple(hidden))
+
+
+def _unreachable(path: Path) -> str:
+    """What is in the way, if it is something that may pass."""
+    try:
+        try_connect(path)
+    except PermissionError:
+        raise HostError(
+            f"uid {os.geteuid()} may not connect to {path}, so CUDA would run without MPS; "
+            "`mpsd doctor` shows which mode or label to change"
+        ) from None
+    except OSError as error:
+        return f"cannot connect to {path}: {error.strerror or error}"
+    return ""
+
+
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):  # an exec would keep that
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), environment)
+    except OSError as cause:
+        error = MpsdError(f"cannot run {command[0]!r}: {cause.strerror}")
+        error.exit_code = 127 if isinstance(cause, FileNotFoundError) else 126  # as a shell does
+        raise error from None
