@@ -1,7 +1,7 @@
 import pytest
 
 from integration.vm.guest import Guest
-from integration.vm.image import build_image
+from integration.vm.image import CONTAINER_PACKAGES, build_image
 from integration.vm.service import Service
 from integration.vm.software import driver_files, mpsd_files
 
@@ -19,7 +19,7 @@ def guest(node_files):
 
     A test leaves it as it found it.
     """
-    with Guest(build_image()) as guest:
+    with Guest(build_image(packages=CONTAINER_PACKAGES)) as guest:
         guest.put(node_files)
         yield guest
 

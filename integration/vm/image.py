@@ -1,7 +1,7 @@
 """The guest's disk and kernel, built from Debian's packages and cached by the hash of the recipe.
 
 mpsd is not in the image, so a change of code needs no rebuild. Building takes root.
-`python -m integration.vm.image` builds the plain image ahead of a test run.
+`python -m integration.vm.image` builds that of `make test-vm` ahead of a run.
 """
 
 import fcntl
@@ -28,6 +28,8 @@ PACKAGES = (
     "policycoreutils",
     "selinux-policy-default",
 )
+
+CONTAINER_PACKAGES = ("podman", "crun")
 
 # By absolute path in the guest: a file or directory of this machine, or the text of a file.
 Files = Mapping[str, Path | str]
@@ -100,4 +102,4 @@ def _build(work: Path, packages: Sequence[str], files: Files) -> None:
 
 
 if __name__ == "__main__":
-    print(build_image().disk)
+    print(build_image(packages=CONTAINER_PACKAGES).disk)
