@@ -23,10 +23,10 @@ def devices(cdi):
     return {each["name"]: each["containerEdits"] for each in json.loads(cdi.read_text())["devices"]}
 
 
-def hook(edits, tenths=0):
+def hook(edits, wait_s=0):
     (entry,) = edits["hooks"]
     return subprocess.Popen(
-        [*entry["args"][:-1], str(tenths)],
+        [*entry["args"][:-1], str(wait_s)],
         executable=entry["path"],
         env={"PATH": ""},
         stderr=subprocess.PIPE,
@@ -84,7 +84,7 @@ def test_the_hook_believes_neither_a_lagging_status_nor_a_dead_supervisor(node, 
     wait_gone(pid)
     assert "small-0: its control daemon is not ready" in verdict(hook(first))
     assert verdict(hook(second)) == ""
-    patient = hook(first, tenths=10 * DEADLINE_S)
+    patient = hook(first, wait_s=DEADLINE_S)
     mpsd.send_signal(signal.SIGCONT)
     assert verdict(patient) == ""
     mpsd.stop(signal.SIGKILL)
@@ -100,7 +100,7 @@ def test_the_file_follows_the_plan_and_a_stale_device_starts_nothing(node, cdi):
     stale = devices(cdi)
     node.configure(tiers(small=SMALL.replace("2Gi", "1Gi")))
     eventually(lambda: devices(cdi)["small-0"] != stale["small-0"])
-    assert verdict(hook(devices(cdi)["small-0"], tenths=10 * DEADLINE_S)) == ""
+    assert verdict(hook(devices(cdi)["small-0"], wait_s=DEADLINE_S)) == ""
     assert "has changed" in verdict(hook(stale["small-0"]))
     assert verdict(hook(stale["large-0"])) == ""
     cdi.unlink()

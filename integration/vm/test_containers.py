@@ -55,7 +55,8 @@ def test_a_container_finds_its_share_and_does_not_start_without_it(tiered, guest
     guest.run(f"kill -STOP {supervisor}; kill -KILL {daemon['pid']}")
     code, said = guest.attempt(f"{_SMALL} echo STARTED")
     guest.run(f"kill -CONT {supervisor}")
-    assert (code != 0, "hook" in said, "STARTED" in said) == (True, True, False), said
+    assert code != 0 and "STARTED" not in said
+    assert "error executing hook `/bin/sh` (exit code: 1)" in said
 
 
 def test_under_a_device_cgroup_gpu_0_is_the_callers(tiered, guest):

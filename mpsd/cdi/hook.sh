@@ -1,9 +1,10 @@
 # Fails a container's start unless its share is served now: CUDA would run it without limits.
 # The runtime runs this text on the host, where mpsd need not be installed.
 # Arguments: the device's name, the status file, the daemon's marker and lock, a text that the
-# status must hold, and the tenths of a second to wait.
+# status must hold, and the seconds to wait.
 PATH=/usr/bin:/bin:/run/current-system/sw/bin
-name=$1 status=$2 started=$3 lock=$4 share=$5 tries=$6
+name=$1 status=$2 started=$3 lock=$4 share=$5 wait_s=$6
+read -r began _ </proc/uptime
 
 # The kernel's word that a process holds this inode, on the file system of standard input.
 held() {
@@ -22,7 +23,8 @@ served() {
 }
 
 until why='mpsd is not running'; served 2>/dev/null <"$status"; do
-    if [ $((tries -= 1)) -lt 0 ]; then
+    read -r now _ </proc/uptime
+    if [ $((${now%.*} - ${began%.*})) -ge "$wait_s" ]; then
         echo "mpsd: not starting the container with $name: $why; see \`mpsd status\`" >&2
         exit 1
     fi

@@ -43,7 +43,7 @@ def device(
     paths = layout.of(share.daemon)
     as_published = json.dumps(codec.encode(share._replace(healthy=True, reason="")))
     watched = (layout.status_file, paths.started, paths.control_lock)
-    arguments = (name, *watched, as_published if offered else "", REPAIR_WAIT_S * 10)
+    arguments = (name, *watched, as_published if offered else "", REPAIR_WAIT_S)
     hook = {
         "hookName": "createRuntime",
         "path": "/bin/sh",
