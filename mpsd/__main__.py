@@ -1,3 +1,3 @@
-from mpsd.cli.main import main
+from mpsd.startup import main
 
 raise SystemExit(main())

@@ -12,6 +12,8 @@ from mpsd.status import Status
 if TYPE_CHECKING:
     from mpsd.config.model import Config
     from mpsd.gpu.model import Node
+else:  # quoted in a named tuple, they would cost every command the start of Python's compiler
+    Config = Node = object
 
 RETRY_S = 0.5
 
@@ -20,9 +22,9 @@ class Snapshot(NamedTuple):
     """The node at one moment."""
 
     status: Status
-    config: "Config | None" = None  # the last that was taken, and may be announced
+    config: Config | None = None  # the last that was taken, and may be announced
     config_digest: str = ""  # of `config`; the status has it only once the limits are in force
-    node: "Node | None" = None  # the driver's latest answer
+    node: Node | None = None  # the driver's latest answer
 
 
 class Service(Protocol):

@@ -6,6 +6,7 @@ loads no event loop, the supervisor no driver library, and a node without metric
 
 import gc
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 __all__ = [
@@ -45,11 +46,18 @@ _EARLY_SURVEY_S = 2.0
 
 
 class _Deferred:
-    def __init__(self, name: str) -> None:
-        self.__name = name
+    def __init__(self, name: str, without: tuple[str, ...] = ()) -> None:
+        """`without` are modules that it loads if it can, for work that mpsd never asks of it."""
+        self.__name, self.__without = name, without
 
     def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self.__name), attribute)
+        hidden: dict[str, Any] = {name: None for name in self.__without if name not in sys.modules}
+        sys.modules.update(hidden)
+        try:
+            return getattr(importlib.import_module(self.__name), attribute)
+        finally:
+            for name in hidden:
+                del sys.modules[name]
 
 
 if TYPE_CHECKING:
@@ -94,12 +102,12 @@ else:
     psutil = _Deferred("psutil")
     pynvml = _Deferred("pynvml")  # in a child alone
     sdnotify = _Deferred("sdnotify")
-    shutil = _Deferred("shutil")
+    shutil = _Deferred("shutil", without=("bz2", "lzma"))  # 1 % of the supervisor's memory
     subprocess = _Deferred("subprocess")
 
     child = _Deferred("mpsd.host.child")
-    cli_main = _Deferred("mpsd.cli.main")  # the drop-in holds SIGHUP back first
     cdi_file = _Deferred("mpsd.cdi.file")
+    cli_main = _Deferred("mpsd.cli.main")
     config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form
     config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
     driver_calls = _Deferred("mpsd.gpu.calls")
@@ -130,9 +138,16 @@ def load_supervisor_during(survey: "ChildCall[Node]") -> "Node | None":
     return survey.peek(_EARLY_SURVEY_S)
 
 
+def main() -> int:
+    """The `mpsd` program. Imports make no garbage, so nothing is collected until they are done."""
+    gc.disable()
+    return cli_main.main()
+
+
 def set_modules_aside() -> None:
     """Spares a quick command from walking every module's objects as it exits."""
     gc.freeze()
+    gc.enable()
 
 
 def stop_collecting() -> None:

@@ -16,6 +16,8 @@ _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY
 _DESTRUCTIVE = ("disable", "remove", "force")  # switches that nobody should get unawares
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
+vars(argparse)["_"] = str  # mpsd has no translations, and the search for one is 3 % of `status`
+
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:

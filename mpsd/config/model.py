@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     active_thread_percentage: int | None = None
     memory_limit: MemoryLimit | None = None
     priority: Priority | None = None
-    tiers: "tuple[Entry, ...]" = ()  # each with its `rename`, replicas and limits
+    tiers: tuple["Entry", ...] = ()  # each with its `rename`, replicas and limits
 
     @property
     def terms(self) -> tuple[object, ...]:

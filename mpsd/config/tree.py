@@ -20,7 +20,7 @@ TOO_MANY = f"more than {MAX_VALUES} values, which no config has; check that it i
 
 
 class TreeNode(NamedTuple):
-    value: "bool | int | float | str | list[TreeNode] | dict[str, TreeNode] | None"
+    value: bool | int | float | str | list["TreeNode"] | dict[str, "TreeNode"] | None
     line: int
     body_line: int | None = None  # where the text of a `|` block begins
 

@@ -16,7 +16,7 @@ _INSTEAD = {
     "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "set `pinnedDeviceMemoryLimit` in the config",
     "CUDA_MPS_CLIENT_PRIORITY": "set `priority` in the config",
     _PIPE: "the pipes are under --root, and `mpsd exec` points a job at them",
-    _LOG: "the logs are under --root, and `mpsd logs` shows them",
+    _LOG: "the logs are under --root, and mpsd copies their notable lines into its own",
 }
 _OFF_AT_ZERO = (
     "CUDA_MPS_CLIENT_PRIORITY",

@@ -17,7 +17,7 @@ ROOT = "/run/nvidia/mps"
         ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "50", "`activeThreadPercentage`"),
         ("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "0=1G", "`pinnedDeviceMemoryLimit`"),
         ("CUDA_MPS_PIPE_DIRECTORY", ROOT + "2/pipe", "--root"),
-        ("CUDA_MPS_LOG_DIRECTORY", "/var/log/mps", "`mpsd logs`"),
+        ("CUDA_MPS_LOG_DIRECTORY", "/var/log/mps", "under --root"),
         ("CUDA_MPS_CLIENT_PRIORITY", "1", "`priority`"),
         ("CUDA_MPS_SM_PARTITION", "a", "set it for the jobs"),
     ],
