@@ -11,6 +11,7 @@ from mpsd.cli.main import COMMANDS, command_parser, main
 
 CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+REFERENCE = (CHECKOUT / "docs/commands.md").read_text()
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(?:^|\$ |\| |&& |-- )mpsd ([a-z][^|&#\n]*)", re.MULTILINE)
 # What the pages call the file that they have just shown.
@@ -73,10 +74,10 @@ def test_each_config_passes_a_strict_plan(page, tmp_path):
 def test_commands_and_flags_named_in_the_text_exist(page):
     for name, rest in re.findall(r"`mpsd ([a-z][a-z-]*)([^`]*)`", prose(page)):
         assert name in COMMANDS
-        reference = (CHECKOUT / "docs/commands.md").read_text()
-        own = "".join(re.findall(rf"^#+ mpsd {name}\b.*?```$", reference, re.MULTILINE | re.DOTALL))
+        own = "".join(re.findall(rf"(?ms)^#+ mpsd {name}\b.*?(?=^#+ mpsd |\Z)", REFERENCE))
         for flag in set(re.findall(r"--[a-z][a-z-]*", rest)) - {"--help"}:
-            assert re.search(rf"^  {flag}\s", own, re.MULTILINE), f"mpsd {name} {flag}"
+            listed = rf"^(?:  |\[Shared flags\].*[` ]){flag}[\s`]"
+            assert re.search(listed, own, re.MULTILINE), f"mpsd {name} {flag}"
 
 
 @each_page

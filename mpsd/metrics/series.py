@@ -19,7 +19,7 @@ HELP = {
     "mpsd_build_info": "The version of mpsd.",
     "mpsd_ready": "Whether every planned control daemon is verified.",
     "mpsd_phase": "1 for the supervisor's present phase.",
-    "mpsd_heartbeat_timestamp_seconds": "When the supervisor last vouched for these metrics.",
+    "mpsd_heartbeat_timestamp_seconds": "When the supervisor last confirmed these metrics.",
     "mpsd_reloads_total": "Readings of the config, by result.",
     "mpsd_last_reload_successful": "Whether the config was taken when it was last read.",
     "mpsd_last_reload_timestamp_seconds": "When the config was last read.",
