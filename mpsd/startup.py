@@ -36,7 +36,7 @@ __all__ = [
     "pynvml",
     "sdnotify",
     "serve",
-    "shutil",
+    "shares", "shutil",
     "simulated_gpus",
     "subprocess",
     "xid_watch",
@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     import pynvml
     import sdnotify
 
+    from mpsd import shares
     from mpsd.agent import labels_file, preview, serve, xid_watch
     from mpsd.cdi import file as cdi_file
     from mpsd.cli import main as cli_main
@@ -102,7 +103,9 @@ else:
     psutil = _Deferred("psutil")
     pynvml = _Deferred("pynvml")  # in a child alone
     sdnotify = _Deferred("sdnotify")
-    shutil = _Deferred("shutil", without=("bz2", "lzma"))  # 1 % of the supervisor's memory
+    shutil = _Deferred(
+        "shares", "shutil", without=("bz2", "lzma")
+    )  # 1 % of the supervisor's memory
     subprocess = _Deferred("subprocess")
 
     child = _Deferred("mpsd.host.child")
@@ -122,6 +125,7 @@ else:
     plugin_service = _Deferred("mpsd.stock_plugin.service")
     preview = _Deferred("mpsd.agent.preview")
     serve = _Deferred("mpsd.agent.serve")  # with MPS off there is no supervisor to start
+    shares = _Deferred("mpsd.shares")
     simulated_gpus = _Deferred("mpsd.sim.gpus")
     xid_watch = _Deferred("mpsd.agent.xid_watch")
 

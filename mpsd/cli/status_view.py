@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from mpsd import codec
 from mpsd.cli.colour import GREEN, RED, YELLOW, paint
 from mpsd.root.layout import Layout
-from mpsd.shares import held_by, offers_json
 from mpsd.spec import DaemonSpec, OfferKind, Share
+from mpsd.startup import shares
 from mpsd.status import DaemonStatus, ReloadResult, State, Status
 from mpsd.text import format_duration, printable, table
 from mpsd.workloads.clients import ClientDetails
@@ -33,7 +33,7 @@ def as_json(report: Report, now: float) -> dict[str, Any]:
         entry["name"] = daemon.key
         entry["uptime_s"] = _uptime_s(daemon, now)
     root = str(report.layout.root)
-    offers = offers_json(report.status.offers, root)
+    offers = shares.offers_json(report.status.offers, root)
     return document | {"offers": offers, "root": root, "clients_note": report.clients_note}
 
 
@@ -135,7 +135,8 @@ def _terms(share: Share) -> list[str]:
         (share.memory_limit_mib, "MiB", share.memory_by_variable),
     )
     held = [
-        f"{n}{unit} ({held_by(n, by_variable)})" if n else "-" for n, unit, by_variable in limits
+        f"{n}{unit} ({shares.held_by(n, by_variable)})" if n else "-"
+        for n, unit, by_variable in limits
     ]
     return [*held, share.priority or "-"]
 
@@ -179,8 +180,8 @@ def _remarks(report: Report, now: float) -> Iterator[str]:
         if loss := daemon.last_loss:
             yield printable(f"{daemon.title}: {format_duration(now - loss.at)} ago, {loss}")
     failing = {daemon.key for daemon in status.daemons if daemon.state is not State.READY}
-    shares = (share for offer in status.offers for share in offer.devices if status.pid is not None)
-    for reason in dict.fromkeys(s.reason for s in shares if s.reason and s.daemon not in failing):
+    every = (share for offer in status.offers for share in offer.devices if status.pid is not None)
+    for reason in dict.fromkeys(s.reason for s in every if s.reason and s.daemon not in failing):
         yield printable(f"not offered: {reason}")
     if report.clients_note:
         yield printable(f"clients: {report.clients_note}")

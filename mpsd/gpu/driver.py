@@ -1,9 +1,11 @@
 """The interface to the GPU driver."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from mpsd.gpu.model import ComputeMode, Node
+if TYPE_CHECKING:
+    from mpsd.gpu.model import ComputeMode, Node
+
 
 DRIVER_TIMEOUT_S = 30.0  # without persistence mode, initialising eight GPUs takes many seconds
 
@@ -15,8 +17,8 @@ class Driver(Protocol):
     as a whole cannot be used.
     """
 
-    def survey(self) -> Node:
+    def survey(self) -> "Node":
         """Describe every GPU, changing nothing."""
 
-    def set_compute_modes(self, modes: Mapping[str, ComputeMode]) -> dict[str, str]:
+    def set_compute_modes(self, modes: Mapping[str, "ComputeMode"]) -> dict[str, str]:
         """Set each GPU's mode, by UUID. Returns the cause and fix for each one that failed."""

@@ -1,12 +1,14 @@
 """Who a daemon's clients are. The supervisor publishes their pids; /proc and NVML know the rest."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from mpsd.gpu.model import Node
 from mpsd.host import procfs
 from mpsd.host.cgroup import workload_of
 from mpsd.status import Client, DaemonStatus
+
+if TYPE_CHECKING:
+    from mpsd.gpu.model import Node
 
 SURVEY_RETRY_S = 300.0  # each call into a hung driver may leave a process stuck in the kernel
 
@@ -31,7 +33,7 @@ class ClientDetails(NamedTuple):
 
 
 def describe_clients(
-    daemon: DaemonStatus, node: Node | None, *, same_pids: bool = True
+    daemon: DaemonStatus, node: "Node | None", *, same_pids: bool = True
 ) -> tuple[ClientDetails, ...]:
     """Without `same_pids` the supervisor's pids would name other processes here."""
     return tuple(
@@ -44,7 +46,7 @@ def _bare(client: Client) -> ClientDetails:
     return ClientDetails(client.pid, client.server, client.old_limits)
 
 
-def _describe(client: Client, node: Node | None) -> ClientDetails:
+def _describe(client: Client, node: "Node | None") -> ClientDetails:
     found = procfs.stat(client.pid)
     workload = workload_of(procfs.cgroups(client.pid))
     return _bare(client)._replace(
@@ -56,7 +58,7 @@ def _describe(client: Client, node: Node | None) -> ClientDetails:
     )
 
 
-def _uses(pid: int, node: Node) -> Iterator[GpuUse]:
+def _uses(pid: int, node: "Node") -> Iterator[GpuUse]:
     for gpu in node.gpus:
         for process in gpu.mps_clients or ():
             if process.pid == pid:
