@@ -103,9 +103,7 @@ else:
     psutil = _Deferred("psutil")
     pynvml = _Deferred("pynvml")  # in a child alone
     sdnotify = _Deferred("sdnotify")
-    shutil = _Deferred(
-        "shares", "shutil", without=("bz2", "lzma")
-    )  # 1 % of the supervisor's memory
+    shutil = _Deferred("shutil", without=("bz2", "lzma"))  # 1 % of the supervisor's memory
     subprocess = _Deferred("subprocess")
 
     child = _Deferred("mpsd.host.child")
