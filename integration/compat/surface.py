@@ -1,6 +1,6 @@
 """Describe the mpsd on PYTHONPATH, whichever version it is.
 
-surface.py flags          each command's flags
+surface.py flags [RECORD] each command's flags, or those of the commands in that record
 surface.py names          each module's public names, with their parameters
 surface.py names RECORD   the same, for the modules and names in that record
 
@@ -151,7 +151,8 @@ def main(what, record=None):
     if what == "flags":
         cli = importlib.import_module("mpsd.cli.main")
         print_flags("mpsd", cli.main_parser())
-        for name in cli.COMMANDS:
+        text = Path(record).read_text() if record else ""
+        for name in (each for each in cli.COMMANDS if not record or f"mpsd {each} " in text):
             print_flags(f"mpsd {name}", cli.command_parser(name))
     elif record:
         modules = read_names(Path(record).read_text())

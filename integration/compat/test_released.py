@@ -105,7 +105,7 @@ def assert_none_gone(record, facts):
 
 
 def test_every_flag_keeps_its_default_and_choices():
-    assert_none_gone("flags.txt", read_facts(surface(CHECKOUT, "flags")))
+    assert_none_gone("flags.txt", read_facts(surface(CHECKOUT, "flags", RECORD / "flags.txt")))
 
 
 def test_every_json_key_label_and_metric_is_still_written(node):

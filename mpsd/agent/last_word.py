@@ -26,7 +26,7 @@ def announce_off(
     name: str,
     reload: Reload,
     warnings: tuple[str, ...],
-    config_name: str | None = None,
+    options: Options = Options(),  # noqa: B008 (immutable)
 ) -> None:
     """What the supervisor would announce, without the cost of starting one."""
     status = Status(
@@ -39,7 +39,9 @@ def announce_off(
         last_reload=reload,
         reloads={reload.result: 1},
         warnings=warnings,
-        config_name=config_name,
+        config_name=options.config_name,
+        standalone=options.standalone,
+        mig_strategy=options.mig_strategy,
     )
     _publish(layout, status)
     for warning in warnings:

@@ -60,7 +60,7 @@ def _run(options: Options, driver: Driver | None) -> Phase:
             raise refusal  # otherwise there is a last good plan to keep, or daemons to watch over
         if config and fresh and _needs_no_supervisor(options, config):
             warnings = source.plan(config, (), {}).warnings
-            last_word.announce_off(layout, source.name, as_off, warnings, options.config_name)
+            last_word.announce_off(layout, source.name, as_off, warnings, options)
             return Phase.IDLE
         return _supervise(options, driver, layout, source, config if fresh else None)
     except MpsdError as error:
