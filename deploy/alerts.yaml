@@ -3,8 +3,16 @@
 groups:
   - name: mpsd
     rules:
+      # A change of config that waits for jobs is planned, unless something fails meanwhile.
       - alert: MpsdNotReady
-        expr: mpsd_ready == 0 unless ignoring (phase) mpsd_phase{phase="stopped"} == 1
+        expr: >-
+          mpsd_ready == 0
+          unless ignoring (phase) mpsd_phase{phase="stopped"} == 1
+          unless on (job, instance) (
+            (mpsd_resource_state{state="draining"} == 1 or mpsd_resource_awaits_holds == 1)
+            unless on (job, instance)
+            mpsd_resource_state{state=~"starting|backing-off|blocked"} == 1
+          )
         for: 5m
         labels:
           severity: critical
@@ -41,7 +49,8 @@ groups:
       - alert: MpsdDrainOverdue
         expr: >-
           time() - mpsd_resource_state_since_timestamp_seconds > 3600
-          and ignoring (state) mpsd_resource_state{state="draining"} == 1
+          and ignoring (state)
+          (mpsd_resource_state{state="draining"} == 1 or mpsd_resource_awaits_holds == 1)
         labels:
           severity: warning
         annotations:
@@ -69,14 +78,64 @@ groups:
           summary: mpsd on {{ $labels.instance }} has stopped updating its metrics.
           description: It is dead, stuck or cannot write the file, so mpsd_ready proves nothing.
 
+      - alert: MpsdServerFault
+        expr: increase(mpsd_incidents_total{kind="fault"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A fatal GPU error has ended the jobs of an MPS server on {{ $labels.instance }}.
+          description: "`mpsd incidents` names them. Each needs a restart."
+
+      - alert: MpsdServerCrashed
+        expr: increase(mpsd_incidents_total{kind="server-lost"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: An MPS server on {{ $labels.instance }} has crashed, or cannot start.
+          description: "`mpsd incidents` names the jobs that it had. Each needs a restart."
+
+      - alert: MpsdClientQueued
+        expr: mpsd_resource_hazard{kind="queued-client"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A job hangs behind another uid on {{ $labels.resource }} of {{ $labels.instance }}.
+          description: "`mpsd status` names it. Run all jobs as one uid, or set multiUser."
+
+      - alert: MpsdWorkloadOverLimit
+        expr: mpsd_workload_over_limit == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.workload }} on {{ $labels.instance }} is over its share of memory."
+          description: Its neighbours' allocations may fail. `mpsd evict` ends it safely.
+
+      - alert: MpsdWorkloadEvicted
+        expr: increase(mpsd_incidents_total{kind="eviction"}[15m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: mpsd on {{ $labels.instance }} has evicted a client.
+          description: "`mpsd incidents` says whose, and why."
+
+      # Against the limit that it was given. The second half is for nodes of the first release, which
+      # has only today's limit, and so tells nothing while a client has an older one.
       - alert: MpsdClientNearMemoryLimit
         expr: >-
-          mpsd_client_memory_bytes
-          / ignoring (pid, command, pod_uid, container_id) group_left
-          mpsd_resource_memory_limit_bytes > 0.95
+          mpsd_workload_memory_bytes / mpsd_workload_memory_limit_bytes > 0.95 <= 1
+          or (
+            mpsd_client_memory_bytes
+            / ignoring (pid, command, pod_uid, container_id) group_left
+            mpsd_resource_memory_limit_bytes > 0.95
+            unless on (job, instance) mpsd_workload_clients
+            unless on (job, instance, resource) mpsd_resource_clients_with_old_limits > 0
+          )
         for: 15m
         labels:
           severity: info
         annotations:
-          summary: Client {{ $labels.pid }} on {{ $labels.instance }} is near its memory limit.
+          summary: >-
+            {{ or $labels.workload $labels.pid }} on {{ $labels.instance }} is near its memory limit.
           description: Its next allocation may fail. pinnedDeviceMemoryLimit raises the limit.

@@ -5,6 +5,7 @@ import pytest
 
 from integration.doubles.control import STAND_IN
 from integration.rig import DOUBLES, Node
+from integration.workloads import Tenants
 from mpsd.host import linux
 
 CLONE_NEWNS = 0x20000
@@ -39,6 +40,11 @@ def mount(node):
         linux.libc("setns", home, CLONE_NEWNS)
         os.close(home)
         os.chdir(cwd)
+
+
+@pytest.fixture
+def tenants(node, mount):
+    return Tenants(node, mount)
 
 
 @pytest.fixture(scope="session")

@@ -2,20 +2,42 @@
 
 import time
 from collections.abc import Callable, Mapping
+from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from mpsd.errors import HostError
+from mpsd.spec import DaemonSpec
 from mpsd.startup import logging
-from mpsd.status import Status
+from mpsd.status import LostClient, Status
 
 if TYPE_CHECKING:
     from mpsd.config.model import Config
     from mpsd.gpu.model import Node
+    from mpsd.root.holds import Hold
 else:  # quoted in a named tuple, they would cost every command the start of Python's compiler
-    Config = Node = object
+    Config = Hold = Node = object
 
 RETRY_S = 0.5
+
+
+class IncidentKind(StrEnum):
+    DAEMON_LOST = "daemon-lost"
+    SERVER_LOST = "server-lost"
+    FAULT = "fault"
+    XID = "xid"
+    OVERRUN = "overrun"
+    EVICTION = "eviction"
+
+
+class Mishap(NamedTuple):
+    """What the supervisor has seen befall a daemon, and who was connected."""
+
+    at: float
+    kind: IncidentKind
+    daemon: DaemonSpec
+    detail: str
+    clients: tuple[LostClient, ...] = ()
 
 
 class Snapshot(NamedTuple):
@@ -25,6 +47,8 @@ class Snapshot(NamedTuple):
     config: Config | None = None  # the last that was taken, and may be announced
     config_digest: str = ""  # of `config`; the status has it only once the limits are in force
     node: Node | None = None  # the driver's latest answer
+    holds: tuple[Hold, ...] = ()
+    mishaps: tuple[Mishap, ...] = ()  # since the last snapshot
 
 
 class Service(Protocol):

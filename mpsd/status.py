@@ -119,6 +119,7 @@ class DaemonStatus(NamedTuple):
     hazards: dict[str, str] = {}  # by kind: what fails some clients only  # noqa: RUF012
     name: str = ""  # unique, and its directory under the root; earlier releases leave it out
     device: str = ""  # as in "GPU 2", for the daemon of one device
+    awaits_holds: bool = False  # it waits, as planned, for the pods of an earlier config
 
     @property
     def key(self) -> str:

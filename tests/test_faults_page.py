@@ -5,6 +5,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parent.parent
 ON_THE_STAND_IN = ("test_jobs.py", "test_servers.py", "test_nvml.py")
+ON_THE_STAND_IN += ("test_evict.py", "test_incidents.py", "test_overruns.py")
 
 
 def test_each_row_names_its_tests_and_what_they_run_on():

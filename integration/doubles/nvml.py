@@ -13,7 +13,7 @@ and steered there with `FakeNvml(directory)`, or with `echo`. Each file is a lin
     gpuN/name, uuid, memory_mib, compute_major, compute_minor, compute_mode, lost
     gpuN/xids               a line each: Xid, and optionally event type, GPU and compute instance
     gpuN/recovery_action    absent on a driver that is too old to say
-    gpuN/minor, pci_device_id
+    gpuN/minor, pci_device_id, utilization
     gpuN/processes, mps_clients, graphics    a line each: pid, MiB, GPU instance (-1 for none)
     gpuN/mig_mode, mig_pending     absent on a GPU without MIG
     gpuN/mig_activation     what a change of mode reports; 0 lets it take effect at once
@@ -211,6 +211,13 @@ class FakeNvml:
 
     def add_mps_client(self, gpu, pid, memory_mib=None, instance=None):
         self._register(gpu, "mps_clients", pid, memory_mib, instance)
+
+    def set_mps_clients(self, gpu, memory_mib_by_pid):
+        lines = (f"{pid} {mib} -1\n" for pid, mib in memory_mib_by_pid.items())
+        self._write(gpu, "mps_clients", "".join(lines))
+
+    def set_utilization(self, gpu, percent):
+        self._write(gpu, "utilization", percent)
 
     def add_graphics_process(self, gpu, pid):
         self._register(gpu, "graphics", pid, None, None)

@@ -31,6 +31,7 @@ from mpsd.supervisor.ports import DaemonHost, Settings, Source
 from mpsd.supervisor.state import StateFile
 from mpsd.supervisor.timing import until_beat
 from mpsd.systemd.notify import watchdog_interval_s
+from mpsd.workloads.watch import WorkloadWatch
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
@@ -108,7 +109,8 @@ async def _serve(
     )
     if isinstance(source, FileSource):
         source.driver_version = lambda: supervisor.hardware.driver_version
-    optional = services.optional(options, layout, supervisor, driver)
+    workloads = WorkloadWatch(layout, supervisor, driver.survey, options.probe_interval)
+    optional = services.optional(options, layout, supervisor, driver, workloads)
     if holder:
         supervisor.holder, holder.on_change = holder, supervisor.holder_changed
         optional["holder"] = holder
@@ -120,7 +122,8 @@ async def _serve(
             interval_s=options.probe_interval,
             timeout_s=options.driver_timeout,
         )
-    everyone = services.first(options, layout) | services.standard(layout) | optional
+    everyone = services.first(options, layout) | services.standard(layout)
+    everyone |= {"workloads": workloads} | optional
 
     def stop_now() -> None:
         descriptors.lift_limit()

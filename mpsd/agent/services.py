@@ -13,6 +13,7 @@ from mpsd.systemd.notify import Systemd
 
 if TYPE_CHECKING:
     from mpsd.supervisor.ports import AsyncDriver
+    from mpsd.workloads.watch import WorkloadWatch
 
 
 def any_optional(options: Options) -> bool:
@@ -42,7 +43,11 @@ def standard(layout: Layout) -> dict[str, Service]:
 
 
 def optional(
-    options: Options, layout: Layout, feedback: Feedback, driver: "AsyncDriver"
+    options: Options,
+    layout: Layout,
+    feedback: Feedback,
+    driver: "AsyncDriver",
+    workloads: "WorkloadWatch | None" = None,
 ) -> dict[str, Service]:
     """Called before anything on the node has changed, so it may raise MpsdError."""
     services: dict[str, Service] = {}
@@ -52,7 +57,8 @@ def optional(
     if plugin := options.plugin(options.plugin_config):
         services["device plugin"] = plugin_service.PluginService(plugin, layout, feedback)
     if options.metrics_file or options.metrics_listen:
+        survey = workloads.next_survey if workloads else driver.survey
         services["metrics"] = metrics_exporter.MetricsExporter(
-            options.metrics_file, options.metrics_listen, driver.survey
+            options.metrics_file, options.metrics_listen, survey, workloads
         )
     return services

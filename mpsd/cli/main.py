@@ -22,6 +22,8 @@ COMMANDS = {
     "plan": "show what `run` would do; changes nothing",
     "wait": "block until MPS is ready",
     "status": "show each resource's state, limits and clients",
+    "incidents": "show what has happened, and to whom",
+    "evict": "end a client or a workload without harm to its neighbours",
     "reload": "have the supervisor read its config again, and report the outcome",
     "stop": "stop the supervisor and its daemons, and restore the GPUs",
     "doctor": "find what is wrong with this node, with the fix",

@@ -1,4 +1,4 @@
-"""Show each resource's state, limits and clients. Exits 0 only when the node is ready.
+"""Show each resource's state and limits, and who uses it. Exits 0 only when the node is ready.
 
 It reads what the supervisor has published and never calls a control daemon, so any user may run
 it as often as they like.
@@ -17,17 +17,19 @@ from mpsd.host import procfs
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
 from mpsd.status import Status
-from mpsd.workloads.clients import describe_clients
+from mpsd.workloads.clients import ClientDetails, describe_clients
 from mpsd.workloads.driver import CautiousDriver
+from mpsd.workloads.usage import Usage, read_usage
 
 keep_released_names(__name__)
 
 EXAMPLES = """
 mpsd status
 mpsd status --watch
-mpsd status --json | jq '.daemons[].clients'
+mpsd status --json | jq '.workloads[] | select(.over_limit)'
 """
 
+_FRESH_S = 15.0  # for the supervisor's figures
 _WATCH_POLL_S = 0.25
 _WATCH_SURVEY_S = 5.0
 
@@ -77,17 +79,29 @@ def _watch(layout: Layout, in_json: bool) -> NoReturn:
 
 
 def _report(layout: Layout, status: Status, driver: CautiousDriver) -> Report:
-    node, gap, same_pids = None, "", True
+    node, gap, same_pids, usage = None, "", True, read_usage(layout)
+    clients = None
     if any(is_unwatched(daemon, status) for daemon in status.daemons):
         gap = "unknown until mpsd is started again, so jobs may be running"
     elif any(client.pid for daemon in status.daemons for client in daemon.clients):
         same_pids = procfs.counts_pids_as_we_do(status.pid or 0)
         if not same_pids:
             gap = "mpsd runs in another PID namespace; run `mpsd status` there to see who they are"
-        else:
+        elif not (clients := _as_published(status, usage)):
             try:
                 node = driver.survey()
             except HostError as error:
                 gap = f"their GPUs and memory are unknown: {error}"
-    clients = {d.key: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
-    return Report(layout, status, clients, gap)
+    if not clients:
+        clients = {d.key: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
+    return Report(layout, status, clients, gap, usage.workloads, usage.gpus)
+
+
+def _as_published(status: Status, usage: Usage) -> dict[str, tuple[ClientDetails, ...]] | None:
+    """Spares asking /proc and the driver, if the supervisor has a fresh figure for every client."""
+    measured = (c for c in usage.clients if c.gpus and c.gpus[0].memory_mib is not None)
+    known: dict[tuple[object, ...], ClientDetails] = {client[:3]: client for client in measured}
+    complete = all(client in known for daemon in status.daemons for client in daemon.clients)
+    if not complete or procfs.uptime() > usage.measured_at + _FRESH_S:
+        return None
+    return {d.key: tuple(known[client] for client in d.clients) for d in status.daemons}

@@ -11,10 +11,12 @@ from mpsd.startup import shares
 from mpsd.status import DaemonStatus, ReloadResult, State, Status
 from mpsd.text import format_duration, printable, table
 from mpsd.workloads.clients import ClientDetails
+from mpsd.workloads.usage import PROCESS, GpuLoad, Workload
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
 _OFFER_COLUMNS = "OFFER KIND GPUS HEALTHY THREADS MEMORY PRIORITY"
 _CLIENT_COLUMNS = "CLIENT RESOURCE UID GPU MEMORY LIMITS COMMAND WORKLOAD"
+_WORKLOAD_COLUMNS = "WORKLOAD RESOURCE GPU THREADS MEMORY LIMIT CLIENTS"
 _STATE_COLOURS = {State.READY: GREEN, State.BLOCKED: RED, State.BACKING_OFF: RED}
 
 
@@ -23,6 +25,8 @@ class Report(NamedTuple):
     status: Status
     clients: dict[str, tuple[ClientDetails, ...]]  # by daemon
     clients_note: str = ""  # why some of their details are missing
+    workloads: tuple[Workload, ...] = ()
+    gpus: tuple[GpuLoad, ...] = ()
 
 
 def as_json(report: Report, now: float) -> dict[str, Any]:
@@ -32,6 +36,7 @@ def as_json(report: Report, now: float) -> dict[str, Any]:
         entry["pipe_dir"] = str(report.layout.of(daemon.key).pipe_dir)
         entry["name"] = daemon.key
         entry["uptime_s"] = _uptime_s(daemon, now)
+    document |= {"workloads": codec.encode(report.workloads), "gpus": codec.encode(report.gpus)}
     root = str(report.layout.root)
     offers = shares.offers_json(report.status.offers, root)
     return document | {"offers": offers, "root": root, "clients_note": report.clients_note}
@@ -43,6 +48,7 @@ def as_text(report: Report, now: float) -> str:
         _summary(status, now),
         _daemons(status, now),
         _offers(status),
+        _workloads(report),
         _clients(report),
         _remarks(report, now),
     ]
@@ -141,7 +147,28 @@ def _terms(share: Share) -> list[str]:
     return [*held, share.priority or "-"]
 
 
+def _workloads(report: Report) -> Iterator[str]:
+    rows = [
+        [
+            each.title,
+            each.resource,
+            ",".join(str(use.index) for use in each.gpus) or "-",
+            f"{each.active_thread_percentage}%" if each.active_thread_percentage else "-",
+            _mib(each.memory_mib, "-") + (",over" if each.over_limit else ""),
+            _mib(each.memory_limit_mib, "-"),
+            len(each.pids),
+        ]
+        for each in report.workloads
+    ]
+    if rows:
+        yield table(_WORKLOAD_COLUMNS.split(), rows)
+    if loads := [f"GPU {gpu.index} {gpu.utilization_percent}%" for gpu in report.gpus]:
+        yield f"utilisation: {', '.join(loads)}"
+
+
 def _clients(report: Report) -> Iterator[str]:
+    named = (each for each in report.workloads if each.kind != PROCESS)
+    names = {pid: f"{each.kind} {each.name}" for each in named for pid in each.pids}
     rows = [
         [
             client.pid or "hidden",
@@ -151,7 +178,7 @@ def _clients(report: Report) -> Iterator[str]:
             ",".join(_mib(use.memory_mib, "-") for use in client.gpus) or "-",
             "old" if client.old_limits else "current",
             client.command or "-",
-            _workload(client),
+            names.get(client.pid) or _workload(client),
         ]
         for daemon in report.status.daemons
         for client in report.clients[daemon.key]
@@ -183,6 +210,12 @@ def _remarks(report: Report, now: float) -> Iterator[str]:
     every = (share for offer in status.offers for share in offer.devices if status.pid is not None)
     for reason in dict.fromkeys(s.reason for s in every if s.reason and s.daemon not in failing):
         yield printable(f"not offered: {reason}")
+    for each in report.workloads:
+        if each.over_limit:
+            fix = f"`mpsd evict {each.pids[-1]}` ends its newest client"
+            yield printable(f"{each.title} is over its memory, which nothing prevents; {fix}")
+    for title in dict.fromkeys(each.title for each in report.workloads if each.several_shares):
+        yield printable(f"{title} holds several shares, and can use only one; request just one")
     if report.clients_note:
         yield printable(f"clients: {report.clients_note}")
     for topic, note in status.notes.items():

@@ -55,6 +55,7 @@ class Sharing(NamedTuple):
     multi_user: bool = False
     daemon_per_gpu: bool = False
     fail_requests_where: str = ""
+    evict_over_limit: bool = False
 
     def by_name(self) -> dict[str, Entry]:
         """The entry that counts for each name: of several, the larger, then the later."""

@@ -89,6 +89,7 @@ _SETTINGS: dict[str, dict[str, Reader]] = {
 _SHARING = ("renameByDefault", "failRequestsGreaterThanOne", "resources")
 _ENTRY = ("name", "replicas", "rename", "devices")
 _LIMITS = ("activeThreadPercentage", "pinnedDeviceMemoryLimit", "priority")
+_ON_OVER_LIMIT = ("report", "evict")
 _TIER = ("rename", "replicas", *_LIMITS)
 
 LAYOUT: Mapping[str, Collection[str]] = {
@@ -97,7 +98,7 @@ LAYOUT: Mapping[str, Collection[str]] = {
     "sharing": ("timeSlicing", "mps"),
     "sharing.timeSlicing": _SHARING,
     "sharing.timeSlicing.resources[]": _ENTRY,
-    "sharing.mps": (*_SHARING, "multiUser", "daemonPerGpu"),
+    "sharing.mps": (*_SHARING, "multiUser", "daemonPerGpu", "onOverLimit"),
     "sharing.mps.resources[]": (*_ENTRY, *_LIMITS, "tiers"),
     "sharing.mps.resources[].tiers[]": _TIER,
     "resources": ("gpus", "mig"),
@@ -218,7 +219,8 @@ def _sharing(section: Field, kind: str, beside: Sharing | None = None) -> Sharin
         return None
     example = "[{name: nvidia.com/gpu, replicas: 2}]"
     fields = _exact(section, f"sharing.{kind}", {"resources": example})
-    items = fields.pop("resources")
+    items, on_over = fields.pop("resources"), fields.pop("onOverLimit", None)
+    evicts = on_over and on_over.value is not None and on_over.as_choice(_ON_OVER_LIMIT) == "evict"
     switches = {key: values.boolean(f) for key, f in fields.items() if f.value is not None}
     renamed = switches.get("renameByDefault", False)
     entries = [(item, _entry(item, kind, renamed, bool(beside))) for item in items.as_list()]
@@ -239,6 +241,7 @@ def _sharing(section: Field, kind: str, beside: Sharing | None = None) -> Sharin
         switches.get("multiUser", False),
         switches.get("daemonPerGpu", False),
         fail_requests.where if fail_requests else "",
+        bool(evicts),
     )
 
 

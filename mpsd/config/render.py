@@ -75,6 +75,7 @@ def _sharing(sharing: Sharing, standalone: bool, beside_mps: bool = False) -> di
         failRequestsGreaterThanOne=sharing.fail_requests_greater_than_one,
         multiUser=sharing.multi_user or None,
         daemonPerGpu=sharing.daemon_per_gpu or None,
+        onOverLimit="evict" if sharing.evict_over_limit else None,
         resources=entries,
     )
 

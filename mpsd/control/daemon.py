@@ -95,8 +95,9 @@ class ControlDaemon:
         reply = await self._ask(commands.readiness(server))
         return not (commands.is_ready(reply) or f"Server {server} not found" in reply)
 
-    async def terminate(self, client: Client) -> None:
-        await self._ask([f"terminate_client {client.server} {client.pid}"])
+    async def terminate(self, client: Client) -> str | None:
+        *reply, _ = await self._ask([f"terminate_client {client.server} {client.pid}"])
+        return None if reply == ["0"] else f"the daemon answered {' '.join(reply)[:200]!r}"
 
     async def quit(self, grace_s: float) -> None:
         self._check_sockets()

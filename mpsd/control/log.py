@@ -39,6 +39,7 @@ _ROUTINE = re.compile(
 _ARRIVAL = re.compile(r"NEW CLIENT ([0-9]{1,9}) from user ([0-9]{1,10}):")
 _DEPARTURE = re.compile(r"Client process ([0-9]{1,9}) disconnected")
 _FAULT = re.compile(r"fatal GPU|teardown|sticky error|will be reset|GPU exception|MMU fault")
+_CULPRIT = re.compile(r"Client \{PID: ([0-9]{1,9}),.* encountered a fatal GPU error")
 _SERVER_EXIT = re.compile(r"Server [0-9]+ exited with status (-?[0-9]+)")
 _SERVER_ERROR = re.compile(r"Failed to start|fatal exception|[Ff]ailed to ")
 
@@ -53,6 +54,7 @@ class LogNews(NamedTuple):
     arrivals: tuple[tuple[int, int], ...] = ()  # pid and uid of each client that has knocked
     departures: tuple[int, ...] = ()  # clients that left before anything went wrong
     fault: bool = False  # a server may be in FAULT
+    culprits: tuple[int, ...] = ()  # the clients that it blames
 
 
 def message(line: str) -> str:
@@ -81,6 +83,7 @@ def summarize(lines: list[str]) -> LogNews:
         arrivals=_arrivals("\n".join(messages)),
         departures=tuple(int(match[1]) for text in calm if (match := _DEPARTURE.search(text))),
         fault=any(map(_FAULT.search, messages)),
+        culprits=tuple(int(match[1]) for text in messages if (match := _CULPRIT.search(text))),
     )
 
 

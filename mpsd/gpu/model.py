@@ -57,11 +57,12 @@ class Gpu(NamedTuple):
     numa_node: int | None = None
     pci_device_id: int | None = None  # the device's, then the vendor's, as in 0x20B010DE
     minor: int | None = None  # of /dev/nvidiaN
+    utilization: int | None = None  # in percent, and only while it has MPS clients
 
     def without_processes(self) -> Self:
         """For comparing or saving a GPU, whoever is on it and on its slices."""
         slices = tuple(device.without_processes() for device in self.mig_devices)
-        return self._replace(processes=(), mps_clients=(), mig_devices=slices)
+        return self._replace(processes=(), mps_clients=(), mig_devices=slices, utilization=None)
 
 
 class Node(NamedTuple):

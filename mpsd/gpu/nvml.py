@@ -98,7 +98,16 @@ def read_gpu(nvml: Nvml, index: int, handle: Handle) -> Gpu:
         numa_node=pci and _numa_node(pci),
         pci_device_id=pci and pci.pciDeviceId,
         minor=optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle),
+        utilization=_utilization(nvml, handle) if lists.mps else None,
     )
+
+
+def _utilization(nvml: Nvml, handle: Handle) -> int | None:
+    """A GPU in MIG mode has none."""
+    try:
+        return int(nvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+    except nvml.NVMLError:
+        return None
 
 
 def _numa_node(pci: Any) -> int | None:

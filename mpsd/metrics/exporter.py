@@ -19,6 +19,8 @@ from mpsd.service import Service, Snapshot
 from mpsd.status import Status
 from mpsd.text import printable
 from mpsd.workloads.clients import SURVEY_RETRY_S
+from mpsd.workloads.usage import Usage
+from mpsd.workloads.watch import WorkloadWatch
 
 REFRESH_S = 15.0  # of the heartbeat and of the clients' memory
 STALLED_AFTER_S = 60.0  # without a call from the supervisor's loop
@@ -34,7 +36,10 @@ class MetricsExporter(Service):
         file: Path | None,
         address: tuple[str, int] | None,
         survey: Callable[[], Awaitable[Node]] | None = None,
+        workloads: WorkloadWatch | None = None,
     ) -> None:
+        self._workloads = workloads
+        self._usage: tuple[Usage, dict[str, int]] = (Usage(), {})  # with the counts of incidents
         self._file, self._address, self._survey = file, address, survey
         self._status = Status(ready=False, reason="starting")
         self._node: Node | None = None
@@ -49,6 +54,10 @@ class MetricsExporter(Service):
         self._announced_at = time.monotonic()
         if status != self._status or self._announced_at >= self._refreshed_at + REFRESH_S:
             self._status, self._text, self._refreshed_at = status, None, self._announced_at
+        if watch := self._workloads:
+            usage = watch.usage._replace(measured_at=0.0), watch.incidents.counts
+            if usage != self._usage:
+                self._usage, self._text = usage, None
         if faults := list(filter(None, (self._write(), self._listen(), self._survey_fault))):
             raise HostError("; ".join(faults))
 
@@ -61,7 +70,7 @@ class MetricsExporter(Service):
     def _render(self) -> bytes:
         if self._text is None:
             heartbeat = time.time() - (time.monotonic() - self._announced_at)
-            self._text = series.render(self._status, self._node, heartbeat)
+            self._text = series.render(self._status, self._node, heartbeat, *self._usage)
         return self._text
 
     def _write(self) -> str:

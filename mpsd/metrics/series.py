@@ -1,6 +1,6 @@
 """The status as Prometheus metrics. docs/metrics.md lists them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from prometheus_client import generate_latest
@@ -13,6 +13,7 @@ from mpsd.host.output import write_output
 from mpsd.status import DaemonStatus, Hazard, Phase, ReloadResult, State, Status
 from mpsd.text import printable
 from mpsd.workloads.clients import describe_clients
+from mpsd.workloads.usage import JOB, Usage
 
 # A name that ends in _total is a counter; the rest are gauges.
 HELP = {
@@ -41,6 +42,14 @@ HELP = {
     "mpsd_resource_clients": "Connected client processes.",
     "mpsd_resource_clients_with_old_limits": "Clients from before the limits last changed.",
     "mpsd_client_memory_bytes": "The GPU memory that a client process uses.",
+    "mpsd_resource_awaits_holds": "Whether it waits for the pods of an earlier config.",
+    "mpsd_workload_clients": "The workload's client processes.",
+    "mpsd_workload_active_thread_ratio": "The share of a GPU's threads that each of them may use.",
+    "mpsd_workload_memory_bytes": "The GPU memory of all the workload's processes.",
+    "mpsd_workload_memory_limit_bytes": "The memory of the share that the workload was given.",
+    "mpsd_workload_over_limit": "Whether the workload uses more memory than that.",
+    "mpsd_gpu_utilization_ratio": "How much of the time a GPU with MPS clients runs kernels.",
+    "mpsd_incidents_total": "Incidents, by kind.",
 }
 
 _MAX_LABEL_CHARS = 500
@@ -49,9 +58,17 @@ _MIB = 1 << 20
 _Sample = tuple[str, dict[str, object], float]
 
 
-def render(status: Status, node: Node | None, heartbeat: float) -> bytes:
+def render(
+    status: Status,
+    node: Node | None,
+    heartbeat: float,
+    usage: Usage | None = None,
+    incidents: Mapping[str, int] | None = None,
+) -> bytes:
     """The text format. `node` is a recent survey, if there is one, for the clients' memory."""
-    return generate_latest(_Snapshot(list(_samples(status, node, heartbeat))))
+    samples = [*_samples(status, node, heartbeat), *_usage_samples(status, usage or Usage())]
+    samples += [("mpsd_incidents_total", {"kind": k}, n) for k, n in (incidents or {}).items()]
+    return generate_latest(_Snapshot(samples))
 
 
 def write(file: Path, text: bytes) -> None:
@@ -102,10 +119,48 @@ def _samples(status: Status, node: Node | None, heartbeat: float) -> Iterator[_S
             yield "mpsd_offer_healthy", labels, bool(share.healthy)
 
 
+def _usage_samples(status: Status, usage: Usage) -> Iterator[_Sample]:
+    """No label has a pid: bare processes of one name add up, so short ones make no new series.
+
+    `gpu`, `UUID`, `namespace`, `pod`, `container` and `hpc_job` are as dcgm-exporter has them.
+    """
+    for load in usage.gpus:
+        place = {"gpu": load.index, "uuid": load.uuid, "UUID": load.uuid}
+        yield "mpsd_gpu_utilization_ratio", place, load.utilization_percent / 100
+    parents = {share.uuid: share.parent for offer in status.offers for share in offer.devices}
+    series: dict[tuple[str, tuple[tuple[str, object], ...]], list[float]] = {}
+
+    def add(name: str, labels: Mapping[str, object], value: float | None, unit: float = 1) -> None:
+        if value is not None:
+            series.setdefault((f"mpsd_workload_{name}", (*labels.items(),)), []).append(
+                value * unit
+            )
+
+    for each in usage.workloads:
+        who = {"resource": each.resource, "kind": each.kind, "workload": each.name}
+        who |= {key: getattr(each, key) or "" for key in ("namespace", "pod", "container")}
+        who["hpc_job"] = each.name if each.kind == JOB else ""
+        add("clients", who, len(each.pids))
+        threads = each.active_thread_percentage
+        add("active_thread_ratio", who, threads and threads / 100)
+        for gpu in each.gpus:
+            where = {"gpu": gpu.index, "uuid": gpu.uuid, "UUID": parents.get(gpu.uuid) or gpu.uuid}
+            add("memory_bytes", who | where, gpu.memory_mib, _MIB)
+            add("memory_limit_bytes", who | where, gpu.memory_limit_mib, _MIB)
+            add("over_limit", who | where, gpu.over_limit)
+    for (name, labels), values in series.items():
+        yield (
+            name,
+            dict(labels),
+            sum(values) if name.endswith(("bytes", "clients")) else max(values),
+        )
+
+
 def _resource_samples(daemon: DaemonStatus) -> Iterator[_Sample]:
     for state in State:
         yield "mpsd_resource_state", {"state": state}, daemon.state is state
     yield "mpsd_resource_state_since_timestamp_seconds", {}, daemon.since
+    yield "mpsd_resource_awaits_holds", {}, daemon.awaits_holds
     yield "mpsd_resource_degraded", {}, daemon.degraded
     if reason := daemon.degraded_reason if daemon.state is State.READY else daemon.reason:
         yield "mpsd_resource_reason_info", {"reason": reason}, 1

@@ -2,10 +2,11 @@
 
 import logging
 import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import anyio
 
@@ -14,8 +15,9 @@ from mpsd.control.commands import BusyError, ControlError, Reading
 from mpsd.control.log import LogNews
 from mpsd.errors import HostError
 from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
+from mpsd.service import IncidentKind, Mishap
 from mpsd.spec import DaemonSpec, GpuShare, found_spec
-from mpsd.status import Client
+from mpsd.status import Client, LostClient
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Daemon, DaemonHost
 from mpsd.supervisor.roster import Roster
@@ -28,6 +30,8 @@ _NAMED_CLIENTS = 5
 _SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
 
 FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +59,8 @@ class DaemonRun:
         self.adopted = adopted
         self.servers: tuple[int, ...] = ()
         self.clients: tuple[Client, ...] = ()
-        self.roster = Roster(hardware.neighbours, record)
+        self.roster = Roster(hardware.neighbours, record, self._report)
+        self.turn = anyio.Lock(fast_acquire=True)  # at the daemon's one front end
         self.reading = Reading()  # the last
         self.closed_at = math.inf  # when its daemon was seen to have ended
         self._host = host
@@ -186,6 +191,8 @@ class DaemonRun:
             with suppress(ControlError):
                 self._saw(await daemon.read(self.record.spec))
                 self.read_log()
+                for server in self.reading.faulted:
+                    self.roster.in_fault(server)
                 if self.reading.faulted and self.has_one_gpu:
                     self.roster.lose_all(FAULT_CAUSE)
                     return ""
@@ -212,6 +219,31 @@ class DaemonRun:
         self.roster.saw(self.servers, self.clients)
         return self.name_clients()
 
+    async def list_clients(self) -> None:
+        """Between two probes."""
+        async with self.turn:
+            if (daemon := self.live) and self.record.verified:
+                with suppress(ControlError):
+                    self._saw(await daemon.read(self.record.spec))
+                    self.roster.hear(LogNews())
+
+    async def terminate(self, client: Client, within_s: float) -> None:
+        """Raises HostError unless the server confirms that this client's GPU work has ended."""
+        cause: str | None = "its front end stayed busy; close any interactive one"
+        with anyio.move_on_after(within_s):
+            async with self.turn:
+                try:
+                    if (daemon := self.live) is None:
+                        raise ControlError("its control daemon has died")
+                    cause = await _until_heard(partial(daemon.terminate, client))
+                except ControlError as error:
+                    cause = str(error)
+        if cause:
+            raise HostError(
+                f"MPS server {client.server} did not confirm that the GPU work of pid {client.pid} "
+                f"has ended: {cause}"
+            )
+
     async def terminate_clients(self) -> None:
         """Have the server end their GPU work: a signal could corrupt it for the others.
 
@@ -225,6 +257,7 @@ class DaemonRun:
 
     async def end_daemon(self, grace_s: float) -> None:
         """Ask it to quit if it is answering, and kill it in any case. Safe to repeat."""
+        self.roster.expect_end()
         if (daemon := self.live) and self._answering:
             with anyio.move_on_after(stop_budget.QUIT.of(grace_s)), suppress(ControlError):
                 while not daemon.exited():  # a `quit` is dropped while the front end is busy
@@ -265,9 +298,11 @@ class DaemonRun:
             await anyio.sleep(0.005)
         if not self.servers:
             self.clients = ()
-            cause = "their MPS server ended" if self.live else "the control daemon died"
-            self.roster.lose_living(cause)
+            self.roster.lose_living(daemon_lives=self.live is not None)
         return bool(self.servers)
+
+    def _report(self, kind: IncidentKind, detail: str, clients: tuple[LostClient, ...]) -> None:
+        self._hardware.on_mishap(Mishap(time.time(), kind, self.record.spec, detail, clients))
 
     def _saw(self, reading: Reading) -> None:
         self._answering = True
@@ -295,7 +330,7 @@ def unkillable(pid: int) -> str:
     )
 
 
-async def _until_heard(ask: Callable[[], Awaitable[None]]) -> None:
+async def _until_heard(ask: Callable[[], Awaitable[T]]) -> T:
     while True:
         with suppress(BusyError):
             return await ask()

@@ -30,6 +30,7 @@ from mpsd.supervisor.timing import Backoff, Bell, first_of, until_beat
 
 STABLE_S = 1.0  # a daemon that was ready for this long is restarted at once
 _STARTING_SERVER_POLL_S = 0.2
+_HELD = "its GPUs are held under an earlier config"
 _LEVELS = {
     Event.LOST: logging.WARNING,
     Event.OBSTRUCTED: logging.ERROR,
@@ -111,6 +112,7 @@ class DaemonTask:
             server_exits=self._probe.server_exits,
             recovery_s=life.recovery_s,
             limits_pending=state is State.READY and not self.settled,
+            awaits_holds=state is State.WAITING and life.reason.startswith(_HELD),
         )
         if run is None:
             return status
@@ -205,7 +207,7 @@ class DaemonTask:
         if obstacle or self.launcher.run:  # a repair waits for no hold
             return obstacle
         holders = self._owner.offers.holders_before(wanted.name, wanted.uuids)
-        return holders and f"its GPUs are held under an earlier config, by {holders}"
+        return holders and f"{_HELD}, by {holders}"
 
     async def _first_answer(
         self, run: DaemonRun, daemon: Daemon, wanted: DaemonSpec
@@ -312,7 +314,8 @@ class DaemonTask:
             return ""
         if daemon := run.live:
             daemon.resume()
-        return await run.occupants(ask_daemon=True)
+        async with run.turn:
+            return await run.occupants(ask_daemon=True)
 
     def _holders(self) -> str:
         run = self.launcher.run

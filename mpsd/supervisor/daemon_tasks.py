@@ -9,11 +9,14 @@ from anyio.abc import TaskGroup
 from mpsd.control import stop_budget
 from mpsd.errors import HostError
 from mpsd.plan import Plan
+from mpsd.status import Client
 from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.daemon_task import DaemonTask, Owner
 from mpsd.supervisor.launcher import Launcher
 from mpsd.supervisor.ports import DaemonHost
 from mpsd.supervisor.state import DaemonRecord
+
+_LIST_S, _TERMINATE_S = 5.0, 15.0  # for an eviction, the wait for the front end included
 
 
 class DaemonTasks:
@@ -77,6 +80,18 @@ class DaemonTasks:
             for run in self.runs():
                 if not run.knows_its_gpus:
                     run.learn_its_gpus()
+
+    async def list_clients(self) -> None:
+        with anyio.move_on_after(_LIST_S):
+            async with anyio.create_task_group() as asking:
+                for run in self.runs():
+                    asking.start_soon(run.list_clients)
+
+    async def terminate_client(self, name: str, client: Client) -> None:
+        task = self._by_name.get(name)
+        if task is None or task.launcher.run is None:
+            raise HostError(f"the control daemon of pid {client.pid} has gone")
+        await task.launcher.run.terminate(client, _TERMINATE_S)
 
     async def stop(self, timeout_s: float) -> list[str]:
         """After the tasks' tasks have been cancelled. Returns what had to be left behind."""

@@ -8,6 +8,7 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice
+from mpsd.service import Mishap
 from mpsd.spec import DaemonSpec
 from mpsd.supervisor.ports import Alone, AsyncDriver, Neighbours
 from mpsd.supervisor.state import SavedState
@@ -31,7 +32,9 @@ class GpuClaims:
         save: Callable[[], None],
         on_release: Callable[[], None],
         neighbours: Neighbours | None = None,
+        on_mishap: Callable[[Mishap], None] = lambda _: None,
     ) -> None:
+        self.on_mishap = on_mishap
         self.neighbours = neighbours or Alone()
         self.node: Node | None = None
         self.gpus = saved.gpus  # lost ones included

@@ -12,9 +12,9 @@ from mpsd.config.model import Config
 from mpsd.control import stop_budget
 from mpsd.errors import ConfigError, HostError
 from mpsd.plan import Plan
-from mpsd.service import RETRY_S, Publisher, Service, Snapshot
+from mpsd.service import RETRY_S, Mishap, Publisher, Service, Snapshot
 from mpsd.spec import OfferKind
-from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Phase, ReloadResult, State, Status
+from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Client, Phase, ReloadResult, State, Status
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.hazards import Hazards
@@ -51,6 +51,7 @@ class Supervisor:
         self._announced_digest = ""
         self.probes_held_until = 0.0
         self._source, self._store = source, store
+        self._mishaps: list[Mishap] = []
         saved = store.load()
         self.hardware = GpuClaims(
             driver,
@@ -59,6 +60,7 @@ class Supervisor:
             save=self._save,
             on_release=self._released,
             neighbours=neighbours,
+            on_mishap=self._mishaps.append,
         )
         self.offers = Offers(self.hardware, settings.drain_timeout_s)
         self._hazards = Hazards(self.hardware.neighbours, _SCAN * settings.probe_interval_s)
@@ -113,7 +115,8 @@ class Supervisor:
         return self._ending
 
     def snapshot(self, status: Status) -> Snapshot:
-        return Snapshot(status, self._announced, self._announced_digest, self.hardware.node)
+        known = (self._announced, self._announced_digest, self.hardware.node, self.offers.holds)
+        return Snapshot(status, *known, tuple(self._mishaps))
 
     def reload(self) -> None:
         self._reloader.request()
@@ -135,6 +138,17 @@ class Supervisor:
     def gpu_error(self, uuid: str, text: str | None) -> None:
         self.offers.errors[uuid] = text or ""
         self.changed()
+
+    # For evictions: mpsd.workloads.watch.Supervision.
+
+    async def list_clients(self) -> None:
+        """Publish who the clients are now, as far as the daemons answer."""
+        await self._daemons.list_clients()
+        self._publish()
+
+    async def terminate_client(self, daemon: str, client: Client) -> None:
+        """Returns once its server has confirmed that its GPU work has ended. Raises HostError."""
+        await self._daemons.terminate_client(daemon, client)
 
     # For tasks: mpsd.supervisor.daemon_task.Owner.
 
@@ -261,7 +275,9 @@ class Supervisor:
             if all_adopted and unverified == {State.STARTING} and self._ending is None:
                 return
             self._quiet_until = 0.0
-        self._publisher.publish(self.snapshot(status))
+        snapshot = self.snapshot(status)
+        self._mishaps.clear()
+        self._publisher.publish(snapshot)
 
     def _is_turning_off(self) -> bool:
         """Until that is over, a job that were given a whole GPU would find it exclusive."""

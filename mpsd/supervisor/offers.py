@@ -19,6 +19,7 @@ class Offers:
     def __init__(self, hardware: GpuClaims, patience_s: float | None) -> None:
         self.errors: dict[str, str] = {}  # by UUID
         self.partitioning: tuple[str, ...] = ()
+        self.holds: tuple[Hold, ...] = ()  # as last read
         self._hardware = hardware
         self._patience_s = math.inf if patience_s is None else patience_s
         self._planned: tuple[Offer, ...] = ()
@@ -37,6 +38,7 @@ class Offers:
         }
         old = (h for h in holds if (h.resource, h.kind, h.uuid, h.daemon) not in given)
         self._old_since = {hold: self._old_since.get(hold, now) for hold in old}
+        self.holds = holds
         return holds
 
     def holders_of(self, daemon: str) -> str:

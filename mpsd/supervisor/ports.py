@@ -63,7 +63,9 @@ class Daemon(Protocol):
     async def is_starting(self, server: int, for_s: float) -> bool:
         """Whether this server has been starting for that long, and still is."""
 
-    async def terminate(self, client: Client) -> None: ...
+    async def terminate(self, client: Client) -> str | None:
+        """End its GPU work. Returns what the daemon said, unless that was a confirmation."""
+
     async def quit(self, grace_s: float) -> None: ...
 
 

@@ -11,6 +11,7 @@ from mpsd.control.cuda import SERVER_NOT_READY
 from mpsd.control.front_end import NO_DAEMON
 from mpsd.control.log import LogNews
 from mpsd.errors import HostError
+from mpsd.service import IncidentKind
 from mpsd.spec import DaemonSpec
 from mpsd.supervisor.daemon_run import (
     FAULT_CAUSE,
@@ -58,6 +59,10 @@ class Probe:
 
     async def examine(self, run: DaemonRun, daemon: Daemon, wanted: DaemonSpec) -> Outcome:
         """VERIFIED, OBSTRUCTED, or LOST for a daemon that may be replaced."""
+        async with run.turn:
+            return await self._examine(run, daemon, wanted)
+
+    async def _examine(self, run: DaemonRun, daemon: Daemon, wanted: DaemonSpec) -> Outcome:
         doubt = ""
         try:
             await self._verify(run, daemon, wanted)
@@ -97,6 +102,7 @@ class Probe:
                 "upgrade the driver, or remove sharing.mps.multiUser"
             )
         cause = f"the control daemon {daemon.describe_exit()}"
+        run.roster.daemon_lost(cause)
         if run.record.verified:
             return cause
         said = f", saying {last_line!r}" if last_line else ""
@@ -134,6 +140,7 @@ class Probe:
             self._withdraw(str(silence))
         occupants = await run.occupants(ask_daemon=False)
         if not occupants:
+            run.roster.daemon_lost(str(silence))
             return Outcome(Event.LOST, f"{silence}; it has no clients, so it is replaced")
         if daemon.resume():
             return Outcome(Event.OBSTRUCTED, "the control daemon was stopped; it has had SIGCONT")
@@ -164,6 +171,7 @@ class Probe:
     async def _judge_fault(self, run: DaemonRun, server: int) -> Outcome:
         """It refuses every new client until the last that the error has struck has exited."""
         fault = f"MPS server {server} is in FAULT after a fatal GPU error"
+        run.roster.in_fault(server)
         self._withdraw(fault)
         if run.has_one_gpu:
             run.roster.lose_all(FAULT_CAUSE)
@@ -194,6 +202,7 @@ class Probe:
         is_new = fault and not run.record.client_fault
         run.record = run.record._replace(client_fault=fault)
         if is_new:
+            run.roster.on_incident(IncidentKind.SERVER_LOST, fault, ())
             self._withdraw(fault)
             with suppress(HostError):
                 await self._hardware.survey()  # a lost GPU is one cause

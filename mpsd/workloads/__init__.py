@@ -1,1 +1,1 @@
-"""Who the clients are."""
+"""Who the clients belong to, what they use, their eviction, and the record of incidents."""

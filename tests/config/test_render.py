@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from mpsd.config.render import plugin_view, render
+from mpsd.errors import ConfigError
 from tests.configs import beside, entry, mps, plan, read, refusal, sliced, tiered
 
 
@@ -80,3 +81,12 @@ def test_the_view_changes_with_what_the_plugin_acts_on():
         mps() + "imex: {required: true}",
     ]
     assert len({plugin_view(read(text)) for text in texts}) == len(texts)
+
+
+def test_on_over_limit_survives_rendering_and_needs_no_standalone():
+    config = read(mps(section="onOverLimit: evict"))
+    assert (config.warnings, config.standalone_only, config.plugin_refusals) == ((), (), ())
+    assert read(render(config)).mps.evict_over_limit
+    assert not read(mps(section="onOverLimit: report")).mps.evict_over_limit
+    with pytest.raises(ConfigError, match=r"onOverLimit.*report.*evict"):
+        read(mps(section="onOverLimit: kill"))

@@ -1,6 +1,6 @@
 import pytest
 
-from mpsd.host.cgroup import Workload, workload_of
+from mpsd.host.cgroup import Workload, slurm_job_of, workload_of
 
 POD = "3f2a9c1e-7b64-4d0a-9e55-0c8d21b7a6f4"
 SLICE = POD.replace("-", "_")
@@ -33,6 +33,17 @@ PATHS = {
     "Podman, cgroupfs": (f"/libpod_parent/libpod-{ID}", None, ID),
     "a Podman pod": (f"/machine-libpod_pod_{'ab' * 32}.slice/libpod-{ID}.scope", None, ID),
     "a container that poses as a pod": (f"/docker/{ID}/kubepods/pod{POD}/{'ab' * 32}", None, ID),
+    "kind": (
+        f"/system.slice/docker-{'ab' * 32}.scope/kubelet.slice/kubelet-kubepods.slice"
+        f"/kubelet-kubepods-pod{SLICE}.slice/cri-containerd-{ID}.scope",
+        POD,
+        ID,
+    ),
+    "a pod that poses as a node": (
+        f"/kubepods/pod{POD}/{ID}/kubelet/kubepods/pod{'1' * 32}/{'ab' * 32}",
+        POD,
+        ID,
+    ),
     "a login": ("/user.slice/user-1000.slice/session-3.scope", None, None),
     "the root": ("/", None, None),
 }
@@ -46,3 +57,19 @@ def test_names_the_pod_and_the_container(form, path, pod_uid, container_id):
 
 def test_a_process_that_is_gone_has_no_workload():
     assert workload_of("") == Workload(None, None)
+
+
+@pytest.mark.parametrize(
+    ("cgroups", "job"),
+    [
+        ("0::/system.slice/slurmstepd.scope/job_77/step_0/user/task_0", "77"),
+        ("0::/system.slice/gpu01_slurmstepd.scope/job_77/step_batch", "77"),
+        ("5:pids:/system.slice/slurmd.service\n4:memory:/slurm/uid_1000/job_77/step_0\n", "77"),
+        ("4:freezer:/slurm_gpu01/uid_1000/job_77\n", "77"),
+        ("0::/system.slice/slurmstepd.scope/system", None),
+        (f"0::/docker/{ID}/slurmstepd.scope/job_77", None),
+        ("0::/user.slice/user@1000.service/app.slice/slurmstepd.scope/job_77", None),
+    ],
+)
+def test_names_the_slurm_job(cgroups, job):
+    assert slurm_job_of(cgroups) == job

@@ -104,3 +104,81 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 16m
         exp_samples: [{labels: '{alertname="MpsdClientNearMemoryLimit",instance="a"}', value: 1}]
+
+  - name: a failure during a drain, but neither a planned drain nor a wait for holds
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_ready{instance="a"}', values: 0x10}
+      - {series: 'mpsd_resource_state{instance="a",resource="r",state="draining"}', values: 1x10}
+      - {series: 'mpsd_resource_state{instance="a",resource="s",state="backing-off"}', values: 1x10}
+      - {series: 'mpsd_ready{instance="b"}', values: 0x10}
+      - {series: 'mpsd_resource_state{instance="b",resource="r",state="draining"}', values: 1x10}
+      - {series: 'mpsd_resource_state{instance="b",resource="s",state="waiting"}', values: 1x10}
+      - {series: 'mpsd_resource_state{instance="b",resource="s",state="backing-off"}', values: 0x10}
+      - {series: 'mpsd_ready{instance="c"}', values: 0x10}
+      - {series: 'mpsd_resource_awaits_holds{instance="c",resource="r"}', values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="MpsdNotReady",instance="a"}', value: 1}
+
+  - name: a long wait for holds
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_resource_awaits_holds{instance="a",resource="r"}', values: 1x70}
+      - {series: 'mpsd_resource_state_since_timestamp_seconds{instance="a",resource="r"}', values: 0x70}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="MpsdDrainOverdue",instance="a"}', value: 1}
+
+  - name: new incidents, but neither an old one nor a counter that begins again
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_incidents_total{instance="a",kind="fault"}', values: 0x20 1x5}
+      - {series: 'mpsd_incidents_total{instance="a",kind="server-lost"}', values: 0x20 1x5}
+      - {series: 'mpsd_incidents_total{instance="a",kind="eviction"}', values: 0x20 1x5}
+      - {series: 'mpsd_incidents_total{instance="b",kind="fault"}', values: 0 1x25}
+      - {series: 'mpsd_incidents_total{instance="b",kind="server-lost"}', values: 3x20 0x5}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 23m
+        exp_samples:
+          - {labels: '{alertname="MpsdServerFault",instance="a"}', value: 1}
+          - {labels: '{alertname="MpsdServerCrashed",instance="a"}', value: 1}
+          - {labels: '{alertname="MpsdWorkloadEvicted",instance="a"}', value: 1}
+
+  - name: a queued client and an overrun that last
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_resource_hazard{instance="a",kind="queued-client"}', values: 1x10}
+      - {series: 'mpsd_resource_hazard{instance="b",kind="queued-client"}', values: 0x4 1x5}
+      - {series: 'mpsd_workload_over_limit{instance="a",workload="w"}', values: 1x10}
+      - {series: 'mpsd_workload_over_limit{instance="b",workload="w"}', values: 0x5 1 0x3}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="MpsdClientQueued",instance="a"}', value: 1}
+          - {labels: '{alertname="MpsdWorkloadOverLimit",instance="a"}', value: 1}
+
+  - name: near the limit that it was given, but not near today's, on this release and the first
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_workload_memory_bytes{instance="a",workload="w"}', values: 99x20}
+      - {series: 'mpsd_workload_memory_limit_bytes{instance="a",workload="w"}', values: 100x20}
+      - {series: 'mpsd_workload_memory_bytes{instance="b",workload="w"}', values: 99x20}
+      - {series: 'mpsd_workload_memory_limit_bytes{instance="b",workload="w"}', values: 200x20}
+      - {series: 'mpsd_workload_clients{instance="b",workload="w"}', values: 1x20}
+      - {series: 'mpsd_client_memory_bytes{instance="b",pid="7"}', values: 99x20}
+      - {series: 'mpsd_resource_memory_limit_bytes{instance="b"}', values: 100x20}
+      - {series: 'mpsd_client_memory_bytes{instance="c",pid="7"}', values: 99x20}
+      - {series: 'mpsd_resource_memory_limit_bytes{instance="c"}', values: 100x20}
+      - {series: 'mpsd_resource_clients_with_old_limits{instance="c"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="MpsdClientNearMemoryLimit",instance="a"}', value: 1}

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from mpsd.metrics import series as metrics
 from mpsd.spec import Offer, OfferKind, Share
 from mpsd.status import Client, Reload, ReloadResult, State
+from mpsd.workloads.usage import DeviceUse, GpuLoad, Usage, Workload
 from tests.statuses import HOSTILE, RESOURCE, node_with_client, status_with, with_client
 
 REPOSITORY = Path(__file__).parents[2]
@@ -32,7 +33,11 @@ def value(text, name, **labels):
 def everything():
     offers = (Offer(RESOURCE, OfferKind.WHOLE, (Share(0, "GPU-aa", healthy=True),)),)
     status = with_client(os.getpid(), state=State.BLOCKED, reason=HOSTILE, recovery_s=0.25)
-    return metrics.render(status._replace(offers=offers), node_with_client(os.getpid()), 2e3)
+    use = DeviceUse(0, "GPU-aa", 512, 1024, False)
+    workload = Workload("pod", HOSTILE, RESOURCE, active_thread_percentage=25, gpus=(use,))
+    usage = Usage((workload,), (GpuLoad(0, "GPU-aa", 50),))
+    node = node_with_client(os.getpid())
+    return metrics.render(status._replace(offers=offers), node, 2e3, usage, {"fault": 0})
 
 
 def promtool(*arguments, stdin=None):

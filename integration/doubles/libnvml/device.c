@@ -142,6 +142,15 @@ API Result nvmlDeviceGetMemoryInfo(Handle device, Memory *memory) {
     return SUCCESS;
 }
 
+typedef struct { unsigned gpu, memory; } Utilization;
+
+API Result nvmlDeviceGetUtilizationRates(Handle device, Utilization *rates) {
+    BEGIN(device, GPU);
+    if (mig_enabled(at.gpu)) return NOT_SUPPORTED;
+    *rates = (Utilization){read_number(at.gpu, "utilization", 0), 0};
+    return SUCCESS;
+}
+
 API Result nvmlDeviceGetCudaComputeCapability(Handle device, int *major, int *minor) {
     BEGIN(device, GPU);
     *major = read_number(at.gpu, "compute_major", 0);

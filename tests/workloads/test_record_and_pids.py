@@ -1,0 +1,76 @@
+import subprocess
+
+import anyio
+import pytest
+
+from mpsd.host import procfs
+from mpsd.root.layout import Layout
+from mpsd.status import Client
+from mpsd.workloads.eviction import evict
+from mpsd.workloads.incidents import MAX_FILE_BYTES, Incident, IncidentRecord, read_incidents
+from mpsd.workloads.members import Members
+from mpsd.workloads.usage import Workload
+from tests.statuses import HOSTILE, RESOURCE, with_client
+
+
+@pytest.fixture
+def layout(tmp_path):
+    (tmp_path / ".mpsd").mkdir()
+    return Layout(tmp_path)
+
+
+@pytest.fixture
+def process():
+    with subprocess.Popen(["sleep", "600"]) as process:
+        yield process
+        process.kill()
+
+
+def test_a_crash_loop_neither_grows_the_record_nor_buries_another_kind(layout):
+    pods = (Workload("pod", HOSTILE, RESOURCE),) * 4
+    for at in range(1000):
+        record = IncidentRecord(layout)  # mpsd may be what keeps crashing
+        record.add(Incident(at, "daemon-lost" if at else "fault", RESOURCE, None, HOSTILE, pods))
+        record.flush()
+    first, second, *_, last = read_incidents(layout)
+    assert (first.kind, second.at > 500, last.at, last.workloads) == ("fault", True, 999, pods)
+    assert sum(f.stat().st_size for f in layout.root.rglob("*.jsonl")) < 2.1 * MAX_FILE_BYTES
+
+
+def test_a_line_that_a_full_disk_has_cut_off_costs_no_other(layout):
+    record = IncidentRecord(layout)
+    for at in (1, 2):
+        record.add(Incident(at, "fault", RESOURCE, None, ""))
+        record.flush()
+        with next(layout.root.rglob("fault.jsonl")).open("a") as file:
+            file.write('\n{"at": 3, "ki')
+    assert [each.at for each in read_incidents(layout)] == [1, 2]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_reused_pid_is_never_signalled(layout, process, monkeypatch, restart):
+    """The daemon still lists the pid, and would confirm, but it was an older process's."""
+    members, now = Members(layout), procfs.stat(process.pid)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(procfs, "stat", lambda _: now._replace(start_ticks=now.start_ticks - 1))
+        members.follow(with_client(process.pid).daemons)
+    members.save()
+    members = Members(layout) if restart else members
+    members.follow(with_client(process.pid, restarts=1).daemons)
+    answer = anyio.run(evict, list(members), lambda *_: anyio.sleep(0))
+    assert "no signal was sent" in answer.error
+    assert process.poll() is None
+
+
+def test_nobody_is_signalled_until_all_are_safe(layout, process):
+    async def terminate(_, client):
+        confirmed.append(client)
+        if len(confirmed) == 2:
+            raise OSError("no confirmation")
+
+    members, confirmed = Members(layout), []
+    members.follow(with_client(process.pid).daemons)
+    (member,) = members
+    answer = anyio.run(evict, [member, member._replace(client=Client(process.pid, 9))], terminate)
+    assert (len(answer.done), answer.error) == (1, "no confirmation; no signal was sent")
+    assert process.poll() is None
