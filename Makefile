@@ -10,7 +10,7 @@ CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel con
 CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin
 
-.PHONY: docs demo test test-gpu gpu-libraries test-vm chaos bench test-k8s test-pythons test-oldest test-newest kubectl lint
+.PHONY: docs demo test test-gpu gpu-libraries test-vm chaos bench test-k8s test-slurm test-pythons test-oldest test-newest kubectl lint
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -40,6 +40,11 @@ bench: $(VENV)/.dev
 test-k8s: $(VENV)/.dev $(TOOLS)/kubernetes/bin/kubelet
 	integration/fetch-nvidia
 	$(BIN)/pytest -m k8s integration/k8s
+
+# Takes root, like test-vm. It also starts 16 ranks at once, 20 times over.
+test-slurm: $(VENV)/.dev
+	integration/fetch-nvidia
+	$(BIN)/pytest -m slurm integration/test_job.py integration/slurm
 
 # `make test` on the oldest and the newest Python that pyproject.toml claims.
 test-pythons: test-oldest test-newest

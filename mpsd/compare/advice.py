@@ -1,0 +1,87 @@
+"""From results to the config that won, or to the word that none did. Pure."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from mpsd.compare.results import Result, Setup, Spread
+from mpsd.config.model import WHOLE_GPU
+
+# Of two equal setups, a given one leads in all pairs of rounds once in 20 tries with 3 rounds
+# each, and once in 252 with 5.
+FEWEST_ROUNDS = 3
+_LEAST_GAIN = 1.03  # rounds can agree closely, and still differ from tomorrow's
+
+
+class Goal(StrEnum):
+    THROUGHPUT = "throughput"
+    LATENCY = "latency"
+
+
+class Advice(NamedTuple):
+    text: str
+    winner: Setup | None = None
+    config: str = ""
+
+
+def measure_of(result: Result, goal: Goal) -> Spread | None:
+    if goal is Goal.THROUGHPUT:
+        return result.throughput
+    return result.p99_ms or result.slowest_seconds
+
+
+def advise(
+    results: Sequence[Result], goal: Goal, *, neighbours: int = 0, gpu_memory_mib: int | None = None
+) -> Advice:
+    """Of those that the best does not clearly beat, the simplest wins."""
+    worked = [result for result in results if not result.failure]
+    if goal is Goal.LATENCY:  # fewer copies are always quicker, which nobody needs to be told
+        most = max((result.setup.copies for result in worked), default=0)
+        worked = [result for result in worked if result.setup.copies == most]
+    scores = {r.setup: _score(found, goal) for r in worked if (found := measure_of(r, goal))}
+    if len(scores) < 2:
+        return Advice("No verdict: fewer than two setups could be compared.")
+    if min(result.rounds for result in worked) < FEWEST_ROUNDS:
+        return Advice(f"No verdict: it takes {FEWEST_ROUNDS} rounds to tell a gain from noise.")
+    best = max(scores.values())
+    level = [setup for setup, score in scores.items() if not _beats(best, score)]
+    if len(level) == len(scores):
+        return Advice(
+            f"The difference in {goal} is within the noise; more or longer rounds may tell."
+        )
+    winner, *tied = sorted(level, key=lambda setup: (setup.copies, setup.threads or 0))
+    text = f"Best {goal}: {winner}"
+    if (sliced := scores.get(Setup(winner.copies))) and _beats(scores[winner], sliced):
+        gain = scores[winner].median / sliced.median
+        text += f", {gain:.2f} times as good as time-slicing"
+    text += "."
+    if tied:
+        text += f" It is the simplest of those within the noise: {'; '.join(map(str, tied))}."
+    if (replicas := winner.copies + neighbours) == 1:
+        return Advice(f"{text} Sharing this GPU gains nothing.", winner)
+    peak = next(result.peak_memory_mib for result in worked if result.setup == winner)
+    fits = not (peak and gpu_memory_mib) or peak.most <= gpu_memory_mib // replicas
+    return Advice(text, winner, _config(winner, replicas, fits=fits))
+
+
+def _score(spread: Spread, goal: Goal) -> Spread:
+    """More is better."""
+    if goal is Goal.THROUGHPUT:
+        return spread
+    middle, least, most = (1 / max(value, 1e-9) for value in spread)
+    return Spread(middle, most, least)
+
+
+def _beats(one: Spread, other: Spread) -> bool:
+    return one.least > other.most and one.median >= _LEAST_GAIN * other.median
+
+
+def _config(winner: Setup, replicas: int, *, fits: bool) -> str:
+    section = "timeSlicing" if winner.threads is None else "mps"
+    keys = [f"replicas: {replicas}"]
+    if winner.threads is not None:
+        keys.append(f"activeThreadPercentage: {winner.threads}")
+        if not fits:
+            keys.append("pinnedDeviceMemoryLimit: none  # a copy took more than an equal share")
+    head = f"version: v1\nsharing:\n  {section}:\n    resources:\n    - name: {WHOLE_GPU}\n"
+    return head + "".join(f"      {key}\n" for key in keys)

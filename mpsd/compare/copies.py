@@ -1,0 +1,142 @@
+"""One run: copies of a command, started together and timed, perhaps beside a neighbour."""
+
+import os
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+import anyio
+
+from mpsd.compare.results import Copy, timings_in
+from mpsd.errors import HostError, MpsdError
+from mpsd.gpu.calls import call_driver
+from mpsd.gpu.model import Gpu, GpuProcess, MigDevice, Node
+from mpsd.gpu.nvml import NvmlDriver
+from mpsd.host import linux, procfs
+from mpsd.host.process import Process
+from mpsd.host.tether import tether
+from mpsd.job.command import cannot_run
+
+_SAMPLE_S = 0.25
+_EXIT_S = 10.0
+
+
+class RunError(MpsdError):
+    """This setup does not work for the command. Others may."""
+
+
+class Workload(NamedTuple):
+    command: tuple[str, ...]
+    neighbour: tuple[str, ...]
+    neighbour_lead_s: float
+    timeout_s: float
+
+
+def processes_on(node: Node, uuid: str) -> tuple[GpuProcess, ...] | None:
+    """None if the driver cannot tell."""
+    devices: list[Gpu | MigDevice] = [*node.gpus, *(d for g in node.gpus for d in g.mig_devices)]
+    for device in devices:
+        if device.uuid == uuid and device.processes is not None:
+            return device.processes + (device.mps_clients or ())
+    return None
+
+
+class _Program:
+    """In a session of its own, which ends with `stack` or with this process."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], environment: Mapping[str, str], stack: ExitStack
+    ) -> None:
+        self.name, self.ended_at = name, 0.0
+        self.peak_memory_mib: int | None = None
+        self.output, self._errors = (
+            stack.enter_context(open(linux.memory_file(), "rb"))  # noqa: SIM115
+            for _ in range(2)
+        )
+        try:
+            popen = subprocess.Popen(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self.output,
+                stderr=self._errors,
+                start_new_session=True,
+            )
+        except OSError as cause:
+            raise cannot_run(command, cause) from None
+        popen.returncode = 0  # its status is for `process` to collect
+        self.process = stack.enter_context(Process(popen.pid, child=True))
+        stack.callback(self.process.exited, within_s=_EXIT_S)
+        stack.enter_context(tether(popen.pid, group=True))
+
+    def failure(self) -> str:
+        self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - 400, 0))
+        last = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"{self.name} {self.process.describe_exit()}" + (last and f": {last}")
+
+
+def run_copies(
+    workload: Workload, number: int, environment: Mapping[str, str], uuid: str
+) -> list[Copy]:
+    """Raises RunError at the first copy that fails. Nothing of the run stays."""
+    with ExitStack() as stack:
+        neighbour = None
+        if workload.neighbour:
+            neighbour = _Program("the neighbour", workload.neighbour, environment, stack)
+            neighbour.process.exited(within_s=workload.neighbour_lead_s)
+        started_at = time.monotonic()
+        copies = [
+            _Program(f"copy {n}", workload.command, {**environment, "MPSD_COPY": str(n)}, stack)
+            for n in range(number)
+        ]
+        if failure := anyio.run(_watch, copies, neighbour, uuid, workload.timeout_s):
+            raise RunError(failure)
+        for copy in copies:
+            copy.output.seek(0)
+        return [
+            Copy(copy.ended_at - started_at, copy.peak_memory_mib, timings_in(copy.output))
+            for copy in copies
+        ]
+
+
+async def _watch(
+    copies: Sequence[_Program], neighbour: _Program | None, uuid: str, timeout_s: float
+) -> str:
+    """What went wrong, if anything."""
+    failures = []
+
+    async def follow(program: _Program) -> None:
+        await program.process.wait()
+        program.ended_at = time.monotonic()
+        if program.process.returncode():
+            failures.append(program.failure())
+        elif program is neighbour:
+            failures.append("the neighbour ended before the copies; have it run until it is killed")
+        if failures or all(copy.ended_at for copy in copies):
+            tasks.cancel_scope.cancel()
+
+    with anyio.move_on_after(timeout_s):
+        async with anyio.create_task_group() as tasks:
+            for program in filter(None, (neighbour, *copies)):
+                tasks.start_soon(follow, program)
+            tasks.start_soon(_sample_memory, copies, uuid)
+        return failures[0] if failures else ""
+    return (
+        f"the copies had not ended after {timeout_s:g} s; shorten the command, or raise --timeout"
+    )
+
+
+async def _sample_memory(copies: Sequence[_Program], uuid: str) -> None:
+    while True:
+        await anyio.sleep(_SAMPLE_S)
+        by_session: Counter[int] = Counter()
+        with suppress(HostError):
+            for process in processes_on(await call_driver(NvmlDriver().survey).wait(), uuid) or ():
+                if process.memory_mib and (found := procfs.stat(process.pid)):
+                    by_session[found.session] += process.memory_mib
+        for copy in copies:
+            if now := by_session[copy.process.pid]:
+                copy.peak_memory_mib = max(copy.peak_memory_mib or 0, now)

@@ -1,0 +1,167 @@
+"""`mpsd compare`: the checks, the rounds, and the report."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd.compare.advice import Advice, Goal, advise
+from mpsd.compare.copies import RunError, Workload, processes_on, run_copies
+from mpsd.compare.results import Result, Run, Setup, in_turn, setups_for, summarize
+from mpsd.control import visible
+from mpsd.control.binary import PIPE_VARIABLE
+from mpsd.control.cuda import cuda_init
+from mpsd.control.log import whole_news
+from mpsd.errors import HostError
+from mpsd.gpu.driver import DRIVER_TIMEOUT_S
+from mpsd.gpu.model import ComputeMode
+from mpsd.host import procfs
+from mpsd.job.plan import JobPlan, Limits, plan_job, visible_devices
+from mpsd.job.run import look_at_node
+from mpsd.job.seat import Seat
+from mpsd.plan.devices import name_devices
+from mpsd.root.layout import Layout
+
+
+class CompareOptions(NamedTuple):
+    workload: Workload
+    copies: tuple[int, ...]
+    threads: tuple[int, ...]
+    rounds: int
+    goal: Goal
+    allow_busy: bool
+    control_binary: Path | None
+
+
+class Report(NamedTuple):
+    command: tuple[str, ...]
+    neighbour: tuple[str, ...]
+    gpu: str
+    uuid: str
+    driver_version: str
+    goal: Goal
+    results: tuple[Result, ...]
+    warnings: tuple[str, ...]
+    advice: Advice
+
+
+class Comparison:
+    """On the first GPU that the caller can see."""
+
+    def __init__(self, options: CompareOptions, progress: Callable[[str], None]) -> None:
+        self._options, self._progress = options, progress
+        self._node, self._holder = look_at_node()
+        self._device = visible_devices(self._node, os.environ)[0]
+        self._name = name_devices([self._device])
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_MPS_")}
+        self._environment = inherited | {visible.VARIABLE: self._device.uuid}
+        self._neighbours = 1 if options.workload.neighbour else 0
+        self._warnings: list[str] = []
+        self._saw_client = False
+
+    def run(self) -> Report:
+        options = self._options
+        setups = setups_for(options.copies, options.threads, self._neighbours)
+        self._check(setups)
+        self._progress(f"warming up on {self._name}, with one copy that is not counted")
+        self._run_once(Setup(1))
+        runs: dict[Setup, list[Run]] = {setup: [] for setup in setups}
+        failures: dict[Setup, str] = {}
+        for number in range(options.rounds):
+            for setup in in_turn(setups, number, options.rounds):
+                if setup in failures:
+                    continue
+                self._progress(f"round {number + 1} of {options.rounds}: {setup}")
+                self._check_idle()
+                try:
+                    runs[setup].append(self._run_once(setup))
+                except RunError as error:
+                    failures[setup] = str(error)
+                    self._progress(f"{setup}: {error}")
+        return self._report(
+            tuple(
+                Result(setup, failure=failures[setup])
+                if setup in failures
+                else summarize(setup, runs[setup])
+                for setup in setups
+            )
+        )
+
+    def _check(self, setups: list[Setup]) -> None:
+        """Whatever will not work is said now, and not after minutes."""
+        for setup in setups:
+            self._plan(setup)
+        if self._device.gpu.compute_mode is not ComputeMode.DEFAULT:
+            raise HostError(
+                f"{self._name} is in compute mode {self._device.gpu.compute_mode.name}, so copies "
+                f"cannot take turns on it; pick another GPU with {visible.VARIABLE}, or have root "
+                f"run `nvidia-smi -i {self._device.gpu.index} -c DEFAULT`"
+            )
+        self._check_idle(first=True)
+        with self._sharing(setups[-1]):
+            pass
+
+    def _check_idle(self, *, first: bool = False) -> None:
+        node = self._node if first else look_at_node()[0]
+        others = processes_on(node, self._device.uuid)
+        if others is None:
+            self._warnings.append(
+                "the driver lists no processes here, as in a container, so neither memory nor "
+                "others' use of the GPU was seen"
+            )
+        # One of the last run's may be listed for a moment after its end.
+        elif alive := [other.pid for other in others if procfs.is_alive(other.pid) or first]:
+            busy = f"{self._name} is in use by {procfs.describe(alive[0])}"
+            if first and not self._options.allow_busy:
+                raise HostError(
+                    f"{busy}, which would slow the copies and be slowed; pick another GPU with "
+                    f"{visible.VARIABLE}, or pass --allow-busy"
+                )
+            self._warnings.append(f"{busy}, which may have changed the results")
+
+    def _plan(self, setup: Setup) -> JobPlan:
+        limits = Limits(None if setup.threads == 100 else setup.threads)
+        return plan_job(self._node, self._environment, limits, self._holder, is_rank=False)
+
+    def _run_once(self, setup: Setup) -> Run:
+        with self._sharing(setup) as environment:
+            return run_copies(self._options.workload, setup.copies, environment, self._device.uuid)
+
+    @contextmanager
+    def _sharing(self, setup: Setup) -> Iterator[dict[str, str]]:
+        """The copies' environment. Each run has a new daemon, and time-slicing has none."""
+        if setup.threads is None:
+            # Left unset, CUDA would join whichever daemon is at its default path.
+            yield self._environment | {PIPE_VARIABLE: os.devnull}
+            return
+        plan = self._plan(setup)
+        with Seat(plan, self._options.control_binary) as seat:
+            paths = Layout(Path(seat.root)).of(plan.spec.name)
+            # On a node a server is up already, so its start is not the copies' to pay for.
+            if (tried := cuda_init(paths.pipe_dir, DRIVER_TIMEOUT_S).result()).code:
+                cause = whole_news(paths.control_log).server_error or "no server said why"
+                raise HostError(f"MPS does not work on {self._name}: {tried} ({cause})")
+            before = whole_news(paths.control_log).arrivals
+            yield plan.environment(self._environment, seat.root)
+            self._saw_client |= whole_news(paths.control_log).arrivals not in ((), before)
+        if seat.last_word.error:
+            raise RunError(seat.last_word.error)
+
+    def _report(self, results: tuple[Result, ...]) -> Report:
+        options, device = self._options, self._device
+        if not (self._saw_client or any(result.peak_memory_mib for result in results)):
+            self._warnings.append("no copy was seen to use the GPU; check that the command does")
+        return Report(
+            options.workload.command,
+            options.workload.neighbour,
+            device.model,
+            device.uuid,
+            self._node.driver_version,
+            options.goal,
+            results,
+            tuple(dict.fromkeys(self._warnings)),
+            advise(
+                results, options.goal, neighbours=self._neighbours, gpu_memory_mib=device.memory_mib
+            ),
+        )

@@ -1,0 +1,1 @@
+"""A private control daemon for one job: no root, no config and no supervisor."""

@@ -1,0 +1,151 @@
+"""Which GPUs a private daemon serves, with which limits, and what its command needs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from mpsd.config.model import WHOLE_GPU, Config, Entry, MemoryLimit, Sharing
+from mpsd.control import visible
+from mpsd.errors import ConfigError, HostError
+from mpsd.gpu.model import ComputeMode, Node
+from mpsd.plan import make_plan
+from mpsd.plan.devices import Device, devices_of, name_devices
+from mpsd.shares import client_setup
+from mpsd.spec import DaemonSpec, Share
+
+_STRATEGY = "single"  # GPUs and slices then have one name
+_MEMORY_VARIABLE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+
+Holder = Callable[[str], str]  # by UUID: the supervisor that has the device, or nothing
+
+
+class Limits(NamedTuple):
+    """For each client process. `clients` divides the GPU, where the others say nothing."""
+
+    threads: int | None = None
+    memory: MemoryLimit | None = None
+    clients: int | None = None
+
+
+class JobPlan(NamedTuple):
+    spec: DaemonSpec
+    share: Share  # of this rank, which may see fewer GPUs than its daemon
+    devices: tuple[Device, ...]  # the daemon's
+    driver_version: str
+
+    def environment(self, inherited: Mapping[str, str], root: str) -> dict[str, str]:
+        setup = client_setup(self.share, root=root, driver_version=self.driver_version)
+        # One that names a GPU which the command cannot see would drop the daemon's limit.
+        unwanted = _MEMORY_VARIABLE if self.share.memory_limit_mib else None
+        return {name: value for name, value in inherited.items() if name != unwanted} | setup.env
+
+
+class _Named(NamedTuple):
+    index: int  # type: ignore[assignment]  # shadows tuple.index
+    uuid: str
+    device: Device
+
+
+def visible_devices(node: Node, environment: Mapping[str, str]) -> list[Device]:
+    """Those that CUDA would show, in its order. Never empty."""
+    devices = devices_of(node.gpus, _STRATEGY, ())
+    if not devices:
+        raise HostError(
+            f"there is no GPU or MIG slice that this process can open{_faults(node)}; check "
+            "`nvidia-smi -L`, and under Slurm ask for one, as with `--gres=gpu:1`"
+        )
+    names = [_Named(device.gpu.index, device.uuid, device) for device in devices]
+    picked = {}
+    for word in visible.words_of(environment):
+        if len(found := visible.named(word, names)) != 1:
+            choices = ", ".join(f"{device.number} ({device.uuid})" for device in devices)
+            raise ConfigError(
+                f"{visible.VARIABLE}: {word!r} does not name one device{_faults(node)}; unset it, "
+                f"or choose from {choices}"
+            )
+        picked[found[0].uuid] = found[0].device
+    return list(picked.values()) or [device for device in devices if not device.piece] or devices
+
+
+def plan_job(
+    node: Node, environment: Mapping[str, str], limits: Limits, holder: Holder, *, is_rank: bool
+) -> JobPlan:
+    """A rank's daemon also serves the GPUs that its step's other ranks may pick."""
+    mine = visible_devices(node, environment)
+    for device in mine:
+        if obstacle := _obstacle(device, holder):
+            raise HostError(obstacle)
+    if len(mine) > 1 and any(device.piece for device in mine):
+        raise ConfigError(
+            f"a daemon serves one MIG slice, and this process sees {name_devices(mine)}; name one "
+            f"in {visible.VARIABLE}, as `nvidia-smi -L` lists it"
+        )
+    devices = mine
+    if is_rank and not mine[0].piece:
+        devices = [
+            device
+            for device in devices_of(node.gpus, _STRATEGY, ())
+            if device in mine
+            or (_is_in_step(device, node, environment) and not _obstacle(device, holder))
+        ]
+    spec, shares = _divide(node, devices, limits)
+    share = shares[mine[0].uuid]
+    if share.daemon_gpus:
+        share = share._replace(daemon_gpus=tuple(device.uuid for device in mine))
+    if not (limits.threads or limits.clients):
+        share = share._replace(active_thread_percentage=None)
+    return JobPlan(spec, share, tuple(devices), node.driver_version)
+
+
+def _divide(
+    node: Node, devices: Sequence[Device], limits: Limits
+) -> tuple[DaemonSpec, dict[str, Share]]:
+    """As a node would, whose config had one entry for these devices."""
+    entry = Entry(
+        WHOLE_GPU,
+        limits.clients or 1,
+        where="--clients" if limits.clients else "these GPUs",
+        devices=tuple(device.uuid for device in devices),
+        active_thread_percentage=limits.threads,
+        memory_limit=limits.memory or (None if limits.clients else MemoryLimit("none")),
+    )
+    plan = make_plan(
+        Config(mps=Sharing((entry,))),
+        node.gpus,
+        mig_strategy=_STRATEGY,
+        standalone=True,
+        driver_version=node.driver_version,
+    )
+    (spec,) = plan.daemons
+    if limits != Limits() and not spec.limits_enforced:
+        raise ConfigError(
+            f"MPS has no limits before Volta, so none would hold on {name_devices(devices)}; "
+            "ask for none"
+        )
+    return spec, {share.uuid: share for offer in plan.offers for share in offer.devices}
+
+
+def _obstacle(device: Device, holder: Holder) -> str:
+    name = name_devices([device])
+    if supervisor := holder(device.uuid):
+        return (
+            f"{name} is held by {supervisor.removeprefix('another ')}; use its daemon through "
+            f"`mpsd exec`, or pick another GPU with {visible.VARIABLE}"
+        )
+    if device.gpu.compute_mode is ComputeMode.PROHIBITED:
+        return f"{name} is in compute mode PROHIBITED; pick another GPU with {visible.VARIABLE}"
+    return ""
+
+
+def _is_in_step(device: Device, node: Node, environment: Mapping[str, str]) -> bool:
+    """Without a device cgroup, a Slurm step can open other jobs' GPUs too.
+
+    Slurm lists the step's by the node's numbers. Within a cgroup NVML counts from 0, and then
+    sees no more than that list has.
+    """
+    given = environment.get("SLURM_STEP_GPUS", "").split(",")
+    unconfined = any(given) and len(given) < len(node.gpus)
+    return not device.piece and (not unconfined or str(device.gpu.index) in given)
+
+
+def _faults(node: Node) -> str:
+    return "".join(f" ({fault})" for fault in node.faults[:1])

@@ -1,0 +1,55 @@
+"""`mpsd job`, from its options to its exit status."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd import startup
+from mpsd.control.neighbours import HostNeighbours
+from mpsd.errors import HostError
+from mpsd.gpu.calls import call_driver
+from mpsd.gpu.model import Node
+from mpsd.gpu.nvml import NvmlDriver
+from mpsd.host import linux
+from mpsd.job import command
+from mpsd.job.launcher import step_of
+from mpsd.job.plan import Holder, Limits, plan_job
+from mpsd.job.seat import Seat
+from mpsd.root.layout import Layout
+from mpsd.text import printable
+
+
+class JobOptions(NamedTuple):
+    command: tuple[str, ...]
+    limits: Limits
+    control_binary: Path | None
+
+
+def look_at_node() -> tuple[Node, Holder]:
+    linux.require_pidfds()
+    survey = call_driver(NvmlDriver().survey)
+    startup.load_event_loop()  # while the driver wakes up; a steward will need it
+    node = survey.result()
+    return node, HostNeighbours(Layout(Path(os.devnull))).other_supervisor  # no root is ours
+
+
+def run_job(options: JobOptions) -> int:
+    with ExitStack() as stack:
+        try:
+            node, holder = look_at_node()
+            step = step_of(os.environ)
+            plan = plan_job(node, os.environ, options.limits, holder, is_rank=bool(step))
+            seat = stack.enter_context(Seat(plan, options.control_binary, step))
+        except (HostError, OSError) as error:
+            raise HostError(f"not running the command: {error}") from None
+        environment = plan.environment(os.environ, seat.root)
+        status = command.run(options.command, environment, seat.connection)
+    if seat.last_word.error:
+        raise HostError(f"the command has lost MPS: {seat.last_word.error}; run it again")
+    if status and seat.last_word.server_error:  # the log has gone with the directory
+        print(
+            f"mpsd: the MPS server said: {printable(seat.last_word.server_error)}", file=sys.stderr
+        )
+    return command.exit_like(status)

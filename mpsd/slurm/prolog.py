@@ -1,0 +1,96 @@
+"""The prolog and the epilog, which slurmd runs as root. If either fails, the node drains."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from mpsd.config.reader import read_config
+from mpsd.control.binary import find_binary
+from mpsd.errors import HostError
+from mpsd.gpu.calls import call_driver
+from mpsd.gpu.model import driver_branch
+from mpsd.gpu.nvml import NvmlDriver
+from mpsd.host import files
+from mpsd.plan import VOLTA, make_plan
+from mpsd.shares import narrowed
+from mpsd.slurm import supervisors
+from mpsd.slurm.jobs import THREADS_VARIABLE, Job, StateDir, job_from, number
+
+_MULTI_USER_DRIVER = 555
+
+
+class PrologOptions(NamedTuple):
+    state: StateDir
+    timeout_s: float
+    control_binary: Path | None
+    one_user: bool
+    limit_memory: bool
+
+
+def prolog(options: PrologOptions, environment: Mapping[str, str]) -> None:
+    job, state = job_from(environment), options.state
+    with _alone(state):
+        if THREADS_VARIABLE not in environment:
+            for gpu in job.gpus:
+                # Slurm never gives a GPU as both, so these have ended without their epilog.
+                for earlier in filter(lambda other: other.share, state.jobs_on(gpu)):
+                    state.forget(earlier.id)
+                supervisors.stop(state, gpu)
+        elif len(job.gpus) == 1:
+            job = _with_share(job, number(environment, THREADS_VARIABLE), options)
+        else:
+            job = job._replace(
+                refusal=f"its `mps` share is spread over {len(job.gpus)} GPUs, and a process can "
+                "use only one daemon; ask for a share that fits on one GPU"
+            )
+        state.save(job)
+
+
+def epilog(state: StateDir, environment: Mapping[str, str]) -> None:
+    job = job_from(environment)
+    with _alone(state):
+        state.forget(job.id)
+        for gpu in job.gpus:
+            if not any(other.share for other in state.jobs_on(gpu)):
+                supervisors.stop(state, gpu)
+
+
+def _with_share(job: Job, percentage: int, options: PrologOptions) -> Job:
+    (index,) = job.gpus
+    node = call_driver(NvmlDriver().survey).result()
+    gpu = next((gpu for gpu in node.gpus if gpu.index == index), None)
+    if gpu is None:
+        raise HostError(
+            "; ".join(node.faults)
+            or f"the driver has no GPU {index}; compare gres.conf with `nvidia-smi -L`"
+        )
+    can_mix = (
+        driver_branch(node.driver_version) >= _MULTI_USER_DRIVER and gpu.compute_major >= VOLTA
+    )
+    multi_user = can_mix and not options.one_user
+    config = supervisors.config_for(gpu.uuid, multi_user=multi_user)
+    plan = make_plan(read_config(config.encode(), "gres.conf's mps"), [gpu], standalone=True)
+    share = plan.offers[0].devices[0]
+    if share.active_thread_percentage:  # not before Volta
+        percentage = min(max(percentage, 1), 100)
+        memory_mib = (gpu.memory_mib or 0) * percentage // 100 if options.limit_memory else 0
+        share = narrowed(share, percentage, memory_mib or None)
+    program = find_binary(options.control_binary)
+    supervisors.ensure(options.state, index, config, program, options.timeout_s)
+    return job._replace(share=share, driver_version=node.driver_version)
+
+
+@contextmanager
+def _alone(state: StateDir) -> Iterator[None]:
+    """Jobs start and end at once. The wait is bounded, since all that a holder does is."""
+    try:
+        files.make_dirs(state.path)
+        # Whoever can open the file can lock it, so only its owner may.
+        with open(os.open(state.path / "lock", os.O_RDWR | os.O_CREAT, 0o600), "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise HostError(f"{error}; run this as root, with a --state-dir that has room") from None

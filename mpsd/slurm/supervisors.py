@@ -1,0 +1,100 @@
+"""Starting and stopping a GPU's supervisor."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from mpsd.config.model import WHOLE_GPU
+from mpsd.errors import HostError
+from mpsd.host import descriptors
+from mpsd.host.output import write_output
+from mpsd.host.process import Process
+from mpsd.root.status_file import read_status
+from mpsd.root.waiting import await_status, why_not_ready
+from mpsd.slurm.jobs import StateDir
+from mpsd.status import State, Status
+
+_MPSD = (sys.executable, "-m", "mpsd")
+# Out of slurmd's cgroup, so that a restart of slurmd leaves the jobs their daemon.
+_OWN_CGROUP = ("systemd-run", "--quiet", "--scope", "--collect", "--description=MPS for Slurm")
+_OTHERS_IN_THE_WAY = (State.WAITING, State.BLOCKED)
+
+
+def config_for(uuid: str, *, multi_user: bool) -> str:
+    """The daemon limits nothing, since each job has a share of its own size."""
+    entry = {
+        "name": WHOLE_GPU,
+        "devices": [uuid],
+        "replicas": 2,  # the fewest that mean sharing; Slurm does the counting
+        "activeThreadPercentage": 100,
+        "pinnedDeviceMemoryLimit": "none",
+    }
+    mps = {"multiUser": multi_user, "resources": [entry]}
+    return json.dumps({"version": "v1", "sharing": {"mps": mps}}, indent=2)
+
+
+def ensure(state: StateDir, gpu: int, config: str, program: Path, timeout_s: float) -> None:
+    """Returns once the daemon is verified, or only others' jobs are in its way."""
+    layout = state.layout(gpu)
+    with ExitStack() as held:
+        started = None
+        if read_status(layout).pid is None:  # one that replaces a killed one adopts its daemon
+            started = held.enter_context(_start(state, gpu, config, program))
+
+        def is_final(status: Status) -> bool:
+            return _is_sound(status) or bool(started and started.exited())
+
+        status = await_status(layout, is_final, timeout_s)
+    if not _is_sound(status):
+        raise HostError(
+            f"GPU {gpu} has no MPS daemon: {why_not_ready(status)}; {state.log(gpu)} has more"
+        )
+
+
+def stop(state: StateDir, gpu: int) -> None:
+    """Leaves the GPU without a daemon, and in the compute mode that it had."""
+    if not (root := state.layout(gpu).root).exists():
+        return
+    done = subprocess.run(
+        [*_MPSD, "stop", f"--root={root}"],  # it has a deadline of its own
+        env=_environment(),
+        cwd="/",
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2].removeprefix("mpsd: ")
+        raise HostError(f"cannot free GPU {gpu} of MPS, by `mpsd stop --root {root}`: {cause}")
+    shutil.rmtree(root)
+
+
+def _is_sound(status: Status) -> bool:
+    return status.ready or any(daemon.state in _OTHERS_IN_THE_WAY for daemon in status.daemons)
+
+
+def _start(state: StateDir, gpu: int, config: str, program: Path) -> Process:
+    root = state.layout(gpu).root
+    write_output(config_file := root / "settings.yaml", config)
+    flags = [f"--root={root}", f"--config-file={config_file}", "--standalone", "--no-watch"]
+    prefix = _OWN_CGROUP if os.path.isdir("/run/systemd/system") else ()
+    descriptors.lift_limit()  # a server needs many
+    with open(state.log(gpu), "wb") as log:
+        argv = [
+            *prefix,
+            *_MPSD,
+            "run",
+            *flags,
+            f"--control-binary={program}",
+            "--selinux-label=off",
+        ]
+        return Process.spawn(argv, _environment(), output=log.fileno())
+
+
+def _environment() -> dict[str, str]:
+    """A supervisor outlives the job that it was started for."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "CUDA_"))}

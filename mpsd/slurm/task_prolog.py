@@ -1,0 +1,60 @@
+"""The task prolog, which runs as the job's user before each task. If it fails, only the task does.
+
+Slurm reads its output: `export` sets a variable, `print` reaches the user, and the rest is dropped.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from mpsd.control.connect import try_connect
+from mpsd.errors import HostError
+from mpsd.root.waiting import await_status, why_not_ready
+from mpsd.shares import client_setup
+from mpsd.slurm.jobs import THREADS_VARIABLE, Job, StateDir, number
+from mpsd.status import Status
+from mpsd.text import printable
+
+
+def say(text: str) -> str:
+    return f"print mpsd: {printable(text)}"
+
+
+def task_prolog(state: StateDir, environment: Mapping[str, str], timeout_s: float) -> Iterator[str]:
+    """Its lines. Raises HostError rather than let an `mps` job's task run without MPS."""
+    if THREADS_VARIABLE not in environment:
+        return
+    job = state.job(number(environment, "SLURM_JOB_ID"))
+    if job and job.refusal:
+        raise HostError(job.refusal)
+    if job is None:
+        raise HostError("mpsd's prolog has not run for this job; tell the node's administrator")
+    if (share := job.share) is None:
+        return
+    layout = state.layout(job.gpus[0])
+    status = await_status(layout, lambda now: now.ready or now.pid is None, timeout_s)
+    if reason := why_not_ready(status):
+        raise HostError(f"GPU {share.index}: {reason}")
+    try:
+        try_connect(socket := layout.of(share.daemon or "").control_socket)
+    except OSError as error:
+        raise HostError(
+            f"cannot connect to {socket}: {error.strerror}; tell the node's administrator"
+        ) from None
+    if environment.get("SLURM_LOCALID", "0") == "0":
+        yield from map(say, _queue(state, job, status))
+    asked = environment[THREADS_VARIABLE]  # a step may take a part of its job's share
+    if asked.isdecimal() and 0 < int(asked) < (share.active_thread_percentage or 0):
+        share = share._replace(active_thread_percentage=int(asked))
+    setup = client_setup(share, root=str(layout.root), driver_version=job.driver_version)
+    yield from (f"export {name}={value}" for name, value in setup.env.items())
+
+
+def _queue(state: StateDir, job: Job, status: Status) -> Iterator[str]:
+    if any(daemon.limits and daemon.limits.multi_user for daemon in status.daemons):
+        return
+    (gpu,) = job.gpus
+    if others := [str(o.id) for o in state.jobs_on(gpu) if o.share and o.uid != job.uid]:
+        yield (
+            f"GPU {gpu} serves one user at a time, as it runs without multiUser (driver "
+            f"{job.driver_version}); this job waits in its first CUDA call while another user's "
+            f"job is using the GPU: {', '.join(others)}"
+        )

@@ -1,0 +1,66 @@
+import pytest
+
+from mpsd.errors import ConfigError, HostError
+from mpsd.gpu.model import MigDevice
+from mpsd.job.plan import Limits, plan_job
+from mpsd.sim.gpus import parse_node
+
+NODE = parse_node("4xa100.40gb")
+UUIDS = tuple(gpu.uuid for gpu in NODE.gpus)
+NO_LIMITS = Limits()
+
+
+def plan(node=NODE, limits=NO_LIMITS, held=(), is_rank=True, **environment):
+    def holder(uuid):
+        return "another mpsd (pid 7)" if uuid in held else ""
+
+    return plan_job(node, environment, limits, holder, is_rank=is_rank)
+
+
+def test_a_ranks_daemon_serves_the_steps_gpus_and_a_lone_commands_only_its_own():
+    assert plan(CUDA_VISIBLE_DEVICES="2").spec.uuids == UUIDS
+    assert plan(CUDA_VISIBLE_DEVICES="2", SLURM_STEP_GPUS="2,3").spec.uuids == UUIDS[2:]
+    assert plan(CUDA_VISIBLE_DEVICES="2", SLURM_STEP_GPUS="4,5,6,7").spec.uuids == UUIDS  # a cgroup
+    assert plan(CUDA_VISIBLE_DEVICES="2", is_rank=False).spec.uuids == UUIDS[2:3]
+
+
+def test_the_command_keeps_its_order_of_gpus_and_gets_no_limit_unasked():
+    assert plan(CUDA_VISIBLE_DEVICES=f"3,{UUIDS[1][:12]}").environment({}, "/r") == {
+        "CUDA_MPS_PIPE_DIRECTORY": "/r/nvidia.com/gpu/pipe",
+        "CUDA_VISIBLE_DEVICES": f"{UUIDS[3]},{UUIDS[1]}",
+    }
+
+
+def test_an_inherited_variable_cannot_shed_the_memory_limit():
+    inherited = {"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "9=1G"}
+    assert "9=1G" not in plan(limits=Limits(clients=2)).environment(inherited, "/r").values()
+    assert "9=1G" in plan().environment(inherited, "/r").values()
+
+
+def test_a_supervisors_gpu_is_left_out_and_refused_only_if_picked():
+    assert plan(held=UUIDS[:1], CUDA_VISIBLE_DEVICES="1").spec.uuids == UUIDS[1:]
+    with pytest.raises(HostError, match=r"GPU 0.* is held by mpsd \(pid 7\)"):
+        plan(held=UUIDS[:1])
+
+
+def test_a_slice_has_a_daemon_to_itself():
+    slices = tuple(MigDevice("3g.20gb", f"MIG-{UUIDS[n][4:]}", 20000, 3, 3) for n in (1, 2))
+    node = NODE._replace(gpus=(NODE.gpus[0]._replace(mig_enabled=True, mig_devices=slices),))
+    (served,) = plan(node, Limits(clients=2), CUDA_VISIBLE_DEVICES=slices[1].uuid).spec.gpus
+    assert (served.uuid, served.memory_limit_mib) == (slices[1].uuid, 10000)
+    with pytest.raises(ConfigError, match="one MIG slice"):
+        plan(node)
+
+
+def test_limits_that_would_not_hold_are_refused():
+    old = NODE._replace(gpus=(NODE.gpus[0]._replace(compute_major=6),))
+    assert plan(old).spec.uuids == UUIDS[:1]
+    with pytest.raises(ConfigError, match="before Volta"):
+        plan(old, Limits(threads=50))
+
+
+def test_no_gpu_is_no_job():
+    with pytest.raises(HostError, match="--gres=gpu:1"):
+        plan(NODE._replace(gpus=()))
+    with pytest.raises(ConfigError, match="'' does not name one device"):
+        plan(CUDA_VISIBLE_DEVICES="")
