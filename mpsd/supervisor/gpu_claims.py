@@ -10,6 +10,7 @@ from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice
 from mpsd.service import Mishap
 from mpsd.spec import DaemonSpec
+from mpsd.spec import DaemonSpec, GpuShare, Share
 from mpsd.supervisor.ports import Alone, AsyncDriver, Neighbours
 from mpsd.supervisor.state import SavedState
 from mpsd.supervisor.timing import Batched
@@ -66,11 +67,22 @@ class GpuClaims:
         return self.unseen_fault
 
     def has_gone(self, spec: DaemonSpec) -> bool:
-        """Whether it serves a slice that the driver has stopped listing, and not by a fault."""
-        return self.node is not None and all(
-            gpu.parent and gpu.parent not in self.lost and self.node.device(gpu.uuid) is None
-            for gpu in spec.gpus
-        )
+        """Whether all that it serves is gone, and not by a fault."""
+        return bool(spec.gpus) and all(map(self.why_gone, spec.gpus))
+
+    def why_gone(self, device: GpuShare | Share) -> str:
+        """Of a slice that the driver has stopped listing, or a GPU that has been cut up."""
+        if self.node is None or (device.parent or device.uuid) in self.lost:
+            return ""
+        found = self.node.device(device.uuid)
+        if device.parent and found is None:
+            return f"its slice of GPU {device.index} is gone; make it again, or `mpsd reload`"
+        if isinstance(found, Gpu) and found.mig_enabled:
+            return f"GPU {device.index} is in MIG mode; turn that off, or `mpsd reload`"
+        return ""
+
+    def mode_of(self, uuid: str) -> ComputeMode | None:
+        return self._modes.get(uuid)
 
     @property
     def unseen_fault(self) -> str:
@@ -204,7 +216,8 @@ class GpuClaims:
         for uuid in sorted(lost - self.lost):
             log.error("%s is no longer reachable; look for Xid errors in `dmesg`", uuid)
         if lost:  # NVML may have renumbered the rest, and a config can name GPUs by index
-            present |= {gpu.uuid: gpu for gpu in self.gpus}
+            for gpu in self.gpus:
+                present[gpu.uuid] = present.get(gpu.uuid, gpu)._replace(index=gpu.index)
         self.gpus = tuple(sorted(present.values()))
         self._modes = {gpu.uuid: gpu.compute_mode for gpu in node.gpus}
         self.node, self.lost, self.driver_version = node, lost, node.driver_version

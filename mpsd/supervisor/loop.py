@@ -189,7 +189,7 @@ class Supervisor:
             if self._node.plan is None or hardware.neighbours.partitioning():
                 continue  # an open handle would keep a GPU's MIG mode from changing
             faulty = hardware.lost or (hardware.node and hardware.node.faults)
-            often = faulty or self._node.follows_slices
+            often = faulty or self._node.follows_slices or self.offers.awaits_a_mode
             try:
                 if not self._node.is_off or self.settings.always_survey:
                     await hardware.survey(

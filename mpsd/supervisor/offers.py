@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import anyio
 
+from mpsd.gpu.model import ComputeMode
 from mpsd.root.holds import Hold
 from mpsd.spec import Offer, Share
 from mpsd.status import DaemonStatus, State
@@ -66,14 +67,29 @@ class Offers:
             return f"GPU {share.index} is lost; look for Xid errors in `dmesg`, and reset it"
         if gpu in self.partitioning:
             return f"`mpsd mig apply` is changing GPU {share.index}"
-        if error := self.errors.get(share.uuid) or self.errors.get(gpu):
+        if error := self.errors.get(share.uuid) or self.errors.get(gpu) or hardware.why_gone(share):
             return error
         if holders := name_holders(self._old(share.uuid, share.parent)):
             return f"GPU {share.index} is still held under an earlier config, by {holders}"
         if share.daemon is not None:
-            return _why_not_serving(daemons.get(share.daemon), share)
+            return _why_not_serving(daemons.get(share.daemon), share) or self._wrong_mode(share)
         if share.uuid in hardware.owners or share.uuid in hardware.original_modes:
             return f"GPU {share.index} is yet to be freed of MPS"
+        return self._wrong_mode(share)
+
+    @property
+    def awaits_a_mode(self) -> bool:
+        return any(self._wrong_mode(share) for offer in self._planned for share in offer.devices)
+
+    def _wrong_mode(self, share: Share) -> str:
+        """An exclusive GPU takes one context: an MPS server's, or one time-sliced replica's."""
+        mode = self._hardware.mode_of(share.uuid)
+        many = share.daemon is None and share.replicas > 1
+        if mode and (many or mode is ComputeMode.PROHIBITED):
+            return (
+                f"GPU {share.index} is in compute mode {mode.name}, which shuts workloads out; "
+                f"run `nvidia-smi -i {share.index} -c DEFAULT`"
+            )
         return ""
 
     def _old(self, uuid: str, parent: str | None = None) -> list[Hold]:

@@ -87,6 +87,8 @@ class Probe:
             return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")
         if self._hardware.lost.issuperset(gpu.gpu_uuid for gpu in run.record.spec.gpus):
             return Outcome(Event.OBSTRUCTED, self._hardware.describe_losses(wanted))
+        if self._hardware.has_gone(run.record.spec):
+            return Outcome(Event.OBSTRUCTED, self._hardware.why_gone(run.record.spec.gpus[0]))
         if run.record.client_fault:
             return Outcome(Event.OBSTRUCTED, run.record.client_fault)
         if not doubt and (unset := run.record.unset_servers):
