@@ -43,6 +43,7 @@ class HostNeighbours:
         self._reserved: set[str] = set()
         self._peers: list[Sighting] = []
         self._peers_until = 0.0
+        self._holds: tuple[Hold, ...] = ()
         self._sighted: dict[Identity | None, Sighting | None] = {}  # each costs a fork, once
         self._watch: file_watch.FileWatch | None = None
         self._fd = -1  # then only the other supervisor's daemon gives it away
@@ -78,7 +79,8 @@ class HostNeighbours:
         return who and f"another mpsd{who}"
 
     def holds(self) -> tuple[Hold, ...]:
-        return read_holds(self._layout)
+        self._holds = read_holds(self._layout, self._holds)
+        return self._holds
 
     def partitioning(self) -> tuple[str, ...]:
         return being_partitioned(self._layout)

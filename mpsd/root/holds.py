@@ -58,12 +58,21 @@ def holds_dir(layout: Layout) -> Path:
     return layout.own_dir / "holds"
 
 
-def read_holds(layout: Layout) -> tuple[Hold, ...]:
-    """Every owner's. A file that is no hold is skipped: its owner writes it again if it is due."""
-    holds = []
-    for path in sorted(holds_dir(layout).glob("*.json")):
-        with suppress(OSError, ValueError):
-            holds.append(codec.decode(Hold, json.loads(path.read_bytes())))
+def read_holds(layout: Layout, last: tuple[Hold, ...] = ()) -> tuple[Hold, ...]:
+    """Every owner's, or the `last` if they cannot be read: a failed look releases nothing.
+
+    A file that is no hold is skipped: its owner writes it again if it is due.
+    """
+    holds, directory = [], holds_dir(layout)
+    try:
+        for name in sorted(os.listdir(directory)):
+            with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+                if name.endswith(".json"):
+                    holds.append(codec.decode(Hold, json.loads((directory / name).read_bytes())))
+    except FileNotFoundError:
+        return ()
+    except OSError:
+        return last
     return tuple(holds)
 
 
