@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import procfs
+from mpsd.root.holds import read_holds
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
 from mpsd.root.supervisor_process import find_supervisor
@@ -54,7 +55,9 @@ def request_reload(layout: Layout, timeout_s: float) -> Answer:
     with supervisor:
         request = _Request(read_status(layout).last_reload, time.time(), procfs.uptime())
         supervisor.send_signal(signal.SIGHUP)
-        await_status(layout, lambda now: supervisor.exited() or _is_final(now, request), timeout_s)
+        await_status(
+            layout, lambda now: supervisor.exited() or _is_final(now, request, layout), timeout_s
+        )
     status = read_status(layout)
     reload = request.answer(status)
     if reload is None:
@@ -66,13 +69,14 @@ def request_reload(layout: Layout, timeout_s: float) -> Answer:
     return Answer(request.verdict(reload), reload, status)
 
 
-def _is_final(status: Status, request: _Request) -> bool:
+def _is_final(status: Status, request: _Request, layout: Layout) -> bool:
     reload = request.answer(status)
     if reload is None:
         return False
     if reload.result in (ReloadResult.REFUSED, ReloadResult.FAILED):
         return True
-    draining = [daemon for daemon in status.daemons if daemon.state is State.DRAINING]
+    held = {hold.daemon for hold in read_holds(layout)}
+    occupied = [d.clients or d.key in held for d in status.daemons if d.state is State.DRAINING]
     if status.ready:  # a drain with nobody to wait for is over in a moment
-        return status.in_force(reload.digest) and all(each.clients for each in draining)
-    return any(daemon.clients for daemon in draining)  # which may take days
+        return status.in_force(reload.digest) and all(occupied)
+    return any(occupied)  # which may take days
