@@ -3,8 +3,11 @@
 import os
 import signal
 
+import pytest
+
 from integration.doubles.control import on_real
 from integration.waiting import eventually
+from mpsd.host import procfs
 from mpsd.status import State
 
 WARM = ("--warm-server", os.getuid(), "--probe-interval", "0.05")
@@ -30,6 +33,16 @@ def test_a_warm_server_that_dies_comes_back_and_ends_readiness_while_it_cannot(n
     node.control.switch("servers-fail", on=False)
     after = node.wait_daemon(lambda daemon: daemon.state is State.READY and daemon.servers)
     assert after.pid == before.pid
+
+
+@pytest.mark.root
+def test_the_server_that_follows_a_dead_one_is_for_the_same_user(node, libcuda):
+    node.add_library(libcuda)
+    node.start("--warm-server", "1234")
+    (first,) = node.wait_daemon().servers
+    os.kill(first, signal.SIGKILL)
+    (second,) = node.wait_daemon(lambda daemon: set(daemon.servers) - {first}).servers
+    eventually(lambda: procfs.uid(second) == 1234)
 
 
 @on_real

@@ -123,8 +123,7 @@ class LiveNode:
         if have is None or wanted is None:
             return change
         record = self._records.get(daemon.key)
-        if record and record.short_of_gpus and set(wanted.uuids).isdisjoint(record.passed_over):
-            wanted = wanted._replace(gpus=tuple(g for g in wanted.gpus if g.uuid in have.uuids))
+        wanted = record.within_reach(wanted) if record else wanted
         if not have.can_become(wanted):
             return change._replace(action=Action.REPLACE, details=_differences(have, wanted))
         details = _differences(have, wanted)

@@ -79,4 +79,5 @@ def _is_final(status: Status, request: _Request, layout: Layout) -> bool:
     occupied = [d.clients or d.key in held for d in status.daemons if d.state is State.DRAINING]
     if status.ready:  # a drain with nobody to wait for is over in a moment
         return status.in_force(reload.digest) and all(occupied)
-    return any(occupied)  # which may take days
+    stuck = (d.degraded for d in status.daemons if d.state is State.BLOCKED)  # as by a lost GPU
+    return any(occupied) or any(stuck)  # which may take days

@@ -93,7 +93,8 @@ class LinuxDaemonHost:
         return self._log.read(relay=relay)
 
     async def try_client(self, server: int | None = None) -> CudaResult:
-        uid = procfs.uid(server) if server else None
+        warm = self._options.warm  # the server that this starts will stay
+        uid = procfs.uid(server) if server else warm.uid if warm else None
         return await cuda_init(self._paths.pipe_dir, self._options.driver_timeout_s, uid=uid).wait()
 
     def _daemon(self, process: Process, found: Identity) -> ControlDaemon:

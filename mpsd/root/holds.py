@@ -34,6 +34,10 @@ class Hold(NamedTuple):
     container: str | None = None
 
     @property
+    def key(self) -> str:
+        return f"{self.owner},{self.resource},{self.device_id}"
+
+    @property
     def uuid(self) -> str:
         return self.share.uuid
 
@@ -89,7 +93,7 @@ def remove_hold(layout: Layout, hold: Hold) -> None:
 
 
 def _path(layout: Layout, hold: Hold) -> Path:
-    name = quote(f"{hold.owner},{hold.resource},{hold.device_id}", safe=",:")
+    name = quote(hold.key, safe=",:")
     return holds_dir(layout) / f"{name}.json"
 
 

@@ -41,10 +41,12 @@ def why_not_ready(status: Status, resource: str | None = None) -> str:
         if daemon.state is not State.READY:
             return f"{daemon.title} is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
     offers = {offer.resource: offer for offer in status.offers}
+    if name in offers and not daemons:
+        return next((share.reason for share in offers[name].devices if not share.healthy), "")
+    if name in offers and not any(share.healthy for share in offers[name].devices):
+        return offers[name].devices[0].reason
     if daemons:
         return ""
-    if name in offers:
-        return next((share.reason for share in offers[name].devices if not share.healthy), "")
     others = ", ".join(dict.fromkeys([*(daemon.resource for daemon in status.daemons), *offers]))
     return f"{name} is not planned here" + (f", only {others}" if others else f": {status.reason}")
 

@@ -125,12 +125,7 @@ class DaemonRun:
 
     def fits(self, wanted: DaemonSpec) -> bool:
         """Whether this daemon can be what is wanted, given other limits at the most."""
-        spec = self.record.spec
-        if self.record.short_of_gpus:  # a GPU that comes back is no change of config
-            if not set(wanted.uuids).isdisjoint(self.record.passed_over):
-                return False
-            wanted = wanted._replace(gpus=tuple(g for g in wanted.gpus if g.uuid in spec.uuids))
-        return spec.can_become(wanted)
+        return self.record.spec.can_become(self.record.within_reach(wanted))
 
     def narrowed(self, wanted: DaemonSpec) -> DaemonSpec:
         """A spec that fits, for this daemon's GPUs in this daemon's order."""

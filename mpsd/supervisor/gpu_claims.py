@@ -45,6 +45,8 @@ class GpuClaims:
         self.modes_unknown = saved.modes_unknown and exclusive
         self.last_served = saved.last_served
         self.surveyed_at = -math.inf
+        self.driver_fault = ""  # once two surveys in a row have failed
+        self._has_failed = False
         self._driver = driver
         self.exclusive = exclusive
         self._save = save
@@ -210,7 +212,12 @@ class GpuClaims:
         return failures
 
     async def _take_survey(self) -> Node:
-        node = await self._driver.survey()
+        try:
+            node = await self._driver.survey()
+        except HostError as error:
+            self.driver_fault, self._has_failed = str(error) if self._has_failed else "", True
+            raise
+        self.driver_fault, self._has_failed = "", False
         present = {gpu.uuid: _lasting_part(gpu) for gpu in node.gpus}
         lost = frozenset(gpu.uuid for gpu in self.gpus if gpu.uuid not in present)
         for uuid in sorted(lost - self.lost):

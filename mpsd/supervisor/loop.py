@@ -62,7 +62,7 @@ class Supervisor:
             neighbours=neighbours,
             on_mishap=self._mishaps.append,
         )
-        self.offers = Offers(self.hardware, settings.drain_timeout_s)
+        self.offers = Offers(self.hardware, settings.drain_timeout_s, saved.old_holds)
         self._hazards = Hazards(self.hardware.neighbours, _SCAN * settings.probe_interval_s)
         self._news = Bell()
         self._publisher = Publisher(self._news.ring, anyio.current_time)
@@ -203,6 +203,7 @@ class Supervisor:
             except HostError as error:
                 fault = str(error)
             self.note("driver", fault)
+            self.offers.look_for_rivals()
             running = (run.record for run in self._daemons.runs() if run.live)
             await self._hazards.look({r.identity.pid: r.spec for r in running}, hardware.gpus)
             self.changed()
@@ -335,6 +336,7 @@ class Supervisor:
                 plan=planned.plan,
                 config_digest=planned.config_digest,
                 offers=planned.offers,
+                old_holds=self.offers.old_since,
                 daemons=tuple(run.saved for run in self._daemons.runs()),
                 original_modes=dict(hardware.original_modes),
                 driver_version=hardware.driver_version,

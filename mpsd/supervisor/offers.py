@@ -17,17 +17,22 @@ _NAMED_HOLDERS = 5
 class Offers:
     """A hold is old once the plan no longer has its share. It counts for `patience_s` from then."""
 
-    def __init__(self, hardware: GpuClaims, patience_s: float | None) -> None:
+    def __init__(
+        self, hardware: GpuClaims, patience_s: float | None, old_since: Mapping[str, float]
+    ) -> None:
+        self.old_since = dict(old_since)  # by `Hold.key`, on the monotonic clock
         self.errors: dict[str, str] = {}  # by UUID
         self.partitioning: tuple[str, ...] = ()
         self.holds: tuple[Hold, ...] = ()  # as last read
         self._hardware = hardware
         self._patience_s = math.inf if patience_s is None else patience_s
         self._planned: tuple[Offer, ...] = ()
-        self._old_since: dict[Hold, float] = {}
+        self._old_holds: list[Hold] = []
+        self._rivals: dict[str, str] = {}  # by UUID
 
     def follow(self, planned: tuple[Offer, ...]) -> None:
         self._planned = planned
+        self.look_for_rivals()
         self.read_holds()
 
     def read_holds(self) -> tuple[Hold, ...]:
@@ -37,10 +42,15 @@ class Offers:
             for offer in (self._planned if holds else ())
             for share in offer.devices
         }
-        old = (h for h in holds if (h.resource, h.kind, h.uuid, h.daemon) not in given)
-        self._old_since = {hold: self._old_since.get(hold, now) for hold in old}
+        self._old_holds = [h for h in holds if (h.resource, h.kind, h.uuid, h.daemon) not in given]
+        self.old_since = {hold.key: self.old_since.get(hold.key, now) for hold in self._old_holds}
         self.holds = holds
         return holds
+
+    def look_for_rivals(self) -> None:
+        """A daemon waits for another supervisor's GPU. One that has none must not be offered."""
+        free = {s.uuid for offer in self._planned for s in offer.devices if s.daemon is None}
+        self._rivals = {uuid: self._hardware.neighbours.other_supervisor(uuid) for uuid in free}
 
     def holders_of(self, daemon: str) -> str:
         """Those that a drain waits for, though they have no CUDA process now."""
@@ -56,7 +66,7 @@ class Offers:
         by_name = {daemon.name: daemon for daemon in daemons}
 
         def judged(share: Share) -> Share:
-            reason = ending or self._obstacle(share, by_name)
+            reason = ending or self._hardware.driver_fault or self._obstacle(share, by_name)
             return share._replace(healthy=not reason, reason=reason)
 
         return tuple(o._replace(devices=tuple(map(judged, o.devices))) for o in self._planned)
@@ -75,6 +85,8 @@ class Offers:
             return _why_not_serving(daemons.get(share.daemon), share) or self._wrong_mode(share)
         if share.uuid in hardware.owners or share.uuid in hardware.original_modes:
             return f"GPU {share.index} is yet to be freed of MPS"
+        if rival := self._rivals.get(share.uuid):
+            return f"GPU {share.index} belongs to {rival}"
         return self._wrong_mode(share)
 
     @property
@@ -97,8 +109,9 @@ class Offers:
         since = anyio.current_time() - self._patience_s
         return [
             hold
-            for hold, old_since in self._old_since.items()
-            if old_since > since and (hold.uuid in (uuid, parent) or hold.share.parent == uuid)
+            for hold in self._old_holds
+            if hold.uuid in (uuid, parent) or hold.share.parent == uuid
+            if self.old_since[hold.key] > since
         ]
 
 

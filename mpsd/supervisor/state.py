@@ -45,6 +45,12 @@ class DaemonRecord(NamedTuple):
     unset_servers: tuple[int, ...] = ()  # they were starting when the limits changed
     draining_since: float | None = None  # on the monotonic clock, which spans processes
 
+    def within_reach(self, wanted: DaemonSpec) -> DaemonSpec:
+        """Without the GPUs that it had to start without: their return is no change of config."""
+        if not (self.short_of_gpus and set(wanted.uuids).isdisjoint(self.passed_over)):
+            return wanted
+        return wanted._replace(gpus=tuple(g for g in wanted.gpus if g.uuid in self.spec.uuids))
+
 
 class SavedState(NamedTuple):
     plan: tuple[DaemonSpec, ...] = ()  # the last good one
@@ -57,6 +63,7 @@ class SavedState(NamedTuple):
     lost_gpus: tuple[str, ...] = ()
     last_served: tuple[str, ...] = ()  # if modes are unknown: the GPUs in the last status
     offers: tuple[Offer, ...] = ()  # of `plan`
+    old_holds: dict[str, float] = {}  # see `Offers.old_since`  # noqa: RUF012
 
     @property
     def is_empty(self) -> bool:

@@ -1,5 +1,6 @@
 """An offer is healthy only while its device is as it was planned."""
 
+import json
 import resource
 import signal
 
@@ -106,3 +107,41 @@ def test_reload_does_not_sit_out_a_drain_that_waits_for_a_hold(node):
     node.wait_status(lambda now: "pod team/job" in now.reason)
     done = node.mpsd("reload", "--timeout", "1h")
     assert (done.returncode, "waiting for pod team/job" in done.stdout) == (1, True)
+
+
+def test_a_gpu_under_another_supervisor_is_not_offered_whole(node):
+    node.configure(per_gpu("name: gpu, rename: mine, devices: [0], replicas: 2"))
+    node.start()
+    serving(node, 1)
+    (other := node.base / "other.yaml").write_text(per_gpu("name: gpu, devices: [1], replicas: 2"))
+    second = node.start("--root", node.base / "other", "--config-file", other)
+    eventually(lambda: not health(node)["gpu", 1])
+    assert second.stop() == 0
+    eventually(lambda: health(node)["gpu", 1])
+
+
+def test_nothing_is_offered_while_the_driver_is_gone(node):
+    node.start()
+    before = serving(node, 2)
+    node.nvml.unload_driver()
+    eventually(lambda: not any(health(node).values()))
+    refusal = node.mpsd("wait", "--resource", "gpu", "--timeout", "0")
+    assert (refusal.returncode, "modprobe nvidia" in refusal.stderr) == (1, True)
+    node.nvml.load_driver()
+    eventually(lambda: all(health(node).values()))
+    assert serving(node, 2)[0].pid == before[0].pid
+
+
+def test_a_restart_gives_an_old_hold_no_more_time(node):
+    def old_holds():
+        return json.loads(node.layout.state_file.read_text())["old_holds"]
+
+    mpsd = node.start()
+    serving(node, 2)
+    hold(node, "gpu")
+    node.configure(per_gpu("name: gpu, rename: other, replicas: 4"))
+    before = eventually(old_holds)
+    mpsd.stop(signal.SIGKILL)
+    node.start()
+    serving(node, 2)
+    assert old_holds() == before
