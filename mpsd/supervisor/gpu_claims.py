@@ -9,7 +9,6 @@ import anyio
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice
 from mpsd.service import Mishap
-from mpsd.spec import DaemonSpec
 from mpsd.spec import DaemonSpec, GpuShare, Share
 from mpsd.supervisor.ports import Alone, AsyncDriver, Neighbours
 from mpsd.supervisor.state import SavedState
