@@ -1,1 +1,1 @@
-"""mpsd's directory: its layout, lock, status file and markers."""
+"""mpsd's directory: its layout, lock, status file, markers and holds."""
