@@ -1,10 +1,11 @@
-"""The part of the kubelet's device plugin API (v1beta1) that the stand-ins speak.
+"""What the stand-ins speak of the kubelet's APIs: device plugins v1beta1 and PodResources v1.
 
-Every field that they use is a string or a message, so the wire format takes a few lines and
-needs no generated code. Other fields are skipped.
+The wire format takes a few lines, and shares no code with mpsd's. Other fields are skipped.
 """
 
 import os
+from functools import cache
+from itertools import islice
 from typing import Annotated, NamedTuple, get_args, get_origin
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # no child of ours uses gRPC
@@ -27,9 +28,23 @@ class RegisterRequest(NamedTuple):
     resource_name: Annotated[str, 3] = ""
 
 
+class Options(NamedTuple):
+    pre_start_required: Annotated[bool, 1] = False
+    get_preferred_allocation_available: Annotated[bool, 2] = False
+
+
+class NumaNode(NamedTuple):
+    id: Annotated[int, 1] = 0
+
+
+class Topology(NamedTuple):
+    nodes: Annotated[tuple[NumaNode, ...], 1] = ()
+
+
 class Device(NamedTuple):
     id: Annotated[str, 1] = ""
     health: Annotated[str, 2] = ""
+    topology: Annotated[Topology, 3] = None
 
 
 class DeviceList(NamedTuple):
@@ -54,13 +69,52 @@ class Mount(NamedTuple):
     host_path: Annotated[str, 2] = ""
 
 
+class CdiDevice(NamedTuple):
+    name: Annotated[str, 1] = ""
+
+
 class ContainerResponse(NamedTuple):
     envs: Annotated[tuple[Variable, ...], 1] = ()
     mounts: Annotated[tuple[Mount, ...], 2] = ()
+    cdi_devices: Annotated[tuple[CdiDevice, ...], 5] = ()
 
 
 class AllocateResponse(NamedTuple):
     containers: Annotated[tuple[ContainerResponse, ...], 1] = ()
+
+
+class ContainerPreference(NamedTuple):
+    available: Annotated[tuple[str, ...], 1] = ()
+    must_include: Annotated[tuple[str, ...], 2] = ()
+    size: Annotated[int, 3] = 0
+
+
+class PreferenceRequest(NamedTuple):
+    containers: Annotated[tuple[ContainerPreference, ...], 1] = ()
+
+
+class ContainerDevices(NamedTuple):
+    resource_name: Annotated[str, 1] = ""
+    device_ids: Annotated[tuple[str, ...], 2] = ()
+
+
+class ContainerResources(NamedTuple):
+    name: Annotated[str, 1] = ""
+    devices: Annotated[tuple[ContainerDevices, ...], 2] = ()
+
+
+class PodResources(NamedTuple):
+    name: Annotated[str, 1] = ""
+    namespace: Annotated[str, 2] = ""
+    containers: Annotated[tuple[ContainerResources, ...], 3] = ()
+
+
+class PodList(NamedTuple):
+    pods: Annotated[tuple[PodResources, ...], 1] = ()
+
+
+class AllocatableResources(NamedTuple):
+    devices: Annotated[tuple[ContainerDevices, ...], 1] = ()
 
 
 class Method(NamedTuple):
@@ -69,11 +123,12 @@ class Method(NamedTuple):
     request: type
     response: type
     shape: str = "unary_unary"
+    package: str = VERSION
 
     def on(self, channel):
         """The method as a callable, for a client."""
         return getattr(channel, self.shape)(
-            f"/{VERSION}.{self.service}/{self.name}",
+            f"/{self.package}.{self.service}/{self.name}",
             encode,
             lambda data: decode(self.response, data),
         )
@@ -84,14 +139,20 @@ class Method(NamedTuple):
             function, lambda data: decode(self.request, data), encode
         )
         return grpc.method_handlers_generic_handler(
-            f"{VERSION}.{self.service}", {self.name: handler}
+            f"{self.package}.{self.service}", {self.name: handler}
         )
 
 
 REGISTER = Method("Registration", "Register", RegisterRequest, Empty)
-GET_OPTIONS = Method("DevicePlugin", "GetDevicePluginOptions", Empty, Empty)
+GET_OPTIONS = Method("DevicePlugin", "GetDevicePluginOptions", Empty, Options)
 LIST_AND_WATCH = Method("DevicePlugin", "ListAndWatch", Empty, DeviceList, "unary_stream")
 ALLOCATE = Method("DevicePlugin", "Allocate", AllocateRequest, AllocateResponse)
+PREFER = Method("DevicePlugin", "GetPreferredAllocation", PreferenceRequest, AllocateRequest)
+PRE_START = Method("DevicePlugin", "PreStartContainer", ContainerRequest, Empty)
+LIST_PODS = Method("PodResourcesLister", "List", Empty, PodList, package="v1")
+LIST_ALLOCATABLE = Method(
+    "PodResourcesLister", "GetAllocatableResources", Empty, AllocatableResources, package="v1"
+)
 
 
 def connect(socket):
@@ -101,29 +162,37 @@ def connect(socket):
 
 
 def encode(message):
-    data = b""
+    data = bytearray()
     for number, (name, _, repeated) in _fields(type(message)).items():
         value = getattr(message, name)
         for item in value if repeated else [value]:
-            body = item.encode() if isinstance(item, str) else encode(item)
-            data += _varint(number << 3 | 2) + _varint(len(body)) + body
-    return data
+            if isinstance(item, int):
+                data += _varint(number << 3) + _varint(item)
+            elif item is not None:
+                body = item.encode() if isinstance(item, str) else encode(item)
+                data += _varint(number << 3 | 2) + _varint(len(body)) + body
+    return bytes(data)
 
 
 def decode(kind, data):
     fields, values, stream = _fields(kind), {}, iter(data)
     while key := _read_varint(stream):
         size = _read_varint(stream)
-        if key & 7 == 0:  # that was the value itself: a number or a flag
-            continue
-        body = bytes(next(stream) for _ in range(size))
+        body = bytes(islice(stream, size)) if key & 7 else None  # or that was the value itself
         if key >> 3 in fields:
             name, item_kind, repeated = fields[key >> 3]
-            item = body.decode() if item_kind is str else decode(item_kind, body)
-            values[name] = (*values.get(name, ()), item) if repeated else item
-    return kind(**values)
+            if body is None:
+                item = item_kind(size)
+            else:
+                item = body.decode() if item_kind is str else decode(item_kind, body)
+            if repeated:
+                values.setdefault(name, []).append(item)
+            else:
+                values[name] = item
+    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
 
 
+@cache
 def _fields(kind):
     fields = {}
     for name, annotation in kind.__annotations__.items():

@@ -1,0 +1,1 @@
+"""The kubelet's side: servers that read the published status and write holds."""

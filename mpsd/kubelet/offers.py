@@ -1,0 +1,121 @@
+"""The offers that one of the kubelet's servers serves, kept in step with the published status."""
+
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from math import inf
+
+import anyio
+
+from mpsd.announce.status_file import read_status
+from mpsd.control.layout import Layout
+from mpsd.errors import HostError
+from mpsd.host import files
+from mpsd.host.watch import FileWatch
+from mpsd.kubelet.health import Health, is_supervised
+from mpsd.root.holds import ServedRecord
+from mpsd.spec import Offer
+from mpsd.status import Status
+
+RETRY_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Bell:
+    """Wakes whoever waits. A waiter takes `next` before it looks, so that it misses no ring."""
+
+    def __init__(self) -> None:
+        self.next = anyio.Event()
+
+    def ring(self) -> None:
+        rung, self.next = self.next, anyio.Event()
+        rung.set()
+
+    async def wait(self) -> None:
+        await self.next.wait()
+
+
+class LiveOffers:
+    def __init__(self, layout: Layout, record: ServedRecord, resources: Collection[str]) -> None:
+        """With no `resources`, it serves them all."""
+        self._layout, self._record, self._resources = layout, record, resources
+        self._file: tuple[bytes, bool] | None = None
+        self._due = inf
+        self._said: dict[tuple[str, str], bool] = {}
+        self._absent: list[str] = []
+        self.status = Status(ready=False)
+        self.health = Health()
+        self.problems: list[str] = []
+        self.changed = Bell()
+
+    def get(self, resource: str) -> Offer | None:
+        return self.health.offers.get(resource)
+
+    def serves(self, resource: str) -> bool:
+        return not self._resources or resource in self._resources
+
+    async def follow(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_time)
+            watch = FileWatch(self._layout.status_file)  # a supervisor's death closes that file
+            while True:
+                await watch.touched()
+                self.refresh()
+
+    async def _keep_time(self) -> None:
+        while True:
+            with anyio.CancelScope(deadline=self._due):
+                await self.changed.wait()
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Catch up now. It costs little when there is nothing new."""
+        path, data, now = self._layout.status_file, b"", anyio.current_time()
+        with suppress(OSError):
+            data = path.read_bytes()
+        file = data, files.lock_holder_at(path) is None
+        if file == self._file and now < self._due:
+            return
+        self._file, self.status = file, read_status(self._layout)
+        self.health.observe(self.status._replace(offers=self._ours(self.status)), now)
+        self._due = min(self.health.next_change, now + RETRY_S if self.problems else inf)
+        self._log_changes()
+        self.changed.ring()
+
+    def _ours(self, status: Status) -> tuple[Offer, ...]:
+        offers = tuple(offer for offer in status.offers if self.serves(offer.resource))
+        if not is_supervised(status):
+            self.problems = [status.reason or f"mpsd is {status.phase}"]
+            return offers
+        names = [offer.resource for offer in status.offers]
+        absent = sorted(set(self._resources) - set(names))
+        if absent and absent != self._absent:
+            offered = ", ".join(names) or "nothing"
+            log.warning("--resources names %s, but mpsd offers %s", ", ".join(absent), offered)
+        self._absent = absent
+        try:
+            taken = self._record.claim(share.uuid for offer in offers for share in offer.devices)
+        except HostError as error:
+            self.problems = [str(error)]
+            return tuple(offer._replace(devices=()) for offer in offers)
+        self.problems = [
+            f"{uuid} is left out, because `mpsd {owner}` serves or holds it; "
+            "give the two different --resources"
+            for uuid, owner in sorted(taken.items())
+        ]
+        return tuple(
+            offer._replace(devices=tuple(s for s in offer.devices if s.uuid not in taken))
+            for offer in offers
+        )
+
+    def _log_changes(self) -> None:
+        before, self._said = self._said, {}
+        for offer in self.health.offers.values():
+            for share in offer.devices:
+                key = offer.resource, share.uuid
+                listed = self._said[key] = self.health.is_listed(offer, share.uuid)
+                if not listed and before.get(key, True):
+                    log.warning("%s on %s is withdrawn: %s", *key, share.reason)
+                elif listed and not before.get(key, True):
+                    log.info("%s on %s is on offer", *key)
