@@ -8,7 +8,7 @@ GPU_PYTHON := PYTHONPATH="$(CURDIR)/$(GPU_LIBRARIES)$${PYTHONPATH:+:$$PYTHONPATH
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mpsd/tools
 CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
-export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin
+export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin:$(TOOLS)/helm/bin
 
 .PHONY: docs demo test test-gpu gpu-libraries test-vm chaos bench test-k8s test-slurm test-pythons test-oldest test-newest kubectl lint
 
@@ -53,8 +53,8 @@ test-newest: $(TOOLS)/python$(lastword $(CLAIMED))/bin/python
 test-oldest test-newest:
 	$(MAKE) test PYTHON=$< VENV=.venv-$(notdir $(<:/bin/python=))
 
-# For the tests that render deploy/, on a machine that has no kubectl.
-kubectl: $(TOOLS)/kubectl/bin/kubectl
+# For the tests that render deploy/, on a machine that has no kubectl and helm.
+kubectl: $(TOOLS)/kubectl/bin/kubectl $(TOOLS)/helm/bin/helm
 
 # On a node with a GPU and its driver's MPS programs. Changes no setting of the GPU.
 # For a node with no network, run `make gpu-libraries` elsewhere and copy the whole checkout.
@@ -89,6 +89,9 @@ $(TOOLS)/python%/bin/python:
 
 $(TOOLS)/kubectl/bin/kubectl:
 	$(CONDA_FORGE) $(TOOLS)/kubectl kubernetes-client
+
+$(TOOLS)/helm/bin/helm:
+	$(CONDA_FORGE) $(TOOLS)/helm kubernetes-helm
 
 $(TOOLS)/kubernetes/bin/kubelet:
 	$(CONDA_FORGE) $(TOOLS)/kubernetes etcd kubernetes-helm \

@@ -31,6 +31,7 @@ COMMANDS = {
     "job": "run a command under a private daemon, without root",
     "slurm": "for Slurm's gres/mps: the prolog, the epilog and the task prolog",
     "compare": "measure copies of a command, time-sliced and under MPS",
+    "device-plugin": "serve the node's shares and GPUs to the kubelet",
     "labels": "print the node's labels",
     "render": "write any form of settings as the device plugin's YAML",
     "mig": "plan, apply and watch MIG partitions",
@@ -43,7 +44,7 @@ COMMANDS = {
 
 
 def main_parser() -> Parser:
-    listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:<15}{summary}" for name, summary in COMMANDS.items())
     parser = Parser(
         prog="mpsd",
         usage="mpsd COMMAND [FLAGS]",
