@@ -59,6 +59,12 @@ def when(happened: Callable[[], object], within_s: float = DEADLINE_S) -> float:
     return time.monotonic()
 
 
+def running_s(pid: int | None) -> float:
+    """The CPU time of a process's threads, to the nanosecond."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
 class Node(rig.Node):
     def __init__(self, bin_dir: Path, gpus: int = 1, driver_delay_s: float = 0.0) -> None:
         """`bin_dir` has `mpsd` and the `python` that runs it."""
@@ -152,13 +158,8 @@ class Node(rig.Node):
         """Used so far by the supervisor, the children that it has collected, and the daemon."""
         assert self.supervisor and self.supervisor.poll() is None, self.logs()
         times = psutil.Process(self.supervisor.pid).cpu_times()
-        threads = [
-            path
-            for pid in (self.supervisor.pid, self.daemon_pid())
-            for path in Path(f"/proc/{pid}/task").glob("*/schedstat")
-        ]
-        running_ns = sum(int(path.read_text().split()[0]) for path in threads)
-        return running_ns / 1e9 + times.children_user + times.children_system
+        own_s = running_s(self.supervisor.pid) + running_s(self.daemon_pid())
+        return own_s + times.children_user + times.children_system
 
     def logs(self) -> str:
         return super().logs() + "".join(log.read_text() for log in self.base.glob("nvidia.log"))

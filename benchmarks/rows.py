@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import samples
+from benchmarks import plugins, samples
 from benchmarks.node import Who
 
 MPSD, NVIDIA = Who.MPSD, Who.NVIDIA
@@ -61,6 +61,17 @@ def _standalone(function: Callable[..., float], resources: int) -> Series:
     return Series(f"mpsd, {resources}", function, (resources,), rounds=3)
 
 
+def _own_plugin(
+    title: str, unit: Unit, limit: float, function: Callable[..., float], *arguments, **options
+) -> Row:
+    ours, stock = (
+        _of(who, function, *arguments, rounds=3, **options)._replace(label=label)
+        for who, label in ((MPSD, "mpsd's plugin"), (NVIDIA, "NVIDIA's plugin"))
+    )
+    key = "own-" + function.__name__.replace("_", "-")
+    return Row(key, f"Own plugin: {title}", unit, ours, limit, beside=(stock,))
+
+
 _FLOOR = Series(Who.FLOOR, samples.floor_time)
 _KILLED = {who: _of(who, samples.repair, signal.SIGKILL, 5, rounds=15) for who in (MPSD, NVIDIA)}
 
@@ -86,6 +97,17 @@ ROWS = [
         Unit.TIME,
         Series(MPSD, samples.plugin_withdraws, rounds=3),
         2,
+    ),
+    _own_plugin("daemon stays down, to withdrawn", Unit.TIME, 1.5, plugins.withdraws),
+    _own_plugin("daemon repaired, to offered", Unit.TIME, 0.2, plugins.offers_again),
+    *(
+        _own_plugin(f"{title}, {devices:,} devices", unit, limit, function, devices, together=waits)
+        for title, unit, limit, function, waits in (
+            ("Allocate's 99th percentile", Unit.TIME, 0.005, plugins.allocate, False),
+            ("resident memory", Unit.MEMORY, 35 * 2**20, plugins.memory, False),
+            ("idle CPU", Unit.CPU, 0.001, plugins.idle_cpu, True),
+        )
+        for devices in (plugins.FEW, plugins.MANY)
     ),
     Row(
         "killed",
