@@ -141,8 +141,16 @@ def test_the_plugin_reads_what_mpsd_writes_from_the_config(tmp_path):
     assert reads["value"] == writes["value"]
 
 
-def test_metrics_listen_where_a_scraper_can_reach_them(tmp_path):
-    _, container = supervisor_of(kustomize(tmp_path, [MANIFESTS / "base"], [MANIFESTS / "metrics"]))
+@pytest.mark.parametrize("on", ["base", "patch", pytest.param("chart", marks=pytest.mark.stock)])
+def test_metrics_listen_where_a_scraper_can_reach_them(tmp_path, on):
+    resource, components = tmp_path / "chart.yaml", [DEPLOY / "chart", MANIFESTS / "metrics"]
+    if on == "base":
+        resource, components = MANIFESTS / "base", components[1:]
+    elif on == "patch":
+        resource.write_text(LIKE_THE_CHART)
+    else:
+        helm(tmp_path, "NVIDIA_PLUGIN_CHART", with_config(4))
+    _, container = supervisor_of(kustomize(tmp_path, [resource], components))
     args, _ = parse(container["command"], container)
     assert args.metrics_listen == ("0.0.0.0", named(container["ports"], "metrics")["containerPort"])
 
