@@ -9,10 +9,13 @@ import pytest
 import yaml
 
 from integration.rig import CHECKOUT, sharing
+from mpsd import __version__
 
 DEPLOY = CHECKOUT / "deploy"
 MANIFESTS = DEPLOY / "manifests"
 IMAGE = "registry.example.com/k8s-device-plugin:v0.20.0-mpsd"
+OWN_CHART = DEPLOY / "helm"
+OWN_IMAGE = f"registry.example.com/mpsd:{__version__}"
 CHART_MPS = "nvdp-nvidia-device-plugin-mps-control-daemon"
 
 
@@ -50,6 +53,17 @@ def helm(scratch, chart_variable, *values):
     output = scratch / "chart.yaml"
     output.write_text(subprocess.check_output(command, input=given, text=True))
     return output
+
+
+def own_chart(*flags, **values):
+    """The objects of mpsd's own chart. Raises ValueError with what Helm says against them."""
+    command = [tool("helm"), "template", "mpsd", OWN_CHART, "--namespace=mpsd", *flags, "-f", "-"]
+    output = subprocess.run(
+        command, input=yaml.safe_dump(values), capture_output=True, text=True, check=False
+    )
+    if output.returncode or output.stderr:
+        raise ValueError(output.stderr)
+    return list(filter(None, yaml.safe_load_all(output.stdout)))
 
 
 def with_config(replicas):

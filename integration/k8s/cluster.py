@@ -11,6 +11,7 @@ from integration.doubles.nvml import LIBRARY, FakeNvml
 from integration.manifests import tool
 from integration.vm.guest import Guest
 from integration.vm.image import Image, build_image
+from integration.waiting import eventually
 from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
 
 NODE = Path(__file__).with_name("node")
@@ -30,6 +31,26 @@ def make_certificate(directory: Path, address: str):
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     output = ["-keyout", directory / "key.pem", "-out", directory / "cert.pem"]
     subprocess.run(["openssl", *request.split(), "-addext", names, *output], check=True)
+
+
+def until(check):
+    def slowly():
+        time.sleep(2)  # the guest's one processor has the awaited work to do
+        return check()
+
+    return eventually(slowly, within_s=SLOW_S)
+
+
+def is_ready(pod):
+    return any(
+        (each["type"], each["status"]) == ("Ready", "True")
+        for each in pod["status"].get("conditions", [])
+    )
+
+
+def containers(pod):
+    """These ids change if the pod is replaced, or a container restarts."""
+    return [each["containerID"] for each in pod["status"]["containerStatuses"]]
 
 
 class Cluster:
@@ -53,9 +74,15 @@ class Cluster:
         script = "ctr --namespace k8s.io images import -"
         self.guest.run(script, stdin=archive.read_bytes(), timeout_s=SLOW_S)
 
+    def reset_driver(self, scratch: Path, gpus: str = "2xv100.16gb") -> FakeNvml:
+        """For the containers that start after it."""
+        nvml = FakeNvml.create(scratch / "nvml", gpus)
+        self.guest.run("rm -rf /driver")
+        self.guest.put({NVML: nvml.directory, "/driver/usr": fetched("550") / "usr"})
+        return nvml
+
     def _install_driver(self, scratch):
-        FakeNvml.create(scratch / "nvml", "2xv100.16gb")
-        self.guest.put({NVML: scratch / "nvml", "/driver/usr": fetched("550") / "usr"})
+        self.reset_driver(scratch)
         injected = {
             NVML: NVML,
             f"/usr/lib/x86_64-linux-gnu/{LIBRARY}": f"{NVML}/lib/{LIBRARY}",
@@ -102,9 +129,14 @@ class Cluster:
         assert len(found) == 1, f"{len(found)} pods have the container {container}"
         return found[0]
 
-    def advertised(self):
+    def allocatable(self):
+        """The count of each of NVIDIA's resources that has any."""
         (node,) = self.call("GET", "/api/v1/nodes")["items"]
-        return int(node["status"]["allocatable"].get("nvidia.com/gpu", 0))
+        counts = node["status"]["allocatable"].items()
+        return {name: int(n) for name, n in counts if name.startswith("nvidia.com/") and n != "0"}
+
+    def advertised(self):
+        return self.allocatable().get("nvidia.com/gpu", 0)
 
     # The node
 

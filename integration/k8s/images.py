@@ -8,7 +8,7 @@ import tarfile
 from pathlib import Path
 
 from integration.doubles.plugin import stock_program
-from integration.manifests import IMAGE
+from integration.manifests import IMAGE, OWN_IMAGE
 from integration.rig import CHECKOUT, DOUBLES
 from integration.vm.image import CACHE, lay_out
 
@@ -23,7 +23,7 @@ os.execve(sys.executable, argv, os.environ | paths)
 
 
 def build_images(directory: Path) -> None:
-    """Leave base.tar, mpsd.tar and pause.tar there. The plugin is NVIDIA's if we have it."""
+    """Leave {base,mpsd,standalone,pause}.tar there. The plugin is NVIDIA's if we have it."""
     programs = directory / "programs"
     lay_out({"/usr/bin/mps-control-daemon": "to be replaced"}, programs)
     if os.environ.get("NVIDIA_PLUGIN_BIN"):
@@ -36,7 +36,7 @@ def build_images(directory: Path) -> None:
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:"]
         target = ["--python-version=3.11", "--target", programs / "stand-in"]
         subprocess.run([*pip, *target, "grpcio"], check=True)
-    script = [CHECKOUT / "integration/k8s/build-images", CACHE / "containers", IMAGE]
+    script = [CHECKOUT / "integration/k8s/build-images", CACHE / "containers", IMAGE, OWN_IMAGE]
     subprocess.run(
         ["unshare", "--mount", "--propagation=private", *script], cwd=directory, check=True
     )

@@ -1,14 +1,12 @@
 """mpsd on a real kubelet, deployed from the plain manifests and from NVIDIA's patched chart."""
 
 import json
-import time
 
 import pytest
 
-from integration.k8s.cluster import SLOW_S
+from integration.k8s.cluster import containers, is_ready, until
 from integration.manifests import IMAGE, MANIFESTS, kustomize, patched_chart, with_config
 from integration.rig import sharing
-from integration.waiting import eventually
 from mpsd.gpu.model import ComputeMode
 from mpsd.host.selinux import DEFAULT_LABEL
 
@@ -44,26 +42,6 @@ get_default_device_pinned_mem_limit 1
 '''
 subprocess.run("nvidia-cuda-mps-control", input=commands, text=True)
 """
-
-
-def until(check):
-    def slowly():
-        time.sleep(2)  # the guest's one processor has the awaited work to do
-        return check()
-
-    return eventually(slowly, within_s=SLOW_S)
-
-
-def is_ready(pod):
-    return any(
-        (each["type"], each["status"]) == ("Ready", "True")
-        for each in pod["status"].get("conditions", [])
-    )
-
-
-def containers(pod):
-    """These ids change if the pod is replaced, or a container restarts."""
-    return [each["containerID"] for each in pod["status"]["containerStatuses"]]
 
 
 def daemon_pid(cluster):

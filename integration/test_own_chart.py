@@ -1,0 +1,169 @@
+"""mpsd's own Helm chart renders, says what mpsd understands, and keeps its promises."""
+
+import json
+
+import pytest
+import yaml
+
+from integration.manifests import DEPLOY, OWN_CHART, OWN_IMAGE, named, own_chart, pod_templates
+from integration.rig import sharing
+from integration.test_manifests import containers, parse
+from mpsd.cli.main import main
+from mpsd.config.reader import read_config
+
+SAMPLE = f"--values={DEPLOY / 'samples/values.yaml'}"
+EVERY_OPTION = {
+    "root": "/run/my mps",
+    "configs": {"a100": sharing(7), "42": {}},
+    "podLabels": {"team": "on", "app.kubernetes.io/component": "theirs"},
+    "supervisor": {"watchXids": True, "extraArgs": ["--drain-timeout=1h"]},
+    "plugin": {"deviceListStrategy": "cdi-cri", "allocationPolicy": "pack", "only": ["a", "b"]},
+    "metrics": {"enabled": True, "address": "[::]", "podMonitor": True, "labels": {"release": "p"}},
+    "nodeLabels": {"enabled": True},
+}
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return own_chart()
+
+
+@pytest.fixture(scope="module")
+def full():
+    rules = f"--set-file=metrics.rules={DEPLOY / 'alerts.yaml'}"
+    return own_chart(SAMPLE, f"--values={OWN_CHART / 'gpu-operator.yaml'}", rules, **EVERY_OPTION)
+
+
+@pytest.fixture(params=["plain", "full"])
+def objects(request):
+    return request.getfixturevalue(request.param)
+
+
+def of_kind(objects, kind):
+    (found,) = (each for each in objects if each["kind"] == kind)
+    return found
+
+
+def arguments(container):
+    return parse(container["command"] + (container.get("args") or []), container)[0]
+
+
+def main_container(objects, name):
+    (container,) = pod_templates(objects)[f"mpsd-{name}"]["spec"]["containers"]
+    return container
+
+
+def test_every_command_parses_and_every_variable_exists(objects):
+    for container in containers(objects):
+        arguments(container)
+        hooks = [container.get("readinessProbe"), container.get("lifecycle", {}).get("preStop")]
+        commands = [container["command"], *(hook["exec"]["command"] for hook in hooks if hook)]
+        known = set().union(*(parse(command, container)[1] for command in commands))
+        given = {each["name"] for each in container.get("env", [])}
+        assert {name for name in given if name.startswith("MPSD_")} <= known
+        assert container["image"] == OWN_IMAGE
+
+
+def test_each_pod_has_the_root_at_the_host_s_path_and_writes_nowhere_else(objects):
+    for template in pod_templates(objects).values():
+        pod = template["spec"]
+        root = named(pod["volumes"], "root")["hostPath"]["path"]
+        for container in pod.get("initContainers", []) + pod["containers"]:
+            assert named(container["volumeMounts"], "root")["mountPath"] == root
+            assert str(arguments(container).root) == root
+            assert container["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_the_plugin_has_no_privilege_and_no_pod_has_a_token(objects):
+    security = main_container(objects, "plugin")["securityContext"]
+    assert security["capabilities"] == {"drop": ["ALL"]} and "privileged" not in security
+    host_pid = {name for name, t in pod_templates(objects).items() if t["spec"].get("hostPID")}
+    assert pod_templates(objects).keys() - host_pid == {"mpsd-plugin"}
+    assert of_kind(objects, "ServiceAccount")["automountServiceAccountToken"] is False
+
+
+def test_nothing_routine_ends_the_daemons(objects):
+    (holder,) = (each for each in objects if each["metadata"]["name"] == "mpsd-holder")
+    assert holder["spec"]["updateStrategy"] == {"type": "OnDelete"}
+    container = main_container(objects, "holder")
+    assert "livenessProbe" not in container and "limits" not in container["resources"]
+    run = arguments(main_container(objects, "supervisor"))
+    assert (run.standalone, run.holder, run.on_term, run.when_idle) == (
+        True,
+        True,
+        "detach",
+        "wait",
+    )
+
+
+def test_a_config_edit_replaces_no_pod(plain):
+    edited = own_chart(SAMPLE)
+    assert edited != plain
+    assert pod_templates(edited) == pod_templates(plain)
+
+
+def test_each_value_of_the_label_selects_one_supervisor_with_its_config(full):
+    def configs_on(value):
+        found = []
+        for name, template in pod_templates(full).items():
+            affinity = template["spec"].get("affinity", {}).get("nodeAffinity", {})
+            for term in (term for each in affinity.values() for term in each["nodeSelectorTerms"]):
+                (match,) = term["matchExpressions"]
+                if value in match.get("values", [None]):
+                    file = arguments(main_container(full, name.removeprefix("mpsd-"))).config_file
+                    found.append(of_kind(full, "ConfigMap")["data"][file.name])
+        return found
+
+    assert configs_on("a100") == [sharing(7)]
+    assert [read_config(text.encode(), "42").wants_mps for text in configs_on("42")] == [False]
+    assert ["tiers" in text for text in configs_on(None) + configs_on("default")] == [True, True]
+    assert configs_on("typo") == []
+
+
+def test_no_selector_matches_another_daemon_set_s_pods(full):
+    templates = pod_templates(full)
+    for each in (each for each in full if each["kind"] == "DaemonSet"):
+        wanted = each["spec"]["selector"]["matchLabels"].items()
+        matched = [
+            name for name, t in templates.items() if wanted <= t["metadata"]["labels"].items()
+        ]
+        assert matched == [each["metadata"]["name"]]
+
+
+def test_monitoring_finds_the_metrics_and_has_the_alerts(full):
+    monitor, container = of_kind(full, "PodMonitor"), main_container(full, "supervisor")
+    labels = pod_templates(full)["mpsd-supervisor"]["metadata"]["labels"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= labels.items()
+    port = named(container["ports"], monitor["spec"]["podMetricsEndpoints"][0]["port"])
+    assert arguments(container).metrics_listen == ("::", port["containerPort"])
+    rules = of_kind(full, "PrometheusRule")
+    assert rules["spec"] == yaml.safe_load((DEPLOY / "alerts.yaml").read_text())
+    assert rules["metadata"]["labels"]["release"] == "p"
+
+
+def test_the_sample_pods_ask_for_what_the_sample_offers_as_one_user(full, tmp_path, capsys):
+    (tmp_path / "config").write_text(of_kind(full, "ConfigMap")["data"]["default.yaml"])
+    flags = ["--standalone", "--json", "--simulate=4xa100.40gb", f"--config-file={tmp_path}/config"]
+    assert main(["plan", *flags]) == 0
+    offered = {offer["resource"] for offer in json.loads(capsys.readouterr().out)["offers"]}
+    pods = [pod["spec"] for pod in yaml.safe_load_all((DEPLOY / "samples/pods.yaml").read_text())]
+    assert {name for pod in pods for name in pod["containers"][0]["resources"]["limits"]} == offered
+    assert len({pod["securityContext"]["runAsUser"] for pod in pods}) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"confg": {}}, "confg"),
+        ({"root": "run/mps"}, "root"),
+        ({"configs": {"A_100": {}}}, "A_100"),
+        ({"configs": {"default": {}}}, "default"),
+        ({"plugin": {"deviceListStrategy": "cdi"}}, "cdi-cri"),
+        ({"holder": {"resources": {"limits": {"memory": "1Gi"}}}}, "limits"),
+        ({"metrics": {"podMonitor": True}}, "set metrics.enabled=true"),
+        ({"metrics": {"enabled": True, "rules": "yes"}}, "--set-file"),
+    ],
+)
+def test_a_bad_value_is_named(values, words):
+    with pytest.raises(ValueError, match=words):
+        own_chart(**values)
