@@ -74,6 +74,13 @@ Pods = message("Pods", pods=(1, [Pod]))
 Allocatable = message("Allocatable", units=(1, [Units]))
 
 
+class Encoded(bytes):
+    """A reply that is in its wire form already."""
+
+    def SerializeToString(self) -> bytes:
+        return self
+
+
 class Method(NamedTuple):
     """One of the kubelet's own."""
 

@@ -1,7 +1,7 @@
 """One resource's socket, and its registration with whichever kubelet runs now."""
 
-import hashlib
 import logging
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,7 +31,7 @@ class Endpoint:
     def __init__(self, directory: Path, service: ResourceService) -> None:
         self.service = service
         # Short, for sockaddr_un, and yet unique.
-        digest = hashlib.sha256(service.resource.encode()).hexdigest()[:6]
+        digest = f"{zlib.crc32(service.resource.encode()):08x}"
         self.path = directory / f"mpsd-{service.resource.rpartition('/')[2][:24]}-{digest}.sock"
         self.problem = ""
         self.due: float | None = None  # when `keep` has more to do, even if nothing happens

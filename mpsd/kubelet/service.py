@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import anyio
@@ -23,6 +24,7 @@ from mpsd.spec import Offer, OfferKind, Share
 from mpsd.status import State
 
 PRE_START_WAIT_S = 20.0  # the kubelet allows 30 s, and its timeout would not give the reason
+_PART = 100  # units
 OPTIONS = api.Options(pre_start_required=True, has_preferences=True)
 
 log = logging.getLogger(__name__)
@@ -50,9 +52,7 @@ class ResourceService:
             "GetPreferredAllocation": self._unary(self._prefer, api.Choices, api.IdsByContainer),
             "Allocate": self._unary(self._allocate, api.IdsByContainer, api.Grants),
             "PreStartContainer": self._unary(self._pre_start, api.Ids, api.Empty),
-            "ListAndWatch": Handler(
-                self._watch, Cardinality.UNARY_STREAM, api.Empty, api.DeviceList
-            ),
+            "ListAndWatch": Handler(self._watch, Cardinality.UNARY_STREAM, api.Empty, api.Encoded),
         }
         return {f"/{api.VERSION}.DevicePlugin/{name}": each for name, each in handlers.items()}
 
@@ -100,22 +100,23 @@ class ResourceService:
             for listed in [self._offers.health.is_listed(offer, s.uuid)]
         ]
 
-    def _device_list(self, listed: Sequence[tuple[OfferKind, Share]]) -> api.Message:
-        reply, size, self.problem = api.DeviceList(), 0, ""
+    def _device_list(self, listed: Sequence[tuple[OfferKind, Share]]) -> api.Encoded:
+        """Encoded in parts, which add up: as one message it would take five times the memory."""
+        parts, size, self.problem = [], 0, ""
         for kind, share in listed:
-            health = "Healthy" if share.healthy else "Unhealthy"
-            for unit_id in units.unit_ids(kind, share):
-                if size > api.MAX_MESSAGE_BYTES - 1024:
+            ids = units.unit_ids(kind, share)
+            rest: dict[str, object] = {"health": "Healthy" if share.healthy else "Unhealthy"}
+            if share.numa_node is not None:
+                rest["topology"] = api.Topology(nodes=[api.NumaNode(id=share.numa_node)])
+            while devices := [api.Device(id=each, **rest) for each in islice(ids, _PART)]:
+                parts.append(api.DeviceList(devices=devices).SerializeToString())
+                if (size := size + len(parts[-1])) > api.MAX_MESSAGE_BYTES:
                     self.problem = (
                         f"{self.resource} has more units than the kubelet takes in one list, so "
-                        f"only {len(reply.devices)} are offered; lower its replicas"
+                        "some are left out; lower its replicas"
                     )
-                    return reply
-                device = reply.devices.add(id=unit_id, health=health)
-                if share.numa_node is not None:
-                    device.topology.nodes.add(id=share.numa_node)
-                size += len(unit_id) + 22  # the most that the rest of an entry takes
-        return reply
+                    return api.Encoded(b"".join(parts[:-1]))
+        return api.Encoded(b"".join(parts))
 
     async def _prefer(self, request: api.Message) -> api.Message:
         reply, offer = api.IdsByContainer(), self._offers.get(self.resource)
