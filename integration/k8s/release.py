@@ -11,7 +11,7 @@ import yaml
 from integration.k8s.cluster import NVML, SLOW_S, containers, is_ready, until
 from integration.manifests import DEPLOY, OWN_CHART, OWN_IMAGE, tool
 from integration.rig import DOUBLES
-from mpsd.control.layout import CONTROL_BINARY, DEFAULT_ROOT, SERVER_BINARY
+from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT, SERVER_BINARY
 
 PYTHON = "/opt/mpsd/bin/python3"
 SAMPLE = yaml.safe_load((DEPLOY / "samples/values.yaml").read_text())

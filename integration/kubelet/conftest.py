@@ -7,8 +7,9 @@ import pytest
 from integration.doubles.kubelet import Kubelet
 from integration.kubelet.offers import running
 from integration.waiting import eventually
-from mpsd.announce.status_file import StatusFile
 from mpsd.root.holds import read_holds
+from mpsd.root.status_file import StatusFile
+from mpsd.service import Snapshot
 
 # mpsd with some of its waits changed: MODULE.NAME=SECONDS,... COMMAND ...
 WITH_TIMES = """
@@ -37,7 +38,7 @@ class Site:
         self.announce(running(*offers, **options))
 
     def announce(self, status):
-        self._status.announce(status)
+        self._status.update(Snapshot(status))
 
     def lose_supervisor(self):
         """What its death does."""

@@ -111,7 +111,7 @@ def test_a_list_too_long_for_the_kubelet_is_cut_and_reported(site, kubelet):
     site.publish(sliced(0, replicas=999_999_999))
     site.start()
     site.plugin.wait_log("lower its replicas")
-    assert 60_000 < eventually(kubelet.allocatable)[DEV] < 70_000
+    assert eventually(kubelet.allocatable)[DEV] > 65_000  # the stand-in, too, takes 4 MiB at most
 
 
 def test_only_the_named_resources_are_served(site, kubelet):

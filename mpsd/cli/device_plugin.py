@@ -8,15 +8,14 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from mpsd.cli import logs, options
-from mpsd.cli.waiting import full_name
-from mpsd.control.layout import DEFAULT_ROOT, Layout
 from mpsd.errors import HostError
 from mpsd.kubelet.grant import Injection, Strategy
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.plugin import serve
 from mpsd.kubelet.units import Policy
 from mpsd.root.holds import DEVICE_PLUGIN, read_served
+from mpsd.root.layout import DEFAULT_ROOT, Layout
+from mpsd.root.waiting import full_name
 
 EXAMPLES = """
 mpsd device-plugin
@@ -87,10 +86,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    layout = options.layout_for(args, None)
+    layout = Layout(args.root.absolute())
     if args.check:
         return _check(layout)
-    logs.set_up(args.log_format)
     serve(
         PluginOptions(
             layout,
@@ -99,6 +97,7 @@ def execute(args: Namespace) -> int:
             args.resources,
             Injection(Strategy(args.device_list_strategy), args.cdi_kind),
             Policy(args.allocation_policy),
+            args.log_format,
         )
     )
     return 0

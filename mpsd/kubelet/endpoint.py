@@ -9,6 +9,7 @@ import anyio
 from grpclib.server import Server
 
 from mpsd.errors import HostError
+from mpsd.host import files
 from mpsd.kubelet import api
 from mpsd.kubelet.service import OPTIONS, ResourceService
 
@@ -18,13 +19,6 @@ _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 5.0
 _STEADY_S = 10.0
 
 log = logging.getLogger(__name__)
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        found = path.stat()
-        return found.st_ino, found.st_mtime_ns
-    return None
 
 
 class Endpoint:
@@ -37,22 +31,22 @@ class Endpoint:
         self.due: float | None = None  # when `keep` has more to do, even if nothing happens
         self._kubelet = directory / api.KUBELET_SOCKET
         self._server: Server | None = None
-        self._bound: tuple[int, int] | None = None
-        self._registered_with: tuple[int, int] | None = None
+        self._bound: tuple[int, ...] = ()
+        self._registered_with: tuple[int, ...] = ()
         self._registered_at = self._retry_at = 0.0
         self._delay_s = _FIRST_RETRY_S
         self._contested = False
 
     @property
     def is_bound(self) -> bool:
-        return self._server is not None and _identity(self.path) == self._bound
+        return self._server is not None and files.stamp(self.path) == self._bound
 
     async def keep(self, rival: str) -> None:
         """Register if that is due. Beside a rival, neither register nor hang up.
 
         At the end of any stream for a name, the kubelet drops the plugin that registered last.
         """
-        now, kubelet, self.due = anyio.current_time(), _identity(self._kubelet), None
+        now, kubelet, self.due = anyio.current_time(), files.stamp(self._kubelet), None
         if rival:
             self.problem, self._contested, self.due = rival, True, now + _LAST_RETRY_S
             return
@@ -90,7 +84,7 @@ class Endpoint:
             await server.start(path=str(self.path))  # it replaces a socket that was left there
         except OSError as error:
             raise HostError(f"cannot listen on {self.path}: {error.strerror or error}") from None
-        self._server, self._bound = server, _identity(self.path)
+        self._server, self._bound = server, files.stamp(self.path)
         self.service.was_watched = False
         await api.REGISTER.call(
             self._kubelet,

@@ -17,7 +17,9 @@ _Key = tuple[str, OfferKind, str]
 
 def is_supervised(status: Status) -> bool:
     """Whether its offers are current. With nothing planned, that takes no process."""
-    return status.phase is Phase.IDLE or (status.phase is Phase.RUNNING and status.pid is not None)
+    if status.pid is None:
+        return status.phase is Phase.IDLE and status.ready
+    return status.phase in (Phase.RUNNING, Phase.IDLE)
 
 
 class Health:

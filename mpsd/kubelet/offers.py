@@ -7,13 +7,13 @@ from math import inf
 
 import anyio
 
-from mpsd.announce.status_file import read_status
-from mpsd.control.layout import Layout
 from mpsd.errors import HostError
 from mpsd.host import files
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet.health import Health, is_supervised
 from mpsd.root.holds import ServedRecord
+from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 from mpsd.spec import Offer
 from mpsd.status import Status
 

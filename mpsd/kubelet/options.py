@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from mpsd.control.layout import Layout
 from mpsd.kubelet.grant import Injection
 from mpsd.kubelet.units import Policy
+from mpsd.root.layout import Layout
 
 
 class PluginOptions(NamedTuple):
@@ -15,3 +15,4 @@ class PluginOptions(NamedTuple):
     resources: tuple[str, ...]  # none means all
     injection: Injection
     policy: Policy
+    log_format: str

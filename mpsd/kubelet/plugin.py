@@ -8,6 +8,7 @@ from math import inf
 import anyio
 
 from mpsd.errors import HostError
+from mpsd.host import logs
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet import api
 from mpsd.kubelet.endpoint import Endpoint
@@ -31,12 +32,16 @@ def serve(options: PluginOptions) -> None:
         raise HostError(
             f"another `mpsd device-plugin` runs on {options.layout.root}; one serves every resource"
         )
+    logs.set_up(options.log_format)
     logging.getLogger("grpclib").setLevel(logging.WARNING)
 
     async def main() -> None:
         await DevicePlugin(options, record).run()
 
-    anyio.run(main)
+    try:
+        anyio.run(main)
+    finally:
+        logs.finish()
 
 
 class DevicePlugin:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import anyio
 
-from mpsd.control.layout import Layout
 from mpsd.errors import HostError
 from mpsd.kubelet import api, units
 from mpsd.kubelet.offers import RETRY_S, Bell, LiveOffers
 from mpsd.root.holds import DEVICE_PLUGIN, Hold, holds_dir, read_holds, remove_hold, write_hold
+from mpsd.root.layout import Layout
 from mpsd.spec import OfferKind, Share
 
 PROVISIONAL_S = 10.0  # a pod is listed as soon as it is admitted

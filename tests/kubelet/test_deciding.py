@@ -25,7 +25,8 @@ DEAD, STARTING = UP._replace(pid=None, phase=Phase.STOPPED), Status(False, pid=1
         [(0, UP, True), (1, DEAD, True), (4, STARTING, True), (5, DOWN, True), (11, DOWN, False)],
         [(0, UP, True), (1, DOWN, True), (2, DOWN, False), (3, DEAD, False)],
         [(0, UP, True), (1, DEAD, True), (2, UP, True), (3, DOWN, True), (4, DOWN, False)],
-        [(0, UP._replace(pid=None, phase=Phase.IDLE), True)],
+        [(0, UP._replace(pid=None, phase=Phase.IDLE, ready=True), True)],
+        [(0, UP._replace(pid=None, phase=Phase.IDLE), False)],
     ],
 )
 def test_a_device_stays_listed_through_short_lapses_alone(story):
