@@ -16,7 +16,7 @@ EVERY_OPTION = {
     "root": "/run/my mps",
     "configs": {"a100": sharing(7), "42": {}},
     "podLabels": {"team": "on", "app.kubernetes.io/component": "theirs"},
-    "supervisor": {"watchXids": True, "extraArgs": ["--drain-timeout=1h"]},
+    "supervisor": {"extraArgs": ["--drain-timeout=1h"]},
     "plugin": {"deviceListStrategy": "cdi-cri", "allocationPolicy": "pack", "only": ["a", "b"]},
     "metrics": {"enabled": True, "address": "[::]", "podMonitor": True, "labels": {"release": "p"}},
     "nodeLabels": {"enabled": True},
@@ -56,8 +56,8 @@ def main_container(objects, name):
 def test_every_command_parses_and_every_variable_exists(objects):
     for container in containers(objects):
         arguments(container)
-        hooks = [container.get("readinessProbe"), container.get("lifecycle", {}).get("preStop")]
-        commands = [container["command"], *(hook["exec"]["command"] for hook in hooks if hook)]
+        probe = container.get("readinessProbe", {}).get("exec", {}).get("command")
+        commands = filter(None, [container["command"], probe])
         known = set().union(*(parse(command, container)[1] for command in commands))
         given = {each["name"] for each in container.get("env", [])}
         assert {name for name in given if name.startswith("MPSD_")} <= known
@@ -94,6 +94,12 @@ def test_nothing_routine_ends_the_daemons(objects):
         "detach",
         "wait",
     )
+
+
+def test_xids_are_watched_on_request_alone(plain):
+    asked = own_chart(supervisor={"watchXids": True})
+    watched = [arguments(main_container(each, "supervisor")).watch_xids for each in (plain, asked)]
+    assert watched == [False, True]
 
 
 def test_a_config_edit_replaces_no_pod(plain):

@@ -66,8 +66,7 @@ class Cluster:
         self.guest.put({f"/etc/kubernetes/{path.name}": path for path in files})
         self.guest.run("cp /etc/kubernetes/containerd.toml /etc/containerd/config.toml")
         self.guest.run("systemctl restart containerd")
-        for name in ("pause.tar", "mpsd.tar"):
-            self.import_image(images / name)
+        self.import_image(images / "pause.tar")
         self.guest.run("/etc/kubernetes/start", timeout_s=SLOW_S)
 
     def import_image(self, archive: Path):

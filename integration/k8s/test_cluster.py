@@ -44,6 +44,11 @@ subprocess.run("nvidia-cuda-mps-control", input=commands, text=True)
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def image(cluster, images):
+    cluster.import_image(images / "mpsd.tar")
+
+
 def daemon_pid(cluster):
     """None unless the daemon is ready."""
     (daemon,) = json.loads(cluster.guest.read(f"{ROOT}/.mpsd/status.json"))["daemons"]

@@ -1,6 +1,6 @@
 {{ include "mpsd.daemonSet" (dict "top" . "component" "holder" "name" "holder") }}
       {{- include "mpsd.driverPod" . | nindent 6 }}
-      # The stop itself, and time to restore the compute modes.
+      # On SIGTERM it stops the daemons and restores the compute modes; the supervisor only detaches.
       terminationGracePeriodSeconds: {{ add .Values.holder.stopTimeoutSeconds 30 }}
       containers:
         # No liveness probe: a restart would end every MPS job on the node.
@@ -10,10 +10,6 @@
           env:
             {{- include "mpsd.driverEnv" . | nindent 12 }}
             - {name: MPSD_STOP_TIMEOUT, value: "{{ .Values.holder.stopTimeoutSeconds }}s"}
-          # The supervisor only ever detaches, so this is what gives the GPUs back.
-          lifecycle:
-            preStop:
-              exec: {command: [mpsd, stop]}
           resources: {{ toJson .Values.holder.resources }}
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
           volumeMounts:
