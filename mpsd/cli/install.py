@@ -22,6 +22,7 @@ from mpsd.text import printable
 EXAMPLES = """
 mpsd install
 mpsd install --config-file /etc/mpsd/sharing.yaml --host-shm
+mpsd install --device-plugin
 mpsd install --dest rootfs/usr/lib/systemd/system --executable /usr/bin/mpsd
 mpsd install --remove
 """
@@ -60,6 +61,11 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="give the MPS servers the host's /dev/shm, for clients that are not the plugin's pods",
     )
+    parser.add_argument(
+        "--device-plugin",
+        action="store_true",
+        help="also write a unit for `mpsd device-plugin`, and run mpsd with --standalone",
+    )
     parser.add_argument("--remove", action="store_true", help="remove the units instead")
 
 
@@ -86,6 +92,11 @@ def execute(args: Namespace) -> int:
             f"run `systemctl {verb} mpsd` first, which ends the MPS jobs"
         )
     notes = _beyond_a_restart(directory, wanted) if in_use else []
+    if live and units.OWN_PLUGIN_UNIT in set(units.installed(directory)) - wanted.keys():
+        notes.append(
+            "note: a running device plugin outlives its unit; run `systemctl stop "
+            "mpsd-device-plugin`, or pass --device-plugin to keep it"
+        )
     changes = units.synchronise(directory, wanted)
     for line in [*changes, *notes] or [f"nothing to change in {directory}"]:
         print(printable(line))
@@ -138,6 +149,7 @@ def _installation(args: Namespace) -> units.Installation:
         plugin_unit=args.plugin_unit,
         shm_size=args.shm_size,
         host_shm=args.host_shm,
+        device_plugin=args.device_plugin,
     )
 
 
@@ -155,9 +167,12 @@ def _own_executable() -> Path:
 def _next_command(args: Namespace, *, in_use: bool) -> str:
     if args.remove:
         return "systemctl daemon-reload"
+    names = "mpsd mpsd-device-plugin" if args.device_plugin else "mpsd"
     if args.dest:
-        return "systemctl enable mpsd  # in the system that gets these units"
-    return f"systemctl daemon-reload && systemctl {'restart' if in_use else 'enable --now'} mpsd"
+        return f"systemctl enable {names}  # in the system that gets these units"
+    enable = " && systemctl enable mpsd-device-plugin" if args.device_plugin and in_use else ""
+    verb = "restart" if in_use else "enable --now"
+    return f"systemctl daemon-reload{enable} && systemctl {verb} {names}"
 
 
 def _service_name(text: str) -> str:

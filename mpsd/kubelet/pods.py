@@ -52,7 +52,9 @@ class PodHolds:
         return Counter(hold.uuid for hold in self._holds.values() if hold.resource != resource)
 
     def put(self, hold: Hold) -> None:
-        if not hold.confirmed:  # a last holder is gone, and on ext4 a replacement waits for the disk
+        if (
+            not hold.confirmed
+        ):  # a last holder is gone, and on ext4 a replacement waits for the disk
             remove_hold(self._layout, hold)
         write_hold(self._layout, hold)
         self._holds[hold.resource, hold.device_id] = hold

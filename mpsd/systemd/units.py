@@ -12,6 +12,7 @@ from mpsd.host import files
 from mpsd.host.config_file import path_or_default
 
 SERVICE = "mpsd.service"
+OWN_PLUGIN_UNIT = "mpsd-device-plugin.service"
 PLUGIN_UNIT = "nvidia-k8s-device-plugin.service"
 
 # How a file is known to be ours, by every version.
@@ -27,6 +28,7 @@ class Installation(NamedTuple):
     plugin_unit: str
     shm_size: str
     host_shm: bool
+    device_plugin: bool = False  # mpsd's own, in place of the stock one
 
 
 def render(setup: Installation) -> dict[str, str]:
@@ -56,6 +58,12 @@ def render(setup: Installation) -> dict[str, str]:
         )
         for path in sorted(_templates().iterdir())
     }
+    if setup.device_plugin:
+        del units[names["device-plugin.conf"]]
+        # Whole GPUs, too, need a supervisor for their health.
+        units[SERVICE] = units[SERVICE].replace("--when-idle exit", "--when-idle wait --standalone")
+    else:
+        del units[OWN_PLUGIN_UNIT]
     if setup.host_shm:
         units[SERVICE] = re.sub(r"(?m)^BindPaths=.*:/dev/shm\n", "", units[SERVICE])
     return units

@@ -51,6 +51,18 @@ def test_it_writes_the_units_once_and_says_what_is_next(run, dest, capsys):
     assert "nothing to change" in capsys.readouterr().out
 
 
+def test_the_own_plugin_takes_the_place_of_the_stock_one_on_request(systemd, dest, capsys):
+    assert main(["install", "--device-plugin"]) == 0
+    written = tree(dest)
+    assert 'device-plugin --root="/run/nvidia/mps"\n' in written[units.OWN_PLUGIN_UNIT]
+    assert " --when-idle wait --standalone\n" in written["mpsd.service"]
+    assert DROP_IN not in written
+    assert "enable --now mpsd mpsd-device-plugin" in capsys.readouterr().out
+    assert main(["install"]) == 0
+    assert DROP_IN in tree(dest) and units.OWN_PLUGIN_UNIT not in tree(dest)
+    assert "systemctl stop mpsd-device-plugin" in capsys.readouterr().out
+
+
 def test_the_default_config_is_not_named_to_run_so_that_it_may_be_absent(run, dest):
     run("--config-file=/etc/nvidia-k8s-device-plugin/settings.yaml")
     assert "--config-file" not in tree(dest)["mpsd.service"]
