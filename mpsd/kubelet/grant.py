@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.kubelet import api
-from mpsd.shares import client_setup
+from mpsd.shares import CONTAINER_ROOT, client_setup
 from mpsd.spec import Share
-
-_INSIDE = "/mps"  # the root in a container, as with the stock plugin
 
 # What NVIDIA's container runtime looks for.
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
@@ -33,7 +31,9 @@ def grant(shares: Sequence[Share], how: Injection, root: Path, driver_version: s
     """Of several shares, none is of MPS: a process reaches one daemon."""
     reply = api.Grant()
     uuids = list(dict.fromkeys(share.uuid for share in shares))
-    setup = client_setup(shares[0], root=str(root), driver_version=driver_version, inside=_INSIDE)
+    setup = client_setup(
+        shares[0], root=str(root), driver_version=driver_version, inside=CONTAINER_ROOT
+    )
     env = dict(setup.env)
     for mount in setup.mounts:
         reply.mounts.add(container_path=mount.container, host_path=mount.host)
