@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import plugins, samples
+from benchmarks import plugins, samples, workloads
 from benchmarks.node import Who
 
 MPSD, NVIDIA = Who.MPSD, Who.NVIDIA
@@ -215,5 +215,13 @@ ROWS = [
             _FLOOR,
         )
         for command in ("wait", "status")
+    ),
+    Row(
+        "clients",
+        "`status` with 384 clients against none",
+        Unit.TIME,
+        Series("mpsd, 384", workloads.status_time, (384,), rounds=3),
+        2,
+        Series("mpsd, 0", workloads.status_time, (0,), rounds=3),
     ),
 ]

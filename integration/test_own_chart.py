@@ -147,6 +147,13 @@ def test_monitoring_finds_the_metrics_and_has_the_alerts(full):
     assert rules["metadata"]["labels"]["release"] == "p"
 
 
+def test_the_dashboard_reaches_grafanas_sidecar_unchanged():
+    file = DEPLOY / "dashboard.json"
+    objects = own_chart(f"--set-file=metrics.dashboard={file}")
+    (found,) = (each for each in objects if "grafana_dashboard" in each["metadata"]["labels"])
+    assert found["data"] == {"mpsd.json": file.read_text()}
+
+
 def test_the_sample_pods_ask_for_what_the_sample_offers_as_one_user(full, tmp_path, capsys):
     (tmp_path / "config").write_text(of_kind(full, "ConfigMap")["data"]["default.yaml"])
     flags = ["--standalone", "--json", "--simulate=4xa100.40gb", f"--config-file={tmp_path}/config"]

@@ -46,3 +46,12 @@ spec:
               memory: null
           securityContext:
             readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
+      volumes:
+        # Their file names are how mpsd knows the names of pods.
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: DirectoryOrCreate}
+        - name: container-logs
+          hostPath: {path: /var/log/containers, type: DirectoryOrCreate}

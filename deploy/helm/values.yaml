@@ -66,7 +66,9 @@ metrics:
   # These two need the Prometheus Operator. Give rules as: --set-file metrics.rules=deploy/alerts.yaml
   podMonitor: false
   rules: ""
-  # On both, for the selectors of your Prometheus.
+  # For Grafana's sidecar: --set-file metrics.dashboard=deploy/dashboard.json
+  dashboard: ""
+  # On all three, for the selectors of your Prometheus.
   labels: {}
 
 # Node labels, through Node Feature Discovery.

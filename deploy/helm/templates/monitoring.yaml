@@ -36,3 +36,17 @@ metadata:
   labels: {{- toYaml $labels | nindent 4 }}
 spec: {{- toYaml $rules | nindent 2 }}
 {{- end }}
+{{- with .Values.metrics.dashboard }}
+{{- if not (fromJson .).panels }}
+{{- fail "metrics.dashboard is not a Grafana dashboard; use --set-file metrics.dashboard=deploy/dashboard.json" }}
+{{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ printf "%s-dashboard" $.Release.Name | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- toYaml (merge (dict) $labels (dict "grafana_dashboard" "1")) | nindent 4 }}
+data:
+  mpsd.json: {{ toJson . }}
+{{- end }}

@@ -52,6 +52,8 @@
             {{- include "mpsd.driverMounts" . | nindent 12 }}
             - {name: shm, mountPath: /dev/shm}
             - {name: config, mountPath: /config, readOnly: true}
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
             {{- if .Values.nodeLabels.enabled }}
             - {name: features, mountPath: /features.d}
             {{- end }}
@@ -61,6 +63,11 @@
           hostPath: {path: {{ printf "%s/shm" .Values.root | clean | quote }}}
         - name: config
           configMap: {name: {{ .Release.Name | quote }}}
+        # Their file names are how mpsd knows the names of pods.
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: DirectoryOrCreate}
+        - name: container-logs
+          hostPath: {path: /var/log/containers, type: DirectoryOrCreate}
         {{- if .Values.nodeLabels.enabled }}
         - name: features
           hostPath: {path: {{ .Values.nodeLabels.directory | quote }}, type: DirectoryOrCreate}

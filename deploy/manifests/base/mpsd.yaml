@@ -79,7 +79,14 @@ spec:
             - name: config
               mountPath: /config
               readOnly: true
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
       volumes:
+        # Their file names are how mpsd knows the names of pods.
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: DirectoryOrCreate}
+        - name: container-logs
+          hostPath: {path: /var/log/containers, type: DirectoryOrCreate}
         - name: mps-root
           hostPath:
             path: /run/nvidia/mps
