@@ -3,7 +3,7 @@
 from integration.rig import GPU
 from integration.waiting import eventually
 from integration.workloads import container_id, serve, shown
-from mpsd.root.holds import Hold, write_hold
+from mpsd.root.holds import Hold, remove_hold, write_hold
 from mpsd.spec import OfferKind, Share
 from tests.metrics.test_metrics import samples, value
 
@@ -94,3 +94,12 @@ def test_without_clients_the_driver_is_left_alone(node, tenants):
 
     calls_in(1)
     assert calls_in(6) <= 1  # the supervisor's own rare survey
+
+
+def test_a_wait_for_the_pods_of_an_earlier_config_shows_as_planned(node):
+    whole = Hold(GPU, "unit", OfferKind.WHOLE, Share(0, node.nvml.uuids[0]), confirmed=True)
+    write_hold(node.layout, whole)
+    node.start("--standalone")
+    node.wait_daemon(lambda daemon: daemon.awaits_holds)
+    remove_hold(node.layout, whole)
+    assert not node.wait_ready().daemons[0].awaits_holds
