@@ -89,3 +89,16 @@ def test_modes_outlive_the_fork_that_set_them(tmp_path):
     assert list(call_driver(lambda: driver.set_compute_modes(wanted)).result()) == ["GPU-other"]
     modes = [gpu.compute_mode for gpu in driver.survey().gpus]
     assert modes == [ComputeMode.DEFAULT, ComputeMode.PROHIBITED]
+
+
+@pytest.mark.parametrize(
+    ("model", "profiles"),
+    [
+        ("gh200", {"1g.12gb", "1g.24gb", "2g.24gb", "3g.48gb", "4g.48gb", "7g.96gb"}),
+        ("gb200", {"1g.23gb", "1g.47gb", "2g.47gb", "3g.93gb", "4g.93gb", "7g.186gb"}),
+        ("gb300", {"1g.35gb", "1g.70gb", "2g.70gb", "3g.139gb", "4g.139gb", "7g.278gb"}),
+    ],
+)
+def test_the_superchips_have_nvidias_profiles(model, profiles):
+    for profile in profiles:
+        assert parse_node(f"{model}:{profile}").gpus[0].mig_devices[0].profile == profile

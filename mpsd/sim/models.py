@@ -98,6 +98,8 @@ MODELS = {
     "gh200.96gb": Model("NVIDIA GH200 480GB", 97871, (9, 0), _SEVEN_WAY, 0x2342),
     "b200.180gb": Model("NVIDIA B200", 183359, (10, 0), _SEVEN_WAY, 0x2901),
     "b300.269gb": Model("NVIDIA B300 SXM6 AC", 275040, (10, 3), _SEVEN_WAY, 0x3182),
+    "gb200.186gb": Model("NVIDIA GB200", 189471, (10, 0), _SEVEN_WAY, 0x2941),
+    "gb300.278gb": Model("NVIDIA GB300", 284208, (10, 3), _SEVEN_WAY, 0x31C2),
     "gb10.128gb": Model("NVIDIA GB10", None, (12, 1), (), 0x2E12),
     "rtxpro4500.32gb": Model(
         "NVIDIA RTX PRO 4500 Blackwell Server Edition", 32623, (12, 0), _TWO_WAY, 0x2C3A
