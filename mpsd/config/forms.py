@@ -23,12 +23,14 @@ from mpsd.config.tree import Field, Notes, Text, TreeNode, describe
 from mpsd.errors import ConfigError
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{40}[A-Za-z0-9+/\n]*+={0,2}\s*+")
-_FIRST_LINE = re.compile(r"(?m)^[ \t]*+(?!#|---|%|//|/\*|```)(\S.*)")
+_FIRST_LINE = re.compile(r"(?m)(?:\A\s*+/\*(?s:.*?)\*/\s*+|^[ \t]*+)(?!#|---|%|//|/\*|```)(\S.*)")
 _YAML_START = re.compile(
-    r"""(?!MIME-Version|Content-Type)(?:[-\[{?&!*]|["']?[^\s"']++["']? *(?<=:)|[^\s:]++ *:)"""
+    r"(?!MIME-Version|Content-Type|\{[\w, .]*+\} *:)"  # the last opens a Nix module
+    r"""(?:[-\[{?&!*]|["']?[^\s"']++["']? *(?<=:)|[^\s:]++ *:)"""
 )
 _SETTINGS_TABLE = re.compile(r"""(?m)^[ \t\[]*+"?settings\b""")
 _HEREDOC = re.compile(r"(?m)= *<<-?\w+$")
+_BOTTLEROCKET_ONLY = {"motd", "host-containers"}  # in its settings, whatever the variant
 _NO_OWN_LAYOUTS = ("", "default-mig-parted-config")
 _NO_LAYOUT = "all-disabled"  # the Operator's default, whether or not the file has such a layout
 
@@ -107,7 +109,7 @@ def _refuse_base64(text: Text, notes: Notes) -> None:
 
 def _none_of_the_forms(text: Text, notes: Notes) -> NoReturn:
     line = _FIRST_LINE.search(text.content)
-    number = text.line(text.content.count("\n", 0, line.start() if line else 0))
+    number = text.line(text.content.count("\n", 0, line.start(1) if line else 0))
     start = describe(line[1] if line else "")
     raise ConfigError(f"{notes.source}:{number}: starts with {start}; {hints.NO_FORM}")
 
@@ -115,10 +117,20 @@ def _none_of_the_forms(text: Text, notes: Notes) -> NoReturn:
 def _is_plugin_form(document: Field) -> bool:
     keys = {key.casefold() for key in document.keys}
     if "kind" in keys or not keys & {"flags", "sharing"}:
-        return bool(keys) and documents.is_plain(document)
+        return bool(keys) and (documents.is_plain(document) or _has_only_stray_keys(document))
     return "version" in keys or not (
         releases.has_chart_keys(document) or document.get("config", "map")
     )
+
+
+def _has_only_stray_keys(document: Field) -> bool:
+    """The plugin's version, beside keys that hold no config. It ignores them, a chart's too."""
+    version = document.get("version")
+    if not version or version.value not in ("v1", "") or "kind" in document.keys:
+        return False
+    found = Search()
+    found.add(document)
+    return not (found.configs or found.layouts or found.unreadable or found.elsewhere)
 
 
 def _read_unwrapped(
@@ -154,8 +166,8 @@ def _read_unwrapped(
     )
 
 
-def _read_document(document: Field) -> Config:
-    """A document that wraps nothing."""
+def _read_document(document: Field, *, is_config: bool = False) -> Config:
+    """A document that wraps nothing. `is_config`: its place says so, whatever its keys."""
     if not _is_plugin_form(document) and document.value:
         if document.keys and bottlerocket.holds_settings(document):
             return bottlerocket.read(document, needs_prefix=False)
@@ -167,12 +179,13 @@ def _read_document(document: Field) -> Config:
             found = describe(document.value)
             cause = hints.for_value(document.value, ()) or f"; {hints.NO_FORM}"
             document.refuse(f"expected a config such as `version: v1`, found {found}{cause}")
-        if not _resembles_a_config(document):
+        if not (is_config or _resembles_a_config(document)):
             first = describe(next(iter(document.as_mapping())))
             document.refuse(f"starts with the key {first}; {hints.NO_FORM}")
     sharing = document.get("sharing")
     for key, field in document.as_mapping().items() if document.keys else ():
-        if re.fullmatch("(?i)mig.?configs?", key) and key != mig_parted.KEY and not sharing:
+        is_misspelt = re.fullmatch("(?i)mig.?configs?", key) and key != mig_parted.KEY
+        if is_misspelt and field.keys and not sharing:
             field.refuse(f"unknown key; did you mean {mig_parted.KEY!r}?")
     if sharing and (releases.has_chart_keys(document) or releases.dialect_of(document)):
         sharing.warn(
@@ -190,6 +203,8 @@ def _resembles_a_config(document: Field) -> bool:
     version, resources = document.get("version"), document.get("resources")
     if version and str(version.value).lower() == "v1":
         return True
+    if document.keys == {"nvidia"} or document.keys & _BOTTLEROCKET_ONLY:
+        return True
     if resources and isinstance(resources.value, list):  # a kustomization lists files
         return any(item.keys & {"replicas", "pattern"} for item in resources.as_list())
     known = ("flags", "sharing", "imex", mig_parted.KEY, *plugin.LAYOUT["sharing"], "migStrategy")
@@ -199,15 +214,15 @@ def _resembles_a_config(document: Field) -> bool:
     )
 
 
-def _read_body(body: Field) -> Config:
+def _read_body(body: Field, *, is_config: bool) -> Config:
     """A config that something else holds, as data or as text."""
     if isinstance(body.value, dict):
-        return _read_document(body)
+        return _read_document(body, is_config=is_config)
     text = body.as_document()
     if documents.is_toml(text.content):
         return _read_toml(text, body.notes)
     first, later = _parse(text, body.notes)
-    config = _read_document(first)
+    config = _read_document(first, is_config=is_config)
     documents.warn_of_later(first, later)
     return config
 
@@ -277,10 +292,10 @@ def _read_sharing(found: Search, name: str | None) -> Config:
         held = containers.choose(found.containers, name)
     if held is None or not held.name:
         return Config(releases.flags(found.releases))
-    config = _read_body(held.body)
-    is_kept_as_text = held.chart or any(
+    is_kept_as_text = held.chart is not None or any(
         c.is_config_map and held in c.configs for c in found.containers
     )
+    config = _read_body(held.body, is_config=is_kept_as_text)
     if config.plugin_form and isinstance(held.body.value, dict) and is_kept_as_text:
         held.body.warn("Kubernetes and Helm need text here; end the line with `|-`")
     if not config.plugin_form and not held.chart:  # Bottlerocket runs a plugin of its own

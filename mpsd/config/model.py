@@ -38,12 +38,17 @@ class Entry(NamedTuple):
     memory_limit: MemoryLimit | None = None
     priority: Priority | None = None
     tiers: tuple["Entry", ...] = ()  # each with its `rename`, replicas and limits
+    names_all: bool = False  # `devices: all` is written out, which matters only beside MPS
 
     @property
     def terms(self) -> tuple[object, ...]:
         """What a workload gets, whichever the devices."""
         limits = self.active_thread_percentage, self.memory_limit, self.priority is Priority.LOW
         return self.replicas, limits, [(tier.rename, tier.terms) for tier in self.tiers]
+
+    def counts_beside(self, mps: "Sharing") -> bool:
+        """Whether it names `devices`. `all` will do, unless MPS shares some of the same."""
+        return self.devices is not None or (self.names_all and self.name not in mps.by_name())
 
 
 class Sharing(NamedTuple):
@@ -99,7 +104,7 @@ class Config(NamedTuple):
     imex: Mapping[str, Any] = {}
     patterns: tuple[Pattern, ...] = ()
     mps: Sharing | None = None
-    time_slicing: Sharing | None = None  # beside `mps`: only the entries that name devices
+    time_slicing: Sharing | None = None  # as written; see `time_slicing_in_effect`
     mig: MigSettings | None = None  # None unless the partitioning strategy is "mig"
     warnings: tuple[str, ...] = ()
     standalone_only: tuple[str, ...] = ()  # warnings about keys that need --standalone
@@ -123,8 +128,16 @@ class Config(NamedTuple):
         return flag or self.mig_strategy
 
     @property
+    def time_slicing_in_effect(self) -> Sharing | None:
+        """Beside `mps`, only the entries that name `devices`."""
+        if not (self.mps and self.time_slicing):
+            return self.time_slicing
+        kept = tuple(entry for entry in self.time_slicing.entries if entry.counts_beside(self.mps))
+        return self.time_slicing._replace(entries=kept) if kept else None
+
+    @property
     def entries(self) -> tuple[Entry, ...]:
-        return tuple(e for s in (self.mps, self.time_slicing) if s for e in s.entries)
+        return tuple(e for s in (self.mps, self.time_slicing_in_effect) if s for e in s.entries)
 
     @property
     def sharing(self) -> Sharing | None:

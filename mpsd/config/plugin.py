@@ -221,14 +221,18 @@ def _sharing(section: Field, kind: str, beside: Sharing | None = None) -> Sharin
     fields = _exact(section, f"sharing.{kind}", {"resources": example})
     items, on_over = fields.pop("resources"), fields.pop("onOverLimit", None)
     evicts = on_over and on_over.value is not None and on_over.as_choice(_ON_OVER_LIMIT) == "evict"
-    switches = {key: values.boolean(f) for key, f in fields.items() if f.value is not None}
+    switches = {
+        key: field.as_bool(_unread) if key == "daemonPerGpu" else values.boolean(field)
+        for key, field in fields.items()
+        if field.value is not None
+    }
     renamed = switches.get("renameByDefault", False)
     entries = [(item, _entry(item, kind, renamed, bool(beside))) for item in items.as_list()]
     if not entries:
         items.refuse(f"lists nothing; write `resources: {example}`, or remove sharing.{kind}")
     entries = [(item, entry) for item, entry in entries if entry.replicas > 1]
     if beside:
-        entries = _beside_mps(section, entries, beside)
+        _warn_beside_mps(section, entries, beside)
     if not entries:
         return None
     if switches.get("daemonPerGpu"):
@@ -245,26 +249,16 @@ def _sharing(section: Field, kind: str, beside: Sharing | None = None) -> Sharin
     )
 
 
-def _beside_mps(
-    section: Field, entries: list[tuple[Field, Entry]], mps: Sharing
-) -> list[tuple[Field, Entry]]:
-    """The entries that name `devices`. `all` will do, unless MPS shares some of the same."""
-    under_mps = mps.by_name()
-
-    def counts(item: Field, entry: Entry) -> bool:
-        names_all = item.get("devices") is not None
-        return entry.devices is not None or (names_all and entry.name not in under_mps)
-
-    kept = [pair for pair in entries if counts(*pair)]
-    idle = [item for item, entry in entries if not counts(item, entry)]
+def _warn_beside_mps(section: Field, entries: list[tuple[Field, Entry]], mps: Sharing) -> None:
+    kept = [item for item, entry in entries if entry.counts_beside(mps)]
+    idle = [item for item, entry in entries if not entry.counts_beside(mps)]
     for field in idle if kept or not idle else [section]:
         field.warn(
             "has no effect beside sharing.mps; remove one of the two, or list its own `devices` "
             "and pass --standalone"
         )
-    for item, _ in kept:
+    for item in kept:
         _standalone_only(item, "shares by MPS alone")
-    return kept
 
 
 def _entry(item: Field, kind: str, rename_by_default: bool, beside_mps: bool) -> Entry:
@@ -285,7 +279,9 @@ def _entry(item: Field, kind: str, rename_by_default: bool, beside_mps: bool) ->
             _standalone_only(field, f"offers {offered}")
     if field := fields.get("devices"):
         entry = entry._replace(devices=values.devices(field))
-        if entry.devices is not None and not beside_mps:
+        if entry.devices is None:
+            entry = entry._replace(names_all=beside_mps)
+        elif not beside_mps:
             _standalone_only(field, "shares every GPU")
     return entry
 

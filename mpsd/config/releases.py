@@ -127,6 +127,11 @@ def warn_of_mistakes(release: Release) -> None:
     values, dialect = release.values, release.dialect
     known = ("name", "default", dialect.section, dialect.other_key)
     config = release.config()
+    if config and isinstance(config.value, str):
+        config.refuse(
+            f"expected keys with values, found text; if that is a config, it belongs in "
+            f"`{dialect.home}`, under a name such as `default: |-`"
+        )
     for key, field in config.as_mapping().items() if config else ():
         if key not in known and not field.notes.full and (meant := hints.nearest(key, known)):
             field.warn(f"has no effect; did you mean {meant!r}?")
@@ -139,6 +144,8 @@ def warn_of_mistakes(release: Release) -> None:
         if stray := values.get(*wrong):
             stray.warn(f"the chart ignores it; set {'.'.join(right)}")
     name, held = release.config("name"), release.config(dialect.section)
+    if dialect is CHART and held and held.value and values.keys & _OPERATOR_ONLY:
+        held.warn(f"the GPU Operator's chart ignores it; there it belongs in `{OPERATOR.home}`")
     if dialect is CHART and name and held and held.value:
         name.warn("the chart will refuse config.name beside config.map; keep one")
     for part in ("devicePlugin", "migManager"):

@@ -36,10 +36,10 @@ def render(config: Config, *, mps_root: str = "/run/nvidia/mps", standalone: boo
     # In the reader's order, so that a rendered file renders to itself.
     flags = {key: flags[key] for key in LAYOUT["flags"] if key in flags}
     patterns = [pattern._asdict() for pattern in config.patterns]
+    sliced = config.time_slicing_in_effect
     sections = _given(
         mps=config.mps and _sharing(config.mps, standalone),
-        timeSlicing=config.time_slicing
-        and _sharing(config.time_slicing, standalone, beside_mps=config.wants_mps),
+        timeSlicing=sliced and _sharing(sliced, standalone, beside_mps=config.wants_mps),
     )
     document = _given(
         version="v1",

@@ -24,7 +24,7 @@ def claims(
     held: Mapping[str, str],
     warnings: list[str],
 ) -> list[Claim]:
-    sections = {OfferKind.MPS: config.mps, OfferKind.TIME_SLICING: config.time_slicing}
+    sections = {OfferKind.MPS: config.mps, OfferKind.TIME_SLICING: config.time_slicing_in_effect}
     wanted = [Claim(kind, s, entry) for kind, s in sections.items() if s for entry in s.entries]
     _check_names(wanted)
     if not gpus:

@@ -244,6 +244,7 @@ def test_sharing_that_the_chart_ignores_is_ignored_with_a_warning(text, home):
         ),
         (operator(a=FOUR) + "migStrategy: mixed", "the chart ignores it; set mig.strategy"),
         (helm(a=FOUR) + "mig: {strategy: mixed}", "the chart ignores it; set migStrategy"),
+        (helm(a=FOUR) + "toolkit: {enabled: true}", "the GPU Operator's chart ignores it"),
         (helm(a=FOUR) + "  name: a", "will refuse config.name beside config.map"),
         (operator(a=FOUR) + "    create: false", "ignores `data` while this is false"),
         (
@@ -294,7 +295,10 @@ def test_refusals(text, said):
         "#!/bin/sh\nexport CUDA_VISIBLE_DEVICES=0\nnvidia-cuda-mps-control -d\n",
         f"#!/bin/sh\nkubectl apply -f - <<END\n{config_map(a=FOUR)}END\n",
         node_class("a", "MIME-Version: 1.0\n\n--A\ntrue\n"),
+        node_class("a", "#cloud-config\nruncmd: [nvidia-smi]\n"),
         "FROM ubuntu\nRUN true\n",
+        "/* The GPUs,\n   all shared */\nlocals {\n  replicas = 4\n}\n",
+        "{ config, pkgs, ... }:\n{\n  hardware.nvidia.open = true;\n}\n",
         "version: '3.8'\nservices:\n  mps: {image: cuda, ipc: host}\n",
         "name: a\nservices:\n  mps: {image: cuda}\n",
         "resources: [a.yaml]\n",
@@ -321,6 +325,8 @@ JSON = json.dumps(yaml.safe_load(FOUR), indent=2)
         ("// note: GPUs\n\n\n" + JSON, 1),
         ('// GPUs\n{"version":"v1"}', 1),
         ("/* GPUs */\n" + JSON, 1),
+        ("/*\n * The GPUs, shared\n */\n" + JSON, 1),
+        ("/* The GPUs,\n   all shared */\n" + JSON, 1),
         (JSON.replace("{", "{ // GPUs\n\n", 1), 1),
         (JSON.replace('"v1",', '"v1", // the only one\n\n'), 2),
         ("// GPUs\n\n\n" + FOUR, 1),
@@ -328,6 +334,23 @@ JSON = json.dumps(yaml.safe_load(FOUR), indent=2)
 )
 def test_a_comment_of_another_language_is_named(text, line):
     assert refusal(read, text).startswith(f"f:{line}: a comment starts with #, not /")
+
+
+@pytest.mark.parametrize(
+    ("text", "home"),
+    [
+        ("gfd: {enabled: true}\n" + block("config", FOUR), "config.map"),
+        ("toolkit: {}\ndevicePlugin:\n" + block("config", FOUR, 2), "devicePlugin.config.data"),
+    ],
+)
+def test_a_config_in_place_of_the_charts_section_is_told_its_home(text, home):
+    assert f"it belongs in `{home}`" in refusal(read, text)
+
+
+def test_quotes_on_a_key_that_the_plugin_never_reads_do_no_harm():
+    config = read(FOUR.replace("  mps:\n", '  mps:\n    daemonPerGpu: "true"\n'))
+    assert config.mps.daemon_per_gpu
+    assert config.warnings == config.plugin_refusals == ()
 
 
 def test_slashes_in_text_are_no_comment():
