@@ -215,6 +215,13 @@ def test_each_gpu_that_refuses_a_mode_has_its_own_cause(nvml):
     assert nvml.compute_modes() == [DEFAULT] * 4 + [EXCLUSIVE]
 
 
+def test_a_denied_mode_names_both_ways_out(nvml):
+    nvml.fail("nvmlDeviceSetComputeMode", Error.NO_PERMISSION)
+    (cause,) = call(nvml, "set_compute_modes", {nvml.uuids[0]: EXCLUSIVE}).values()
+    assert "run as root" in cause
+    assert "--compute-mode keep" in cause
+
+
 def test_nvidia_smi_shares_the_state(nvml):
     command = [nvml.bin_dir / "nvidia-smi", "-i", nvml.uuids[1], "-c", "EXCLUSIVE_PROCESS"]
     subprocess.run(command, env=nvml.env, check=True)

@@ -147,7 +147,8 @@ def _set_compute_mode(nvml: Nvml, find: Callable[[], Handle], mode: ComputeMode)
     except HostError as error:
         return str(error)
     except nvml.NVMLError as error:
-        return explain(error) + (f", or {_KEEP_MODE}" if error.value == NOT_SUPPORTED else "")
+        avoidable = error.value in (NOT_SUPPORTED, NO_PERMISSION)
+        return explain(error) + (f", or {_KEEP_MODE}" if avoidable else "")
     if found != mode:
         return f"it reads back as {found.name}; stop whatever else sets the mode, or {_KEEP_MODE}"
     return None
