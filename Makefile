@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RELEASE := e1e2fda
 GPU_LIBRARIES := .cache/gpu-libraries
 GPU_PYTHON := PYTHONPATH="$(CURDIR)/$(GPU_LIBRARIES)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
@@ -34,7 +35,9 @@ bench: $(VENV)/.dev
 	@integration/fetch-nvidia >&2
 	@test -d .cache/bench || $(PYTHON) -m venv .cache/bench
 	@.cache/bench/bin/pip install --quiet --disable-pip-version-check . >&2
-	@$(BIN)/python -m benchmarks --bin .cache/bench/bin $(BENCH_FLAGS)
+	@test -x .cache/bench-release/bin/mpsd || { $(PYTHON) -m venv .cache/bench-release && \
+		.cache/bench-release/bin/pip install --quiet git+file://$(CURDIR)@$(RELEASE) >&2; }
+	@$(BIN)/python -m benchmarks --bin .cache/bench/bin --release .cache/bench-release/bin $(BENCH_FLAGS)
 
 # Takes root, and the Debian packages buildah and openssl besides those of test-vm.
 test-k8s: $(VENV)/.dev $(TOOLS)/kubernetes/bin/kubelet

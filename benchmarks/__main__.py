@@ -32,14 +32,15 @@ def main() -> None:
     args = parse_arguments()
     rows = [row for row in ROWS if row.key in (args.rows or [row.key])]
     rounds = {
-        series: args.rounds or series.rounds
+        series: min(args.rounds or series.rounds, series.rounds)
         for row in rows
         for series in row.series
         if plugin_kind() == "stock" or not series.needs_nvidia
+        if args.release or not series.released
     }
     load, started_at = os.getloadavg()[0], time.monotonic()
     with redirect_stdout(StringIO()):  # the doubles print their logs, for pytest
-        samples = collect(rounds, args.bin)
+        samples = collect(rounds, args.bin, args.release)
     print(report.table(rows, samples), end="\n\n")
     print(f"Machine: {machine(args.bin)}.")
     print(f"The run took {time.monotonic() - started_at:.0f} s; the load before it was {load:.1f}.")
@@ -55,12 +56,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--rows", nargs="+", choices=keys, metavar="ROW", help=f"only these, of: {' '.join(keys)}"
     )
-    parser.add_argument("--rounds", type=int, help="samples of each (default: 3 to 45, by cost)")
+    parser.add_argument("--rounds", type=int, help="most samples of each (default: 3 to 45)")
     parser.add_argument(
         "--bin",
         type=lambda text: Path(text).absolute(),
         default=Path(sys.executable).parent,
         help="the bin directory of a virtual environment with mpsd installed (default: this one)",
+    )
+    parser.add_argument(
+        "--release", type=lambda text: Path(text).absolute(), help="the same, with release 0.1.0"
     )
     args = parser.parse_args()
     if args.rounds is not None and args.rounds < 1:
@@ -74,7 +78,12 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def collect(rounds: dict[Series, int], bin_dir: Path) -> dict[Series, Sequence[float]]:
+def collect(
+    rounds: dict[Series, int], bin_dir: Path, release: Path | None
+) -> dict[Series, Sequence[float]]:
+    def sample(series: Series) -> float:
+        return series.function(release if series.released else bin_dir, *series.arguments)
+
     samples: dict[Series, list[float]] = {series: [] for series in rounds}
     alone = [series for series in rounds if not series.together]
     total = max((rounds[series] for series in alone), default=0)
@@ -84,11 +93,11 @@ def collect(rounds: dict[Series, int], bin_dir: Path) -> dict[Series, Sequence[f
             # A series with few rounds is spread over the run. What never happens is tried once.
             due = len(samples[series]) * total < number * rounds[series]
             if due and samples[series] != [inf]:
-                samples[series].append(series.sample(bin_dir))
+                samples[series].append(sample(series))
     if waits := [series for series in rounds if series.together for _ in range(rounds[series])]:
         print(f"{len(waits)} long waits, side by side", file=sys.stderr)
         with ThreadPoolExecutor(len(waits)) as pool:
-            values = pool.map(lambda series: series.sample(bin_dir), waits)
+            values = pool.map(sample, waits)
             for series, value in zip(waits, values, strict=True):
                 samples[series].append(value)
     return dict(samples)

@@ -158,7 +158,8 @@ class Node(rig.Node):
         """Used so far by the supervisor, the children that it has collected, and the daemon."""
         assert self.supervisor and self.supervisor.poll() is None, self.logs()
         times = psutil.Process(self.supervisor.pid).cpu_times()
-        own_s = running_s(self.supervisor.pid) + running_s(self.daemon_pid())
+        daemons = map(self.daemon_pid, self.layout.resources_on_disk())
+        own_s = running_s(self.supervisor.pid) + sum(map(running_s, daemons))
         return own_s + times.children_user + times.children_system
 
     def logs(self) -> str:

@@ -30,7 +30,8 @@ def _cells(row: Row, samples: Samples) -> list[str]:
         target, measured = _ratio(row.limit, row.baseline), _ratio(value, row.baseline)
     else:
         target = _ratio(row.limit, row.baseline)
-        return [row.title, target, _amount(value, row.unit), "needs NVIDIA_PLUGIN_BIN", details]
+        needs = "--release" if row.baseline.released else "NVIDIA_PLUGIN_BIN"
+        return [row.title, target, _amount(value, row.unit), f"needs {needs}", details]
     return [row.title, target, measured, "met" if value <= row.limit else "**missed**", details]
 
 

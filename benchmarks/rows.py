@@ -3,10 +3,9 @@
 import signal
 from collections.abc import Callable
 from enum import Enum
-from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import plugins, samples, workloads
+from benchmarks import job, plugins, samples, workloads
 from benchmarks.node import Who
 
 MPSD, NVIDIA = Who.MPSD, Who.NVIDIA
@@ -26,9 +25,7 @@ class Series(NamedTuple):
     arguments: tuple[object, ...] = ()
     rounds: int = 45  # a start varies by a third on a shared host, and the targets are close
     together: bool = False  # its rounds mostly wait, so they run side by side
-
-    def sample(self, bin_dir: Path) -> float:
-        return self.function(bin_dir, *self.arguments)
+    released: bool = False  # of the first release, which later ones must keep up with
 
     @property
     def needs_nvidia(self) -> bool:
@@ -70,6 +67,15 @@ def _own_plugin(
     )
     key = "own-" + function.__name__.replace("_", "-")
     return Row(key, f"Own plugin: {title}", unit, ours, limit, beside=(stock,))
+
+
+def _against_release(key: str, title: str, unit: Unit, series: Series, limit: float) -> Row:
+    released = series._replace(label="release 0.1.0", released=True)
+    return Row(key, f"Against the release: {title}", unit, series, limit, released)
+
+
+def _idle(daemons: int) -> Series:
+    return _of(MPSD, samples.idle_cpu, daemons, rounds=3, together=True)
 
 
 _FLOOR = Series(Who.FLOOR, samples.floor_time)
@@ -199,7 +205,7 @@ ROWS = [
         "idle",
         "Idle CPU, with probes and the control daemon",
         Unit.CPU,
-        _of(MPSD, samples.idle_cpu, rounds=3, together=True),
+        _idle(1),
         0.001,
         beside=tuple(
             _of(who, samples.idle_cpu, rounds=3, together=True) for who in (Who.BARE, NVIDIA)
@@ -224,4 +230,33 @@ ROWS = [
         2,
         Series("mpsd, 0", workloads.status_time, (0,), rounds=3),
     ),
+    Row(
+        "job",
+        "`mpsd job`: added to a command's start",
+        Unit.TIME,
+        Series(MPSD, job.job_start, rounds=15),
+        1,
+        _FLOOR,
+        (Series("usual wrapper", job.wrapper_start, rounds=3),),
+    ),
+    *(
+        Row(
+            "slices",
+            f"56 daemons on MIG slices against 1: {unit.value}",
+            unit,
+            Series("mpsd, 56", function, (8, 7), rounds=5),
+            limit,
+            Series("mpsd, 1", function, (1, 1), rounds=5),
+        )
+        for unit, function, limit in (
+            (Unit.TIME, samples.slices_time, 5),
+            (Unit.MEMORY, samples.slices_memory, 1.2),
+        )
+    ),
+    _against_release("ready", "exec to ready", Unit.TIME, _of(MPSD, samples.exec_to_ready), 1.05),
+    _against_release(
+        "memory", "memory", Unit.MEMORY, _of(MPSD, samples.serving_memory, rounds=3), 1.05
+    ),
+    _against_release("idle", "idle CPU, 1 daemon", Unit.CPU, _idle(1), 1 / 2),
+    _against_release("idle", "idle CPU, 8 daemons", Unit.CPU, _idle(8), 1 / 3),
 ]

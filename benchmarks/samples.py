@@ -92,6 +92,19 @@ def standalone_memory(bin_dir: Path, resources: int) -> float:
         return node.resident_bytes()
 
 
+def slices_time(bin_dir: Path, gpus: int, slices: int) -> float:
+    with _sliced_node(bin_dir, gpus, slices) as node:
+        seconds = node.serve(Who.MPSD, "--standalone")
+        assert len(node.wait_ready().daemons) == gpus * slices
+        return seconds
+
+
+def slices_memory(bin_dir: Path, gpus: int, slices: int) -> float:
+    with _sliced_node(bin_dir, gpus, slices) as node:
+        node.serve(Who.MPSD, "--standalone")
+        return node.resident_bytes()
+
+
 def off_time(bin_dir: Path, who: Who) -> float:
     """Until mpsd has exited, or NVIDIA's daemon, which stays, has written `.ready`."""
     with Node(bin_dir) as node:
@@ -114,10 +127,10 @@ def serving_memory(bin_dir: Path, who: Who) -> float:
         return node.resident_bytes()
 
 
-def idle_cpu(bin_dir: Path, who: Who) -> float:
+def idle_cpu(bin_dir: Path, who: Who, daemons: int = 1) -> float:
     time.sleep(random.uniform(0, PROBE_INTERVAL_S))  # in step, samples would share warm caches
-    with Node(bin_dir) as node:
-        node.serve(who)
+    with Node(bin_dir) if daemons == 1 else _standalone_node(bin_dir, daemons) as node:
+        node.serve(who, *["--standalone"] * (daemons > 1))
         time.sleep(SETTLED_S)
         before = node.cpu_s()
         time.sleep(IDLE_WINDOW_S)
@@ -134,4 +147,13 @@ def command_time(bin_dir: Path, command: str) -> float:
 def _standalone_node(bin_dir: Path, resources: int) -> Node:
     node = Node(bin_dir, gpus=resources)
     node.configure(standalone(**{f"pool-{gpu}": (4, [gpu]) for gpu in range(resources)}))
+    return node
+
+
+def _sliced_node(bin_dir: Path, gpus: int, slices: int) -> Node:
+    node = Node(bin_dir)
+    node.nvml.set_gpus(",".join([f"a100.40gb:{slices}x1g.5gb"] * gpus))
+    node.configure(
+        "flags: {migStrategy: mixed}\nsharing: {mps: {resources: [{name: mig-1g.5gb, replicas: 2}]}}"
+    )
     return node

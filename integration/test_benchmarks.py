@@ -10,7 +10,7 @@ from benchmarks.rows import ROWS
 from integration.doubles.control import fetched
 from integration.rig import CHECKOUT
 
-QUICK_ROWS = ("young-plugin", "killed", "ready", "off", "memory", "commands")
+QUICK_ROWS = ("young-plugin", "killed", "ready", "off", "memory", "commands", "job")
 
 
 def test_a_round_gives_a_verdict_for_each_row(tmp_path):
@@ -25,6 +25,8 @@ def test_a_round_gives_a_verdict_for_each_row(tmp_path):
             "-m",
             "benchmarks",
             "--bin",
+            tmp_path,
+            "--release",
             tmp_path,
             "--rounds=1",
             "--rows",
