@@ -114,7 +114,8 @@ def _needs_offers_table(config: Config, plan: Plan, standalone: bool) -> bool:
     """Whether the config says more than a daemon for each resource can show."""
     if any(entry.priority for entry in config.entries):
         return True
-    picky = config.time_slicing and any(e.devices or e.rename for e in config.time_slicing.entries)
+    slicing = config.time_slicing_in_effect
+    picky = slicing and any(entry.devices or entry.rename for entry in slicing.entries)
     return standalone and bool(
         any(daemon.device_name for daemon in plan.daemons)
         or (config.mps and any(is_slice_name(entry.name) for entry in config.entries))
