@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.node import FLOOR, PROBE_INTERVAL_S, Node, Who, when
 from integration.doubles.kubelet import Kubelet
 from integration.doubles.plugin import DevicePlugin
-from integration.rig import GPU, standalone
+from integration.rig import GPU, sharing, standalone
 
 SETTLED_S = 1.2  # past the first second, in which a plugin is fragile and a daemon is on trial
 IDLE_WINDOW_S = 330  # long enough for one of the periodic surveys of the driver
@@ -153,7 +153,5 @@ def _standalone_node(bin_dir: Path, resources: int) -> Node:
 def _sliced_node(bin_dir: Path, gpus: int, slices: int) -> Node:
     node = Node(bin_dir)
     node.nvml.set_gpus(",".join([f"a100.40gb:{slices}x1g.5gb"] * gpus))
-    node.configure(
-        "flags: {migStrategy: mixed}\nsharing: {mps: {resources: [{name: mig-1g.5gb, replicas: 2}]}}"
-    )
+    node.configure("flags: {migStrategy: mixed}\n" + sharing(2).replace(GPU, "mig-1g.5gb"))
     return node
