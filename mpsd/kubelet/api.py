@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import anyio
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.message import DecodeError
 from grpclib.client import Channel, UnaryUnaryMethod
-from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from grpclib.exceptions import GRPCError
 
 from mpsd.errors import HostError
 
@@ -99,8 +98,10 @@ class Method(NamedTuple):
             cause = f"no answer in {timeout_s:g} s"
         except GRPCError as error:
             cause = error.message or error.status.name
-        except (OSError, StreamTerminatedError, ProtocolError, DecodeError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
+        except OSError as error:
+            cause = error.strerror or str(error)
+        except Exception as error:  # grpclib has many for a peer that hangs up, AttributeError too
+            cause = f"the connection broke ({error})"
         finally:
             channel.close()
         raise HostError(f"{self.path.rpartition('/')[2]} failed on {socket}: {cause}")
