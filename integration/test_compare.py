@@ -63,6 +63,8 @@ def test_a_copy_that_fails_is_reported_and_the_other_setups_go_on(node):
         (("--timeout=100ms", "sleep", "600"), "had not ended after 0.1 s"),
         (("--neighbour=true", "sleep", "600"), "the neighbour ended before the copies"),
         (("--plot=none/plot.svg", "true"), "cannot write none/plot.svg"),
+        (("--plot=config.yaml/plot.svg", "true"), "cannot write config.yaml/plot.svg"),
+        (("--copies=48", "--neighbour=true", "true"), "49 processes, but MPS takes at most 48"),
         (("--copies=1,,2", "true"), "not a whole number"),
         (("no-such-program",), "cannot run 'no-such-program'"),
     ],
@@ -103,3 +105,47 @@ def test_an_interrupted_run_leaves_nothing(node, signum):
     assert program.stop(signum) in (130, -signal.SIGKILL)
     eventually(lambda: not node.processes())
     assert "Traceback" not in program.log
+
+
+# As torchrun starts its workers.
+IN_OWN_SESSION = ("setsid", "--fork", "--wait")
+
+
+@real
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_worker_in_a_session_of_its_own_does_not_stay(node, killed):
+    worker = "setsid sh -c 'touch began; exec sleep 600' & until [ -e began ]; do sleep 0.05; done"
+    script = f"{worker}; wait" if killed else worker
+    program = node.spawn(*MPSD, "compare", *ONCE, "--", "sh", "-c", script)
+    if killed:
+        eventually((node.base / "began").exists)
+        program.kill()
+        eventually(lambda: not node.processes())
+    else:
+        assert (program.finish(), node.processes()) == (0, [])
+
+
+@real
+def test_a_workers_memory_counts_for_its_copy(node):
+    done = node.mpsd("compare", *ONCE, "--json", "--", *IN_OWN_SESSION, *WORKLOAD, "memory")
+    peaks = [result["peak_memory_mib"] for result in json.loads(done.stdout)["results"]]
+    assert [peak and peak["most"] for peak in peaks] == [300, 300]
+
+
+@real
+def test_a_fault_of_the_host_costs_its_setup_and_not_the_other_results(node):
+    program = node.base / "once"
+    program.write_text('#!/bin/sh\n[ ! -e warm ] || rm "$0"\ntouch warm\n')
+    program.chmod(0o755)
+    done = node.mpsd("compare", *ONCE, "--json", "./once")
+    sliced, under_mps = json.loads(done.stdout)["results"]
+    assert (done.returncode, sliced["rounds"]) == (1, 1)
+    assert "cannot run './once'" in under_mps["failure"]
+
+
+@real
+def test_running_out_of_descriptors_is_a_failed_setup(node):
+    flags = (*ONCE, "--copies=40", "--json")
+    program = node.spawn("prlimit", "--nofile=64:64", *MPSD, "compare", *flags, "true")
+    assert program.finish() == 1
+    assert "Too many open files" in program.log and "Traceback" not in program.log

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from integration.doubles.control import GET_THREADS, on, on_every
+from integration.doubles.nvml import Error
 from integration.rig import DOUBLES, MPSD
 from integration.waiting import alive, eventually, wait_gone
 from mpsd.gpu.model import ComputeMode
@@ -270,10 +271,34 @@ def test_without_mps_the_command_does_not_run(node):
     assert "is missing or not executable" in refusal(node, "--control-binary=/no/such")
     assert "not a size with its unit" in refusal(node, "--memory=8")
     assert "not a whole percentage" in refusal(node, "--threads=0")
-    assert "at most 48 clients" in refusal(node, "--clients=49")
+    assert "49 processes, but MPS takes at most 48 clients" in refusal(node, "--clients=49")
     assert "'2' does not name one device" in refusal(node, env={"CUDA_VISIBLE_DEVICES": "2"})
     node.gate().crash("gpu")
     assert "exited with status 3 (simulated crash)" in refusal(node)
     node.nvml.unload_driver()
     assert "driver is not loaded" in refusal(node)
     assert node.processes() == []
+
+
+@real
+def test_a_launcher_inside_the_job_is_warned_of_where_there_are_other_nodes(node):
+    (node.base / "srun").symlink_to(shutil.which("true"))
+    for nodes, warns in (("1", False), ("2", True)):
+        done = node.mpsd("job", "./srun", env={"SLURM_JOB_NUM_NODES": nodes})
+        assert (done.returncode, "other nodes will run without MPS" in done.stderr) == (0, warns)
+
+
+@real
+def test_a_script_that_cannot_run_gets_the_fix(node):
+    (script := node.base / "script").write_text("true\n")
+    for mode, fix in ((0o644, "may execute"), (0o755, "with a #! line")):
+        script.chmod(mode)
+        done = node.mpsd("job", script)
+        assert (done.returncode, fix in done.stderr) == (126, True)
+
+
+@real
+def test_gpus_count_from_the_first_that_the_caller_may_open(node):
+    node.nvml.fail("nvmlDeviceGetHandleByIndex", Error.NO_PERMISSION, gpu=0)
+    rank = Rank(node, env={"CUDA_VISIBLE_DEVICES": "0"}).running()
+    assert rank.daemon_gpus() == node.nvml.uuids[1:]

@@ -49,6 +49,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def say(text: str) -> None:
+    print(f"mpsd: {printable(text)}", file=sys.stderr, flush=True)
+
+
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print(f"mpsd: warning: {printable(warning)}", file=sys.stderr)
+        say(f"warning: {warning}")

@@ -9,12 +9,12 @@ import argparse
 import json
 import os
 import shlex
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from mpsd import codec
-from mpsd.cli import job, options
+from mpsd.cli import command_flags, options
+from mpsd.cli.command_flags import percentage, positive
 from mpsd.cli.parser import duration, positive_duration
 from mpsd.compare import views
 from mpsd.compare.advice import Goal
@@ -22,7 +22,7 @@ from mpsd.compare.copies import Workload
 from mpsd.compare.run import CompareOptions, Comparison, Report
 from mpsd.errors import ConfigError
 from mpsd.host.output import write_output
-from mpsd.text import printable
+from mpsd.text import print_warnings, printable, say
 
 EXAMPLES = """
 mpsd compare -- python infer.py
@@ -34,20 +34,20 @@ mpsd compare --copies 1 --neighbour 'python train.py' --json -- python infer.py
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--copies",
-        type=_list_of(job.positive),
+        type=_list_of(positive),
         default=(1, 4),
         metavar="N,...",
         help="how many to run at once (default: 1,4)",
     )
     parser.add_argument(
         "--threads",
-        type=_list_of(job.percentage),
+        type=_list_of(percentage),
         default=(),
         metavar="N,...",
         help="the thread percentages to try (default: an equal share, twice that, and 100)",
     )
     parser.add_argument(
-        "--rounds", type=job.positive, default=5, metavar="N", help="runs of each (default: 5)"
+        "--rounds", type=positive, default=5, metavar="N", help="runs of each (default: 5)"
     )
     parser.add_argument(
         "--neighbour",
@@ -80,12 +80,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the results, as SVG")
     options.add_json(parser)
-    job.add_command(parser)
+    command_flags.add_control_binary(parser)
+    command_flags.add_command(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    command = job.command_of(args, "mpsd compare")
-    if args.plot and not (args.plot.suffix == ".svg" and os.access(args.plot.parent, os.W_OK)):
+    command = command_flags.command_of(args, "mpsd compare")
+    if args.plot and not _can_hold_plot(args.plot):
         raise ConfigError(
             f"--plot: cannot write {args.plot}; name a .svg file in a directory of yours"
         )
@@ -98,13 +99,18 @@ def execute(args: argparse.Namespace) -> int:
         args.allow_busy,
         args.control_binary,
     )
-    report = Comparison(chosen, _say).run()
-    for warning in report.warnings:
-        _say(f"warning: {warning}")
+    report = Comparison(chosen, say).run()
+    print_warnings(report.warnings)
     print(json.dumps(codec.encode(report), indent=2) if args.json else _as_text(report))
     if args.plot:
         write_output(args.plot, views.as_svg(report.results, _caption(report)), flag="--plot")
     return int(any(result.failure for result in report.results))
+
+
+def _can_hold_plot(path: Path) -> bool:
+    """Asked before the rounds, which take minutes."""
+    is_free = os.path.isfile(path) or not os.path.exists(path)
+    return path.suffix.lower() == ".svg" and is_free and os.access(f"{path.parent}/", os.W_OK)
 
 
 def _as_text(report: Report) -> str:
@@ -115,10 +121,6 @@ def _as_text(report: Report) -> str:
 
 def _caption(report: Report) -> str:
     return f"{printable(report.gpu)}, driver {report.driver_version}: median (least-most)"
-
-
-def _say(text: str) -> None:
-    print(f"mpsd: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def _list_of(parse: Callable[[str], int]) -> Callable[[str], tuple[int, ...]]:

@@ -3,22 +3,18 @@
 A CUDA program that cannot reach a control daemon silently runs without MPS and its limits. This
 waits until the resource is ready and this user can reach its daemon, sets the share's variables,
 and becomes the command. Where a process can have only one GPU, it gets the least used. Asking for
-more than the share is exit 2.
+more than the share is exit 2. The command can still shed its memory limit.
 """
 
 import argparse
 import os
-import sys
 from functools import cache
 
 from mpsd import keep_released_names
-from mpsd.cli import options
+from mpsd.cli import command_flags, options
 from mpsd.cli.parser import duration
-from mpsd.config import values
-from mpsd.config.tree import Field, Notes, TreeNode
-from mpsd.errors import ConfigError
 from mpsd.spec import Priority
-from mpsd.text import printable
+from mpsd.text import say
 from mpsd.workloads.callers_gpus import callers_numbers
 from mpsd.workloads.launch import Launch, become
 from mpsd.workloads.request import Request
@@ -34,7 +30,6 @@ CUDA_VISIBLE_DEVICES=2 mpsd exec -- ./nbody
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "mpsd exec [FLAGS] -- COMMAND [ARGUMENT ...]"
     options.add_root(parser)
     options.add_config(parser)
     parser.add_argument(
@@ -42,13 +37,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--threads",
-        type=_percentage,
+        type=command_flags.percentage,
         metavar="N",
         help="the percentage of the GPU's threads, if less than the share's",
     )
     parser.add_argument(
         "--memory",
-        type=_mebibytes,
+        type=command_flags.mebibytes,
         metavar="SIZE",
         help="GPU memory, such as 4Gi, if less than the share's; the command then sees one GPU",
     )
@@ -64,35 +59,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="how long to wait for the resource (default: 60s)",
     )
-    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    command_flags.add_command(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    if not command or not command[0]:
-        raise ConfigError("no command given; as in `mpsd exec -- python train.py`")
+    command = command_flags.command_of(args, "mpsd exec")
     threads, memory_mib, priority = map(vars(args).get, ("threads", "memory", "priority"))
     request = Request(args.resource, threads, memory_mib, Priority(priority) if priority else None)
-    launch = Launch(options.find_layout(args), request, os.environ, cache(callers_numbers), _say)
+    launch = Launch(options.find_layout(args), request, os.environ, cache(callers_numbers), say)
     become(command, launch.await_environment(args.timeout))
-
-
-def _percentage(text: str) -> int:
-    number = text.removesuffix("%")
-    if not (number.isdecimal() and 1 <= int(number) <= 100):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole percentage from 1 to 100")
-    return int(number)
-
-
-def _mebibytes(text: str) -> int:
-    try:
-        mib = values.memory_limit(Field(TreeNode(text, 1), Notes("", None))).mib
-    except ConfigError:
-        mib = None
-    if not mib:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size with its unit, as 4Gi or 500Mi")
-    return mib
-
-
-def _say(text: str) -> None:
-    print(f"mpsd: {printable(text)}", file=sys.stderr, flush=True)

@@ -11,17 +11,18 @@ from typing import NamedTuple
 import anyio
 
 from mpsd.compare.results import Copy, timings_in
-from mpsd.errors import HostError, MpsdError
+from mpsd.errors import HostError, MpsdError, cannot_run
 from mpsd.gpu.calls import call_driver
-from mpsd.gpu.model import Gpu, GpuProcess, MigDevice, Node
+from mpsd.gpu.model import GpuProcess, Node
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import linux, procfs
 from mpsd.host.process import Process
 from mpsd.host.tether import tether
-from mpsd.job.command import cannot_run
+from mpsd.job.stragglers import swept
 
 _SAMPLE_S = 0.25
 _EXIT_S = 10.0
+_COPY, _RUN = "MPSD_COPY", "MPSD_COMPARE_ID"
 
 
 class RunError(MpsdError):
@@ -37,11 +38,10 @@ class Workload(NamedTuple):
 
 def processes_on(node: Node, uuid: str) -> tuple[GpuProcess, ...] | None:
     """None if the driver cannot tell."""
-    devices: list[Gpu | MigDevice] = [*node.gpus, *(d for g in node.gpus for d in g.mig_devices)]
-    for device in devices:
-        if device.uuid == uuid and device.processes is not None:
-            return device.processes + (device.mps_clients or ())
-    return None
+    device = node.device(uuid)
+    if device is None or device.processes is None:
+        return None
+    return device.processes + (device.mps_clients or ())
 
 
 class _Program:
@@ -52,6 +52,7 @@ class _Program:
     ) -> None:
         self.name, self.ended_at = name, 0.0
         self.peak_memory_mib: int | None = None
+        self.marks = {(name, environment.get(name)) for name in (_RUN, _COPY)}
         self.output, self._errors = (
             stack.enter_context(open(linux.memory_file(), "rb"))  # noqa: SIM115
             for _ in range(2)
@@ -66,7 +67,7 @@ class _Program:
                 start_new_session=True,
             )
         except OSError as cause:
-            raise cannot_run(command, cause) from None
+            raise cannot_run(command[0], cause) from None
         popen.returncode = 0  # its status is for `process` to collect
         self.process = stack.enter_context(Process(popen.pid, child=True))
         stack.callback(self.process.exited, within_s=_EXIT_S)
@@ -82,14 +83,16 @@ def run_copies(
     workload: Workload, number: int, environment: Mapping[str, str], uuid: str
 ) -> list[Copy]:
     """Raises RunError at the first copy that fails. Nothing of the run stays."""
-    with ExitStack() as stack:
+    mark = os.urandom(8).hex()  # a launcher such as torchrun gives its workers their own sessions
+    environment = {**environment, _RUN: mark}
+    with swept(_RUN, mark), ExitStack() as stack:
         neighbour = None
         if workload.neighbour:
             neighbour = _Program("the neighbour", workload.neighbour, environment, stack)
             neighbour.process.exited(within_s=workload.neighbour_lead_s)
         started_at = time.monotonic()
         copies = [
-            _Program(f"copy {n}", workload.command, {**environment, "MPSD_COPY": str(n)}, stack)
+            _Program(f"copy {n}", workload.command, {**environment, _COPY: str(n)}, stack)
             for n in range(number)
         ]
         if failure := anyio.run(_watch, copies, neighbour, uuid, workload.timeout_s):
@@ -132,11 +135,20 @@ async def _watch(
 async def _sample_memory(copies: Sequence[_Program], uuid: str) -> None:
     while True:
         await anyio.sleep(_SAMPLE_S)
-        by_session: Counter[int] = Counter()
         with suppress(HostError):
-            for process in processes_on(await call_driver(NvmlDriver().survey).wait(), uuid) or ():
-                if process.memory_mib and (found := procfs.stat(process.pid)):
-                    by_session[found.session] += process.memory_mib
-        for copy in copies:
-            if now := by_session[copy.process.pid]:
-                copy.peak_memory_mib = max(copy.peak_memory_mib or 0, now)
+            listed = processes_on(await call_driver(NvmlDriver().survey).wait(), uuid) or ()
+            now: Counter[_Program] = Counter()
+            for process in listed:
+                if owner := _owner(process.pid, copies):
+                    now[owner] += process.memory_mib or 0
+            for copy, mib in now.items():
+                copy.peak_memory_mib = max(copy.peak_memory_mib or 0, mib) or None
+
+
+def _owner(pid: int, copies: Sequence[_Program]) -> _Program | None:
+    if (found := procfs.stat(pid)) is None:
+        return None
+    if by_session := [copy for copy in copies if copy.process.pid == found.session]:
+        return by_session[0]
+    theirs = {} if found.state == "D" else procfs.environment(pid)  # that read would block
+    return next((copy for copy in copies if copy.marks <= theirs.items()), None)

@@ -13,11 +13,11 @@ from mpsd.control import visible
 from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.control.cuda import cuda_init
 from mpsd.control.log import whole_news
-from mpsd.errors import HostError
+from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
-from mpsd.job.plan import JobPlan, Limits, plan_job, visible_devices
+from mpsd.job.plan import JobPlan, Limits, check_clients, plan_job, visible_devices
 from mpsd.job.run import look_at_node
 from mpsd.job.seat import Seat
 from mpsd.plan.devices import name_devices
@@ -73,10 +73,10 @@ class Comparison:
                 if setup in failures:
                     continue
                 self._progress(f"round {number + 1} of {options.rounds}: {setup}")
-                self._check_idle()
                 try:
+                    self._check_idle()
                     runs[setup].append(self._run_once(setup))
-                except RunError as error:
+                except MpsdError as error:  # the rounds so far are not lost with it
                     failures[setup] = str(error)
                     self._progress(f"{setup}: {error}")
         return self._report(
@@ -90,6 +90,8 @@ class Comparison:
 
     def _check(self, setups: list[Setup]) -> None:
         """Whatever will not work is said now, and not after minutes."""
+        most = setups[-1].copies + self._neighbours
+        check_clients("--copies", most, self._device, self._node.driver_version)
         for setup in setups:
             self._plan(setup)
         if self._device.gpu.compute_mode is not ComputeMode.DEFAULT:
@@ -125,8 +127,15 @@ class Comparison:
         return plan_job(self._node, self._environment, limits, self._holder, is_rank=False)
 
     def _run_once(self, setup: Setup) -> Run:
-        with self._sharing(setup) as environment:
-            return run_copies(self._options.workload, setup.copies, environment, self._device.uuid)
+        workload = self._options.workload
+        try:
+            with self._sharing(setup) as environment:
+                return run_copies(workload, setup.copies, environment, self._device.uuid)
+        except OSError as error:
+            raise RunError(
+                f"cannot start {setup}: {error.strerror}; raise this user's limits on processes "
+                "and open files, or ask for fewer copies"
+            ) from None
 
     @contextmanager
     def _sharing(self, setup: Setup) -> Iterator[dict[str, str]]:

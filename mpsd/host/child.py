@@ -14,7 +14,7 @@ from typing import Generic, NoReturn, TypeVar, cast
 
 from mpsd import startup
 from mpsd.errors import HostError, MpsdError
-from mpsd.host import linux
+from mpsd.host import descriptors, linux
 from mpsd.host.process import Process
 from mpsd.startup import anyio
 
@@ -111,8 +111,7 @@ def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -
         linux.libc("prctl", linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             return  # type: ignore[misc]  # through the finally below
-        os.closerange(3, reply)
-        os.closerange(reply + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        descriptors.close_all_but(reply)
         linux.disown_name()
         _pass_on_sighup()
         try:

@@ -22,13 +22,19 @@ def fill_closed_streams() -> None:
         sys.stdout, sys.stderr = sys.stdout or sink, sys.stderr or sink
 
 
+def close_all_but(keep: int) -> None:
+    """In a fork. The standard three stay too."""
+    os.closerange(3, keep)
+    os.closerange(keep + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+
 def require_enough() -> None:
     if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < _FEWEST:
         raise HostError(f"mpsd may open only {limit} files, and needs {_FEWEST} or more; {_FIX}")
 
 
 def lift_limit() -> None:
-    """As far as any process may. Only for a stop: a daemon would inherit it."""
+    """As far as any process may. Its children inherit it."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

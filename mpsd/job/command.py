@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from mpsd.errors import MpsdError
+from mpsd.errors import cannot_run
 from mpsd.host.process import Process
 from mpsd.host.tether import tether
 
@@ -21,12 +21,6 @@ RELAYED = frozenset(
 
 _PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 GRACE_S = 1.0  # between SIGTERM and SIGKILL
-
-
-def cannot_run(command: Sequence[str], cause: OSError) -> MpsdError:
-    error = MpsdError(f"cannot run {command[0]!r}: {cause.strerror}")
-    error.exit_code = 127 if isinstance(cause, FileNotFoundError) else 126  # as a shell does
-    return error
 
 
 def run(command: Sequence[str], environment: Mapping[str, str], lifeline: socket.socket) -> int:
@@ -43,7 +37,7 @@ def run(command: Sequence[str], environment: Mapping[str, str], lifeline: socket
             command[0], [*command], environment, setsigmask=callers_mask, setsigdef=_PYTHON_IGNORES
         )
     except OSError as cause:
-        raise cannot_run(command, cause) from None
+        raise cannot_run(command[0], cause) from None
     with Process(pid, child=True) as child, tether(pid), _Witness() as witness:
         while (status := child.returncode()) is None:
             if select.select([lifeline], [], [], 0)[0]:

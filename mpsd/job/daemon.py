@@ -1,6 +1,5 @@
 """A private daemon's life: started, verified, and ended with all that belongs to it."""
 
-import os
 import signal
 import time
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.host.process import Process
 from mpsd.host.tether import tether
+from mpsd.job import stragglers
 from mpsd.job.command import GRACE_S
 from mpsd.job.directory import private_directory
 from mpsd.job.plan import JobPlan
@@ -92,16 +92,12 @@ class PrivateDaemon:
 
     def _stragglers(self) -> Iterator[Process]:
         daemon = self.control.identity
-        for pid in procfs.pids():
-            found = procfs.stat(pid)
-            # The environment of one that is stuck in the driver cannot be read without blocking.
-            if not found or found.start_ticks < daemon.start_ticks or found.state == "D":
-                continue
-            if found.session == daemon.session or procfs.uid(pid) != os.geteuid():
-                continue
-            ours = procfs.environment(pid).get(binary.PIPE_VARIABLE) == daemon.pipe_dir
-            if ours and (process := Process.attach(pid, found.start_ticks)):
-                yield process
+        return stragglers.marked(
+            binary.PIPE_VARIABLE,
+            daemon.pipe_dir,
+            since_ticks=daemon.start_ticks,
+            spared_session=daemon.session,
+        )
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Telling which step of which launcher this process is a rank of."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from mpsd.host import procfs
 
@@ -18,6 +18,13 @@ def step_of(environment: Mapping[str, str]) -> tuple[str, ...]:
     if not (proxy or any(map(environment.get, _STEP))):
         return ()
     return (*(environment.get(name, "") for name in _STEP + _JOB), *proxy)
+
+
+def misplaced_launcher(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[str]:
+    """A warning, if the command is one that may start ranks where the daemon is not."""
+    name = os.path.basename(command[0])
+    if name in ("srun", "mpirun", "mpiexec") and environment.get("SLURM_JOB_NUM_NODES", "1") != "1":
+        yield f"ranks on other nodes will run without MPS; write `{name} ... mpsd job -- COMMAND`"
 
 
 def _hydra_proxy() -> str:

@@ -9,11 +9,11 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import ComputeMode, Node
 from mpsd.plan import make_plan
 from mpsd.plan.devices import Device, devices_of, name_devices
-from mpsd.shares import client_setup
+from mpsd.plan.limits import most_clients
+from mpsd.shares import MEMORY_VARIABLE, client_setup
 from mpsd.spec import DaemonSpec, Share
 
 _STRATEGY = "single"  # GPUs and slices then have one name
-_MEMORY_VARIABLE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 
 Holder = Callable[[str], str]  # by UUID: the supervisor that has the device, or nothing
 
@@ -35,7 +35,7 @@ class JobPlan(NamedTuple):
     def environment(self, inherited: Mapping[str, str], root: str) -> dict[str, str]:
         setup = client_setup(self.share, root=root, driver_version=self.driver_version)
         # One that names a GPU which the command cannot see would drop the daemon's limit.
-        unwanted = _MEMORY_VARIABLE if self.share.memory_limit_mib else None
+        unwanted = MEMORY_VARIABLE if self.share.memory_limit_mib else None
         return {name: value for name, value in inherited.items() if name != unwanted} | setup.env
 
 
@@ -96,14 +96,24 @@ def plan_job(
     return JobPlan(spec, share, tuple(devices), node.driver_version)
 
 
+def check_clients(flag: str, number: int, device: Device, driver_version: str) -> None:
+    if number > (most := most_clients(device, driver_version)):
+        raise ConfigError(
+            f"{flag}: {number} processes, but MPS takes at most {most} clients on "
+            f"{name_devices([device])}; ask for fewer"
+        )
+
+
 def _divide(
     node: Node, devices: Sequence[Device], limits: Limits
 ) -> tuple[DaemonSpec, dict[str, Share]]:
     """As a node would, whose config had one entry for these devices."""
+    for device in devices:
+        check_clients("--clients", limits.clients or 1, device, node.driver_version)
     entry = Entry(
         WHOLE_GPU,
         limits.clients or 1,
-        where="--clients" if limits.clients else "these GPUs",
+        where="these GPUs",
         devices=tuple(device.uuid for device in devices),
         active_thread_percentage=limits.threads,
         memory_limit=limits.memory or (None if limits.clients else MemoryLimit("none")),

@@ -1,7 +1,6 @@
 """`mpsd job`, from its options to its exit status."""
 
 import os
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -14,11 +13,12 @@ from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import linux
 from mpsd.job import command
-from mpsd.job.launcher import step_of
+from mpsd.job.launcher import misplaced_launcher, step_of
 from mpsd.job.plan import Holder, Limits, plan_job
 from mpsd.job.seat import Seat
 from mpsd.root.layout import Layout
-from mpsd.text import printable
+from mpsd.text import print_warnings, say
+from mpsd.workloads.callers_gpus import callers_numbers
 
 
 class JobOptions(NamedTuple):
@@ -32,6 +32,9 @@ def look_at_node() -> tuple[Node, Holder]:
     survey = call_driver(NvmlDriver().survey)
     startup.load_event_loop()  # while the driver wakes up; a steward will need it
     node = survey.result()
+    if node.faults and (numbers := callers_numbers()):  # they may be a device cgroup's doing
+        own = (gpu._replace(index=numbers[gpu.uuid]) for gpu in node.gpus if gpu.uuid in numbers)
+        node = node._replace(gpus=tuple(own))
     return node, HostNeighbours(Layout(Path(os.devnull))).other_supervisor  # no root is ours
 
 
@@ -44,12 +47,11 @@ def run_job(options: JobOptions) -> int:
             seat = stack.enter_context(Seat(plan, options.control_binary, step))
         except (HostError, OSError) as error:
             raise HostError(f"not running the command: {error}") from None
+        print_warnings(misplaced_launcher(options.command, os.environ))
         environment = plan.environment(os.environ, seat.root)
         status = command.run(options.command, environment, seat.connection)
     if seat.last_word.error:
         raise HostError(f"the command has lost MPS: {seat.last_word.error}; run it again")
     if status and seat.last_word.server_error:  # the log has gone with the directory
-        print(
-            f"mpsd: the MPS server said: {printable(seat.last_word.server_error)}", file=sys.stderr
-        )
+        say(f"the MPS server said: {seat.last_word.server_error}")
     return command.exit_like(status)

@@ -75,8 +75,7 @@ def _detach(keep: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(null, stream)
-    os.closerange(3, keep)
-    os.closerange(keep + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    descriptors.close_all_but(keep)
     descriptors.lift_limit()  # a server needs many
     with suppress(OSError):
         os.sched_setaffinity(0, range(os.cpu_count() or 1))  # the job's cpuset still bounds it

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from mpsd.config.model import Entry
 from mpsd.errors import ConfigError
-from mpsd.gpu.model import Gpu
+from mpsd.gpu.model import Gpu, driver_branch
 from mpsd.plan.devices import Device, name_devices, name_gpus
 from mpsd.plan.model import Claim
 
@@ -14,6 +14,7 @@ MAX_CLIENTS = 48
 MAX_CLIENTS_BEFORE_VOLTA = 16
 MAX_CLIENTS_ON_NEWER_DRIVERS = 60
 NEWER_DRIVER = 590
+MULTI_USER_DRIVER = 555
 VOLTA = 7
 CUDA_CONTEXT_MIB = 517  # with all the threads
 _TOLERABLE_IDLE_PERCENTAGE = 20
@@ -38,6 +39,10 @@ def before_volta(device: Device) -> bool:
     return 0 < device.gpu.compute_major < VOLTA  # 0 is unknown
 
 
+def has_multi_user(gpu: Gpu, driver_version: str) -> bool:
+    return gpu.compute_major >= VOLTA and driver_branch(driver_version) >= MULTI_USER_DRIVER
+
+
 def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
     if partitioned := [gpu for gpu in whole if gpu.mig_enabled]:
         needs = "--standalone" + (" and the strategy mixed" if strategy == "none" else "")
@@ -50,13 +55,13 @@ def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
 
 def check(claim: Claim, driver_version: str) -> None:
     entry, together = claim.entry, claim.together
-    least = min(claim.devices, key=lambda device: _most_clients(device, driver_version))
-    if entry.replicas > (most := _most_clients(least, driver_version)):
+    least = min(claim.devices, key=lambda device: most_clients(device, driver_version))
+    if entry.replicas > (most := most_clients(least, driver_version)):
         asked, fix = f"{entry.replicas} replicas", f"set replicas to {most} or fewer"
         if entry.tiers:
             asked, fix = f"its tiers have {asked}", f"give them {most} or fewer in all"
         fix += ", or share by time-slicing"
-        if entry.replicas <= (later := _most_clients(least, str(NEWER_DRIVER))):
+        if entry.replicas <= (later := most_clients(least, str(NEWER_DRIVER))):
             fix += f"; {most + 1} to {later} replicas need driver {NEWER_DRIVER} or later"
         raise ConfigError(
             f"{entry.where}: {asked}, but MPS takes at most {most} clients on "
@@ -76,12 +81,11 @@ def check(claim: Claim, driver_version: str) -> None:
         )
 
 
-def _most_clients(device: Device, driver_version: str) -> int:
+def most_clients(device: Device, driver_version: str) -> int:
     gpu, piece = device.gpu, device.piece
     if gpu.compute_major < VOLTA:
         return MAX_CLIENTS_BEFORE_VOLTA
-    branch = driver_version.partition(".")[0]
-    is_newer = branch.isdecimal() and int(branch) >= NEWER_DRIVER
+    is_newer = driver_branch(driver_version) >= NEWER_DRIVER
     most = MAX_CLIENTS_ON_NEWER_DRIVERS if is_newer else MAX_CLIENTS
     if piece is None:
         return most

@@ -13,8 +13,6 @@ from mpsd.host.output import write_output
 from mpsd.root.layout import Layout
 from mpsd.spec import Share
 
-THREADS_VARIABLE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"  # Slurm sets it for `mps` jobs alone
-
 
 class Job(NamedTuple):
     id: int

@@ -11,15 +11,13 @@ from mpsd.config.reader import read_config
 from mpsd.control.binary import find_binary
 from mpsd.errors import HostError
 from mpsd.gpu.calls import call_driver
-from mpsd.gpu.model import driver_branch
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import files
-from mpsd.plan import VOLTA, make_plan
-from mpsd.shares import narrowed
+from mpsd.plan import make_plan
+from mpsd.plan.limits import has_multi_user
+from mpsd.shares import THREADS_VARIABLE, narrowed
 from mpsd.slurm import supervisors
-from mpsd.slurm.jobs import THREADS_VARIABLE, Job, StateDir, job_from, number
-
-_MULTI_USER_DRIVER = 555
+from mpsd.slurm.jobs import Job, StateDir, job_from, number
 
 
 class PrologOptions(NamedTuple):
@@ -33,7 +31,7 @@ class PrologOptions(NamedTuple):
 def prolog(options: PrologOptions, environment: Mapping[str, str]) -> None:
     job, state = job_from(environment), options.state
     with _alone(state):
-        if THREADS_VARIABLE not in environment:
+        if THREADS_VARIABLE not in environment:  # Slurm sets it for `mps` jobs alone
             for gpu in job.gpus:
                 # Slurm never gives a GPU as both, so these have ended without their epilog.
                 for earlier in filter(lambda other: other.share, state.jobs_on(gpu)):
@@ -67,10 +65,7 @@ def _with_share(job: Job, percentage: int, options: PrologOptions) -> Job:
             "; ".join(node.faults)
             or f"the driver has no GPU {index}; compare gres.conf with `nvidia-smi -L`"
         )
-    can_mix = (
-        driver_branch(node.driver_version) >= _MULTI_USER_DRIVER and gpu.compute_major >= VOLTA
-    )
-    multi_user = can_mix and not options.one_user
+    multi_user = has_multi_user(gpu, node.driver_version) and not options.one_user
     config = supervisors.config_for(gpu.uuid, multi_user=multi_user)
     plan = make_plan(read_config(config.encode(), "gres.conf's mps"), [gpu], standalone=True)
     share = plan.offers[0].devices[0]

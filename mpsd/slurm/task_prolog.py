@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from mpsd.control.connect import try_connect
 from mpsd.errors import HostError
 from mpsd.root.waiting import await_status, why_not_ready
-from mpsd.shares import client_setup
-from mpsd.slurm.jobs import THREADS_VARIABLE, Job, StateDir, number
+from mpsd.shares import THREADS_VARIABLE, client_setup
+from mpsd.slurm.jobs import Job, StateDir, number
 from mpsd.status import Status
 from mpsd.text import printable
 

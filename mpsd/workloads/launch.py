@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 
 from mpsd.control import visible
 from mpsd.control.connect import try_connect
-from mpsd.errors import HostError, MpsdError
+from mpsd.errors import HostError, cannot_run
 from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
@@ -161,6 +161,4 @@ def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     try:
         os.execvpe(command[0], list(command), environment)
     except OSError as cause:
-        error = MpsdError(f"cannot run {command[0]!r}: {cause.strerror}")
-        error.exit_code = 127 if isinstance(cause, FileNotFoundError) else 126  # as a shell does
-        raise error from None
+        raise cannot_run(command[0], cause) from None

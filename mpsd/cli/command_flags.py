@@ -1,0 +1,61 @@
+"""What the commands that run a user's command have in common."""
+
+import argparse
+from pathlib import Path
+
+from mpsd.config import values
+from mpsd.config.model import MemoryLimit
+from mpsd.config.tree import Field, Notes, TreeNode
+from mpsd.errors import ConfigError
+
+
+def add_command(parser: argparse.ArgumentParser) -> None:
+    parser.usage = f"{parser.prog} [FLAGS] -- COMMAND [ARGUMENT ...]"
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def command_of(args: argparse.Namespace, program: str) -> tuple[str, ...]:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command or not command[0]:
+        raise ConfigError(f"no command given; as in `{program} -- python train.py`")
+    return tuple(command)
+
+
+def add_control_binary(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--control-binary", type=Path, metavar="PATH", help="NVIDIA's, if it is not on PATH"
+    )
+
+
+def positive(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def percentage(text: str) -> int:
+    number = text.removesuffix("%")
+    if not (number.isdecimal() and 1 <= int(number) <= 100):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole percentage from 1 to 100")
+    return int(number)
+
+
+def memory_limit(text: str) -> MemoryLimit:
+    if (limit := _as_in_a_config(text)) is None:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a size with its unit (8Gi, 500M), a percentage (25%) or none"
+        )
+    return limit
+
+
+def mebibytes(text: str) -> int:
+    if not ((limit := _as_in_a_config(text)) and limit.mib):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size with its unit, as 4Gi or 500Mi")
+    return limit.mib
+
+
+def _as_in_a_config(text: str) -> MemoryLimit | None:
+    try:
+        return values.memory_limit(Field(TreeNode(text, 1), Notes("", None)))
+    except ConfigError:
+        return None
