@@ -41,7 +41,7 @@ bench: $(VENV)/.dev
 
 # Takes root, and the Debian packages buildah and openssl besides those of test-vm.
 test-k8s: $(VENV)/.dev $(TOOLS)/kubernetes/bin/kubelet
-	integration/fetch-nvidia
+	integration/fetch-nvidia --with-containerd
 	$(BIN)/pytest -m k8s integration/k8s
 
 # Takes root, like test-vm. It also starts 16 ranks at once, 20 times over.

@@ -22,7 +22,8 @@ NVML = "/driver/nvml"
 
 
 def node_image() -> Image:
-    return build_image(packages=PACKAGES, files={f"/usr/bin/{p}": tool(p) for p in PROGRAMS})
+    programs = [*map(tool, PROGRAMS), *(fetched("containerd") / "usr/bin").iterdir()]
+    return build_image(packages=PACKAGES, files={f"/usr/bin/{p.name}": p for p in programs})
 
 
 def make_certificate(directory: Path, address: str):
