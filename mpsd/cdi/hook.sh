@@ -1,9 +1,9 @@
 # Fails a container's start unless its share is served now: CUDA would run it without limits.
 # The runtime runs this text on the host, where mpsd need not be installed.
 # Arguments: the device's name, the status file, the daemon's marker and lock, a text that the
-# status must hold, and the seconds to wait.
+# status must hold, the seconds to wait, and for a holder its daemon's name.
 PATH=/usr/bin:/bin:/run/current-system/sw/bin
-name=$1 status=$2 started=$3 lock=$4 share=$5 wait_s=$6
+name=$1 status=$2 started=$3 lock=$4 share=$5 wait_s=$6 daemon=$7
 read -r began _ </proc/uptime
 
 # The kernel's word that a process holds this inode, on the file system of standard input.
@@ -13,11 +13,17 @@ held() {
     grep -q "^[0-9]*: POSIX .* WRITE .* $(printf %02x:%02x "$2" "$3"):$1 " /proc/locks
 }
 
+# In the status, each daemon's state comes before its name.
+drains() {
+    grep -oE '"(state|name)": "[^"]*"' | tr -d '\n' | grep -qF "\"draining\"\"name\": \"$daemon\""
+}
+
 # The daemon's lock is never opened: a container may have put a link or a FIFO in its place.
 served() {
     held "$(stat -L -c %i /proc/self/fd/0)" || return
     why='its control daemon is not ready'
-    [ -e "$started" ] && held "$(stat -c %i "$lock")" || return
+    held "$(stat -c %i "$lock")" || return
+    [ -e "$started" ] || { [ -n "$daemon" ] && drains; return; }
     why='its share is unhealthy, or has changed'
     grep -qF -e "$share"
 }

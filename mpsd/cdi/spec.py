@@ -32,7 +32,8 @@ def device(
     """With it, a container starts only while a supervisor is alive and the daemon is ready.
 
     If it is `offered`, the status must also list this very share as healthy, so a stale spec starts
-    nothing. `servers_shm` is the host's path of the servers' /dev/shm, if not the root's `shm`.
+    nothing. If not, it is a holder's, whom a draining daemon admits too.
+    `servers_shm` is the host's path of the servers' /dev/shm, if not the root's `shm`.
     """
     if share.daemon is None:  # a device needs an edit, and the container may have all GPUs
         return {"name": name, "containerEdits": {"env": [f"CUDA_VISIBLE_DEVICES={share.uuid}"]}}
@@ -43,7 +44,8 @@ def device(
     paths = layout.of(share.daemon)
     as_published = json.dumps(codec.encode(share._replace(healthy=True, reason="")))
     watched = (layout.status_file, paths.started, paths.control_lock)
-    arguments = (name, *watched, as_published if offered else "", REPAIR_WAIT_S)
+    required, held_daemon = (as_published, "") if offered else ("", share.daemon)
+    arguments = (name, *watched, required, REPAIR_WAIT_S, held_daemon)
     hook = {
         "hookName": "createRuntime",
         "path": "/bin/sh",
