@@ -83,6 +83,16 @@ class OfferKind(StrEnum):
     WHOLE = "whole"
 
 
+class DeviceFacts(NamedTuple):
+    """What a workload may choose a device by."""
+
+    product: str
+    compute_capability: str  # such as 8.0
+    memory_mib: int | None = None  # all of it
+    mig_profile: str | None = None
+    multi_user: bool = False
+
+
 class Share(NamedTuple):
     """What one workload gets of one device. `replicas` workloads can each have it."""
 
@@ -103,6 +113,7 @@ class Share(NamedTuple):
     # The limit is below the daemon's, so only the client's variable holds it.
     threads_by_variable: bool = False
     memory_by_variable: bool = False
+    facts: DeviceFacts | None = None  # for MPS alone
 
 
 class Offer(NamedTuple):

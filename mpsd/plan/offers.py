@@ -6,7 +6,7 @@ from mpsd.config.model import Entry
 from mpsd.plan import limits
 from mpsd.plan.devices import Device, name_devices
 from mpsd.plan.model import Claim
-from mpsd.spec import DaemonSpec, GpuShare, Offer, OfferKind, Priority, Share
+from mpsd.spec import DaemonSpec, DeviceFacts, GpuShare, Offer, OfferKind, Priority, Share
 
 
 def daemons_of(claim: Claim, short_names: Mapping[str, str]) -> Iterator[DaemonSpec]:
@@ -93,6 +93,13 @@ def _under_mps(entry: Entry, tier: Entry, device: Device, daemon: DaemonSpec) ->
         priority=tier.priority or Priority.NORMAL,
         daemon=daemon.name,
         daemon_gpus=daemon.uuids if len(daemon.gpus) > 1 else (),
+        facts=DeviceFacts(
+            device.gpu.name,
+            f"{device.gpu.compute_major}.{device.gpu.compute_minor}",
+            device.memory_mib,
+            device.piece.profile if device.piece else None,
+            daemon.multi_user,
+        ),
     )
     if not daemon.limits_enforced:
         return share
