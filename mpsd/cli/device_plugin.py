@@ -4,18 +4,15 @@ It reads the published status, and never calls a control daemon or the driver. R
 go with the config, and a device is healthy while a pod that started now would get its share.
 """
 
-import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpsd.errors import HostError
-from mpsd.kubelet.grant import Injection, Strategy
+from mpsd.cli import kubelet_flags
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.plugin import serve
 from mpsd.kubelet.units import Policy
-from mpsd.root.holds import DEVICE_PLUGIN, read_served
-from mpsd.root.layout import DEFAULT_ROOT, Layout
-from mpsd.root.waiting import full_name
+from mpsd.root.holds import DEVICE_PLUGIN
+from mpsd.root.layout import Layout
 
 EXAMPLES = """
 mpsd device-plugin
@@ -23,37 +20,9 @@ mpsd device-plugin --resources gpu-small,gpu-large --device-list-strategy cdi-cr
 mpsd device-plugin --check
 """
 
-_NAME = r"([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9][A-Za-z0-9_.-]*"
-
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--root",
-        type=Path,
-        default=DEFAULT_ROOT,
-        metavar="DIR",
-        help="the MPS root; a container has to mount it at the host's path (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--resources",
-        type=_resources,
-        default=(),
-        metavar="NAME,...",
-        help="serve only these (default: all)",
-    )
-    parser.add_argument(
-        "--device-list-strategy",
-        choices=[each.value for each in Strategy],
-        default=Injection().strategy.value,
-        help="how the container runtime is told which GPUs to inject (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--cdi-kind",
-        type=_cdi_kind,
-        default=Injection().cdi_kind,
-        metavar="KIND",
-        help="for cdi-cri: the kind whose CDI file names the GPUs by UUID (default: %(default)s)",
-    )
+    kubelet_flags.add(parser)
     parser.add_argument(
         "--allocation-policy",
         choices=[each.value for each in Policy],
@@ -68,11 +37,9 @@ def configure(parser: ArgumentParser) -> None:
         help="the directory that holds the kubelet's kubelet.sock (default: %(default)s)",
     )
     parser.add_argument(
-        "--pod-resources",
-        type=Path,
-        default=Path("/var/lib/kubelet/pod-resources/kubelet.sock"),
-        metavar="SOCKET",
-        help="the kubelet's PodResources socket (default: %(default)s)",
+        "--leave-to-dra",
+        action="store_true",
+        help="leave out the MPS devices that have a daemon of their own, for `mpsd dra`",
     )
     parser.add_argument(
         "--check",
@@ -80,48 +47,22 @@ def configure(parser: ArgumentParser) -> None:
         help="serve nothing: exit 0 if the running plugin has registered every resource, "
         "or 1 with the reason",
     )
-    parser.add_argument(
-        "--log-format", choices=("text", "json"), default="text", help="(default: text)"
-    )
 
 
 def execute(args: Namespace) -> int:
     layout = Layout(args.root.absolute())
     if args.check:
-        return _check(layout)
+        return kubelet_flags.check(layout, DEVICE_PLUGIN, "device plugin")
     serve(
         PluginOptions(
             layout,
             args.kubelet_dir.absolute(),
             args.pod_resources.absolute(),
             args.resources,
-            Injection(Strategy(args.device_list_strategy), args.cdi_kind),
+            kubelet_flags.injection(args),
             Policy(args.allocation_policy),
             args.log_format,
+            args.leave_to_dra,
         )
     )
     return 0
-
-
-def _check(layout: Layout) -> int:
-    served = read_served(layout).get(DEVICE_PLUGIN)
-    if served is None:
-        raise HostError(f"no device plugin runs on {layout.root}; start it, or pass its --root")
-    if served.problems:
-        raise HostError("; ".join(served.problems))
-    return 0
-
-
-def _resources(text: str) -> tuple[str, ...]:
-    names = text.replace(",", " ").split()
-    if not names or not all(re.fullmatch(_NAME, name) for name in names):
-        raise ArgumentTypeError(
-            f"{text!r} is not a list of names, such as gpu,nvidia.com/gpu-small"
-        )
-    return tuple(map(full_name, names))
-
-
-def _cdi_kind(text: str) -> str:
-    if "/" not in text or not re.fullmatch(_NAME, text):
-        raise ArgumentTypeError(f"{text!r} is not a CDI kind, such as nvidia.com/gpu")
-    return text

@@ -67,7 +67,8 @@ Grant = message("Grant", envs=(1, [Variable]), mounts=(2, [Mount]), cdi_devices=
 Grants = message("Grants", containers=(1, [Grant]))
 
 Units = message("Units", resource=(1, str), ids=(2, [str]))
-Container = message("Container", name=(1, str), units=(2, [Units]))
+ClaimName = message("ClaimName", name=(2, str), namespace=(3, str))
+Container = message("Container", name=(1, str), units=(2, [Units]), claims=(5, [ClaimName]))
 Pod = message("Pod", name=(1, str), namespace=(2, str), containers=(3, [Container]))
 Pods = message("Pods", pods=(1, [Pod]))
 Allocatable = message("Allocatable", units=(1, [Units]))

@@ -1,7 +1,7 @@
 """The offers that one of the kubelet's servers serves, kept in step with the published status."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from math import inf
 
@@ -14,7 +14,7 @@ from mpsd.kubelet.health import Health, is_supervised
 from mpsd.root.holds import ServedRecord
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
-from mpsd.spec import Offer
+from mpsd.spec import Offer, Share
 from mpsd.status import Status
 
 RETRY_S = 5.0
@@ -35,10 +35,39 @@ class Bell:
     async def wait(self) -> None:
         await self.next.wait()
 
+    async def ring_on(self, event: Callable[[], Awaitable[object]]) -> None:
+        while True:
+            await event()
+            self.ring()
+
+
+def has_own_daemon(share: Share) -> bool:
+    """Such are the devices that `mpsd dra` can serve."""
+    return share.daemon is not None and not share.daemon_gpus
+
+
+def chosen(
+    offers: Iterable[Offer], resources: Collection[str], takes: Callable[[Share], bool]
+) -> tuple[Offer, ...]:
+    """With no `resources`, of them all."""
+    named = (offer for offer in offers if not resources or offer.resource in resources)
+    return tuple(
+        offer._replace(devices=devices)
+        for offer in named
+        if (devices := tuple(filter(takes, offer.devices)))
+    )
+
 
 class LiveOffers:
-    def __init__(self, layout: Layout, record: ServedRecord, resources: Collection[str]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        record: ServedRecord,
+        resources: Collection[str],
+        takes: Callable[[Share], bool],
+    ) -> None:
         """With no `resources`, it serves them all."""
+        self._takes = takes
         self._layout, self._record, self._resources = layout, record, resources
         self._file: tuple[bytes, bool] | None = None
         self._due = inf
@@ -84,7 +113,7 @@ class LiveOffers:
         self.changed.ring()
 
     def _ours(self, status: Status) -> tuple[Offer, ...]:
-        offers = tuple(offer for offer in status.offers if self.serves(offer.resource))
+        offers = chosen(status.offers, self._resources, self._takes)
         if not is_supervised(status):
             self.problems = [status.reason or f"mpsd is {status.phase}"]
             return offers

@@ -16,3 +16,4 @@ class PluginOptions(NamedTuple):
     injection: Injection
     policy: Policy
     log_format: str
+    leave_to_dra: bool = False

@@ -1,18 +1,15 @@
 """The device plugin: an endpoint for each resource that is offered or still held."""
 
 import logging
-import signal
-from collections.abc import Awaitable, Callable
 from math import inf
 
 import anyio
 
 from mpsd.errors import HostError
-from mpsd.host import logs
 from mpsd.host.watch import FileWatch
-from mpsd.kubelet import api
+from mpsd.kubelet import api, process
 from mpsd.kubelet.endpoint import Endpoint
-from mpsd.kubelet.offers import Bell, LiveOffers
+from mpsd.kubelet.offers import Bell, LiveOffers, has_own_daemon
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds
 from mpsd.kubelet.rivals import Rivals
@@ -32,54 +29,38 @@ def serve(options: PluginOptions) -> None:
         raise HostError(
             f"another `mpsd device-plugin` runs on {options.layout.root}; one serves every resource"
         )
-    logs.set_up(options.log_format)
-    logging.getLogger("grpclib").setLevel(logging.WARNING)
-
-    async def main() -> None:
-        await DevicePlugin(options, record).run()
-
-    try:
-        anyio.run(main)
-    finally:
-        logs.finish()
+    process.run(lambda: DevicePlugin(options, record).run(), options.log_format)
 
 
 class DevicePlugin:
     def __init__(self, options: PluginOptions, record: ServedRecord) -> None:
-        self._options, self._record = options, record
-        self._offers = LiveOffers(options.layout, record, options.resources)
+        self._options = options
+        self._offers = LiveOffers(
+            options.layout,
+            record,
+            options.resources,
+            lambda share: not (options.leave_to_dra and has_own_daemon(share)),
+        )
         self._holds = PodHolds(options.layout, self._offers, options.pod_resources)
         self._rivals = Rivals(options.kubelet_dir, options.pod_resources, self._offers)
         self._endpoints: dict[str, Endpoint] = {}
-        self._problems: list[str] = []
+        self._problems = process.Problems(record)
         self._stirred = Bell()
 
     async def run(self) -> None:
         kubelet = FileWatch(self._options.kubelet_dir / api.KUBELET_SOCKET)
         try:
-            with anyio.open_signal_receiver(
-                signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-            ) as signals:
-                async with anyio.create_task_group() as tasks:
-                    self._offers.refresh()
-                    tasks.start_soon(self._offers.follow)
-                    tasks.start_soon(self._holds.follow)
-                    tasks.start_soon(self._keep_endpoints)
-                    tasks.start_soon(self._stir_on, kubelet.touched)
-                    tasks.start_soon(self._stir_on, self._offers.changed.wait)
-                    tasks.start_soon(self._stir_on, self._holds.released.wait)
-                    async for signum in signals:
-                        if signum != signal.SIGHUP:  # there is no config to read again
-                            break
-                    tasks.cancel_scope.cancel()
+            async with anyio.create_task_group() as tasks:
+                self._offers.refresh()
+                tasks.start_soon(self._offers.follow)
+                tasks.start_soon(self._holds.follow)
+                tasks.start_soon(self._keep_endpoints)
+                tasks.start_soon(self._stirred.ring_on, kubelet.touched)
+                tasks.start_soon(self._stirred.ring_on, self._offers.changed.wait)
+                tasks.start_soon(self._stirred.ring_on, self._holds.released.wait)
         finally:
             for endpoint in self._endpoints.values():
                 endpoint.close()
-
-    async def _stir_on(self, event: Callable[[], Awaitable[object]]) -> None:
-        while True:
-            await event()
-            self._stirred.ring()
 
     async def _keep_endpoints(self) -> None:
         seen = None
@@ -118,12 +99,4 @@ class DevicePlugin:
     def _report(self) -> None:
         endpoints = self._endpoints.values()
         own = (problem for each in endpoints for problem in (each.problem, each.service.problem))
-        problems = [*self._offers.problems, *filter(None, own)]
-        try:
-            self._record.report(problems)
-        except HostError as error:
-            problems.append(str(error))
-        for problem in dict.fromkeys(problems):
-            if problem not in self._problems:
-                log.warning("%s", problem)
-        self._problems = problems
+        self._problems.report([*self._offers.problems, *filter(None, own)])

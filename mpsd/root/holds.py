@@ -18,7 +18,18 @@ from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
 from mpsd.spec import OfferKind, Share
 
-DEVICE_PLUGIN = "device-plugin"
+DEVICE_PLUGIN, DRA = "device-plugin", "dra"
+STARTING = "it is starting"  # among a server's problems
+
+
+class Claim(NamedTuple):
+    """A ResourceClaim in its hold's namespace, and what the scheduler gave it."""
+
+    name: str
+    uid: str
+    pool: str = ""
+    request: str = ""
+    share_id: str = ""
 
 
 class Hold(NamedTuple):
@@ -32,6 +43,7 @@ class Hold(NamedTuple):
     namespace: str | None = None
     pod: str | None = None
     container: str | None = None
+    claim: Claim | None = None
 
     @property
     def key(self) -> str:
@@ -62,16 +74,19 @@ def holds_dir(layout: Layout) -> Path:
     return layout.own_dir / "holds"
 
 
-def read_holds(layout: Layout, last: tuple[Hold, ...] = ()) -> tuple[Hold, ...]:
+def read_holds(
+    layout: Layout, last: tuple[Hold, ...] = (), *, id_start: str = ""
+) -> tuple[Hold, ...]:
     """Every owner's, or the `last` if they cannot be read: a failed look releases nothing.
 
-    A file that is no hold is skipped: its owner writes it again if it is due.
+    A file that is no hold is skipped: its owner writes it again if it is due. With `id_start`,
+    only those whose `device_id` starts so are read.
     """
     holds, directory = [], holds_dir(layout)
     try:
         for name in sorted(os.listdir(directory)):
-            with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-                if name.endswith(".json"):
+            if name.endswith(".json") and name.rpartition(",")[2].startswith(id_start):
+                with suppress(FileNotFoundError, IsADirectoryError, ValueError):
                     holds.append(codec.decode(Hold, json.loads((directory / name).read_bytes())))
     except FileNotFoundError:
         return ()
@@ -105,27 +120,37 @@ def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
     """By owner, for the servers that run. A server leaves itself out, or it would lose its lock."""
     found = {}
     for path in sorted(served_dir(layout).glob("*.json")):
-        if path.stem != but and files.lock_holder_at(path) is not None:
+        owner = path.name.partition(".")[0]
+        if owner != but and files.lock_holder_at(path) is not None:
             with suppress(OSError, ValueError):
-                found[path.stem] = codec.decode(Served, json.loads(path.read_bytes()))
+                found[owner] = codec.decode(Served, json.loads(path.read_bytes()))
     return found
+
+
+def taken_by_others(layout: Layout, owner: str) -> dict[str, str]:
+    """The devices that another server serves or holds, with who has each."""
+    taken = {hold.uuid: hold.owner for hold in read_holds(layout) if hold.owner != owner}
+    for other, served in read_served(layout, but=owner).items():
+        taken |= dict.fromkeys(served.uuids, other)
+    return taken
 
 
 class ServedRecord:
     """One server's record. It is locked, like the status, so that it ends with its process."""
 
-    def __init__(self, layout: Layout, owner: str) -> None:
+    def __init__(self, layout: Layout, owner: str, suffix: str = "") -> None:
+        """A `suffix`, such as .1, tells apart two of a server that run at once."""
         self._layout, self._owner = layout, owner
-        self._path = served_dir(layout) / f"{owner}.json"
+        self._path = served_dir(layout) / f"{owner}{suffix}.json"
         self._served = Served()
         self._fd: int | None = None
 
     def begin(self) -> bool:
         """False if another process is this server already."""
-        with self._alone():
+        with alone(self._layout):
             if files.lock_holder_at(self._path) is not None:
                 return False
-            self._write(Served(problems=("it is starting",)))
+            self._write(Served(problems=(STARTING,)))
         return True
 
     def claim(self, uuids: Iterable[str]) -> dict[str, str]:
@@ -133,15 +158,13 @@ class ServedRecord:
         wanted = set(uuids)
         if wanted == set(self._served.uuids):
             return {}
-        with self._alone():
-            taken = {h.uuid: h.owner for h in read_holds(self._layout) if h.owner != self._owner}
-            for owner, served in read_served(self._layout, but=self._owner).items():
-                taken |= dict.fromkeys(served.uuids, owner)
+        with alone(self._layout):
+            taken = taken_by_others(self._layout, self._owner)
             self._write(self._served._replace(uuids=tuple(sorted(wanted - taken.keys()))))
         return {uuid: owner for uuid, owner in taken.items() if uuid in wanted}
 
     def report(self, problems: Iterable[str]) -> None:
-        with self._alone():
+        with alone(self._layout):
             self._write(self._served._replace(problems=tuple(problems)))
 
     def _write(self, served: Served) -> None:
@@ -151,12 +174,14 @@ class ServedRecord:
                 os.close(self._fd)
             self._fd, self._served = fd, served
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        lock = self._path.with_name(".lock")
-        with _writing(lock), open(os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+
+@contextmanager
+def alone(layout: Layout) -> Iterator[None]:
+    """Keeps every other server out. It does not nest."""
+    lock = served_dir(layout) / ".lock"
+    with _writing(lock), open(os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager

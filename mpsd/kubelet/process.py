@@ -1,0 +1,52 @@
+"""What each of the kubelet's servers does as a process: log, say what is wrong, and end."""
+
+import logging
+import signal
+from collections.abc import Callable, Coroutine, Iterable
+
+import anyio
+
+from mpsd.errors import HostError
+from mpsd.host import logs
+from mpsd.root.holds import STARTING, ServedRecord
+
+log = logging.getLogger(__name__)
+
+
+def run(server: Callable[[], Coroutine[object, object, None]], log_format: str) -> None:
+    """Until SIGINT or SIGTERM."""
+    logs.set_up(log_format)
+    logging.getLogger("grpclib").setLevel(logging.WARNING)
+
+    async def main() -> None:
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(server)
+                async for signum in signals:
+                    if signum != signal.SIGHUP:  # there is no config to read again
+                        break
+                tasks.cancel_scope.cancel()
+
+    try:
+        anyio.run(main)
+    finally:
+        logs.finish()
+
+
+class Problems:
+    """Each is in the server's record for as long as it lasts, and in the log once."""
+
+    def __init__(self, record: ServedRecord) -> None:
+        self._record = record
+        self._said: list[str] = []
+
+    def report(self, found: Iterable[str], *, starting: bool = False) -> None:
+        problems = list(found)
+        try:
+            self._record.report(problems or [STARTING] * starting)
+        except HostError as error:
+            problems.append(str(error))
+        for problem in dict.fromkeys(problems):
+            if problem not in self._said:
+                log.warning("%s", problem)
+        self._said = problems
