@@ -34,7 +34,7 @@ chaos: $(VENV)/.dev
 bench: $(VENV)/.dev
 	@integration/fetch-nvidia >&2
 	@test -d .cache/bench || $(PYTHON) -m venv .cache/bench
-	@.cache/bench/bin/pip install --quiet --disable-pip-version-check . >&2
+	@.cache/bench/bin/pip install --quiet --disable-pip-version-check '.[dra]' >&2
 	@test -x .cache/bench-release/bin/mpsd || { $(PYTHON) -m venv .cache/bench-release && \
 		.cache/bench-release/bin/pip install --quiet git+file://$(CURDIR)@$(RELEASE) >&2; }
 	@$(BIN)/python -m benchmarks --bin .cache/bench/bin --release .cache/bench-release/bin $(BENCH_FLAGS)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
-from benchmarks import job, plugins, samples, workloads
+from benchmarks import dra, job, plugins, samples, workloads
 from benchmarks.node import Who
 
 MPSD, NVIDIA = Who.MPSD, Who.NVIDIA
@@ -114,6 +114,13 @@ ROWS = [
             ("idle CPU", Unit.CPU, 0.001, plugins.idle_cpu, True),
         )
         for devices in (plugins.FEW, plugins.MANY)
+    ),
+    *(
+        Row("dra", f"DRA driver: {title}", unit, Series(MPSD, function, rounds=3), limit)
+        for title, unit, function, limit in (
+            ("a claim prepared, 99th percentile", Unit.TIME, dra.prepare, 0.05),
+            ("resident memory, 128 claims", Unit.MEMORY, dra.memory, 50 * 2**20),
+        )
     ),
     Row(
         "killed",

@@ -180,3 +180,17 @@ def test_the_sample_pods_ask_for_what_the_sample_offers_as_one_user(full, tmp_pa
 def test_a_bad_value_is_named(values, words):
     with pytest.raises(ValueError, match=words):
         own_chart(**values)
+
+
+def test_one_value_turns_dra_on_and_takes_its_devices_from_the_plugin(plain):
+    with_dra = own_chart(dra={"enabled": True}, kubeletRoot="/data/kubelet/")
+    leaves = [arguments(main_container(each, "plugin")).leave_to_dra for each in (plain, with_dra)]
+    assert leaves == [False, True]
+    assert of_kind(with_dra, "DeviceClass")["metadata"]["name"] == "mpsd.local"
+    driver = main_container(with_dra, "dra")
+    assert driver["securityContext"] == main_container(plain, "plugin")["securityContext"]
+    mounted = named(driver["volumeMounts"], "socket")["mountPath"]
+    assert mounted == "/data/kubelet/plugins/mpsd.local"
+    assert "--kubelet-root=/data/kubelet" in driver["args"]
+    with pytest.raises(ValueError, match=r"needs plugin\.only"):
+        own_chart(dra={"enabled": True, "only": ["gpu"]})

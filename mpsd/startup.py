@@ -18,6 +18,7 @@ __all__ = [
     "config_reader",
     "ctypes",
     "difflib",
+    "dra_driver",
     "driver_calls",
     "file_watch",
     "hashlib",
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from mpsd.cli import main as cli_main
     from mpsd.config import forms as config_forms
     from mpsd.config import reader as config_reader
+    from mpsd.dra import driver as dra_driver
     from mpsd.gpu import calls as driver_calls
     from mpsd.gpu import nvml
     from mpsd.gpu.model import Node
@@ -111,6 +113,7 @@ else:
     cli_main = _Deferred("mpsd.cli.main")
     config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form
     config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
+    dra_driver = _Deferred("mpsd.dra.driver")  # its API client is an extra
     driver_calls = _Deferred("mpsd.gpu.calls")
     file_watch = _Deferred("mpsd.host.watch")
     held_daemon_host = _Deferred("mpsd.holder.daemon_host")

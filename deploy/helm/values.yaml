@@ -52,6 +52,18 @@ plugin:
     requests: {cpu: 10m, memory: 48Mi}
     limits: {memory: 192Mi}
 
+# Shares of any size, by ResourceClaim; see docs/dra.md. It takes the MPS devices that have a daemon
+# of their own from the plugin, whose deviceListStrategy it follows.
+dra:
+  enabled: false
+  # The resource names to serve, with the others in plugin.only. Empty serves all that it can.
+  only: []
+  cdiDir: /var/run/cdi
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 56Mi}
+    limits: {memory: 192Mi}
+
 holder:
   # When its pod is deleted, clients get half of this to finish.
   stopTimeoutSeconds: 20

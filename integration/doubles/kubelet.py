@@ -44,6 +44,7 @@ class Kubelet:
         self.offers: list[Offer] = []
         self.devices: dict[str, tuple[api.Device, ...]] = {}  # as last listed, healthy or not
         self.pods: dict[str, Pod] = {}
+        self.claims: dict[str, str] = {}  # by pod, the ResourceClaim that it uses
         self.lists = 0  # calls of PodResources' List
         self.list_fails = False
         self.knows_its_pods = True  # False: the API server has not answered since its start
@@ -148,6 +149,9 @@ class Kubelet:
             devices = tuple(api.ContainerDevices(pod.resource, (each,)) for each in pod.ids)
             container = api.ContainerResources("main", devices)
             listed.append(api.PodResources(pod.name, "default", (container,)))
+        for name, claim in self.claims.items():
+            container = api.ContainerResources("main", (), (api.DynamicResource(claim, "default"),))
+            listed.append(api.PodResources(name, "default", (container,)))
         return api.PodList(tuple(listed))
 
     def _list_allocatable(self, *_):

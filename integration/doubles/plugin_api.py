@@ -98,9 +98,15 @@ class ContainerDevices(NamedTuple):
     device_ids: Annotated[tuple[str, ...], 2] = ()
 
 
+class DynamicResource(NamedTuple):
+    claim_name: Annotated[str, 2] = ""
+    claim_namespace: Annotated[str, 3] = ""
+
+
 class ContainerResources(NamedTuple):
     name: Annotated[str, 1] = ""
     devices: Annotated[tuple[ContainerDevices, ...], 2] = ()
+    dynamic_resources: Annotated[tuple[DynamicResource, ...], 5] = ()
 
 
 class PodResources(NamedTuple):

@@ -6,14 +6,14 @@ They need an API server and no node, so this one runs outside the guest, on loop
 import json
 import os
 import re
-import socket
 import subprocess
 
 import pytest
 import yaml
 
-from integration.k8s.cluster import NODE, SLOW_S, make_certificate
-from integration.manifests import CHART_MPS, DEPLOY, IMAGE, chart, tool, with_config
+from integration.k8s.cluster import SLOW_S
+from integration.k8s.loopback import Loopback
+from integration.manifests import CHART_MPS, DEPLOY, IMAGE, chart, with_config
 from integration.rig import CHECKOUT
 from integration.waiting import eventually
 
@@ -34,23 +34,7 @@ def documented(start):
 def shell(node):
     """Runs a script as the administrator of an empty cluster, in the node's directory."""
     base = node.base
-    make_certificate(base, "127.0.0.1")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    store, peers = "unix://etcd:1", "unix://etcd:2"  # files in its working directory
-    urls = [f"--{kind}-client-urls={store}" for kind in ("listen", "advertise")]
-    node.spawn(tool("etcd"), *urls, f"--listen-peer-urls={peers}", name="etcd")
-    node.spawn(
-        tool("kube-apiserver"),
-        *f"""--etcd-servers={store} --bind-address=127.0.0.1 --secure-port={port}
-        --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --allow-privileged
-        --tls-cert-file=cert.pem --tls-private-key-file=key.pem --token-auth-file={NODE}/tokens.csv
-        --service-account-issuer=test --service-account-key-file=cert.pem
-        --service-account-signing-key-file=key.pem""".split(),
-        name="api",
-    )
-    kubeconfig = (NODE / "kubeconfig").read_text().replace("10.96.0.1", f"127.0.0.1:{port}")
-    (base / "kubeconfig").write_text(kubeconfig)
+    Loopback(node).start_api_server()
     (base / "deploy").symlink_to(DEPLOY)
     env = {"PATH": os.environ["PATH"], "HOME": base, "KUBECONFIG": base / "kubeconfig"}
     local_chart = str(chart("NVIDIA_PLUGIN_CHART"))

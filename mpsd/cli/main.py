@@ -32,6 +32,7 @@ COMMANDS = {
     "slurm": "for Slurm's gres/mps: the prolog, the epilog and the task prolog",
     "compare": "measure copies of a command, time-sliced and under MPS",
     "device-plugin": "serve the node's shares and GPUs to the kubelet",
+    "dra": "serve shares of any size to Kubernetes, as a DRA driver",
     "labels": "print the node's labels",
     "render": "write any form of settings as the device plugin's YAML",
     "mig": "plan, apply and watch MIG partitions",

@@ -8,7 +8,7 @@ app.kubernetes.io/name: mpsd
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* A DaemonSet up to its pod's own fields. Takes `top`, `component`, `name`, and maybe `labels`. */}}
+{{/* A DaemonSet up to its pod's own fields. Takes `top`, `component`, `name`, and maybe `labels` and `account`. */}}
 {{- define "mpsd.daemonSet" -}}
 {{- $values := .top.Values }}
 {{- $labels := merge (dict "app.kubernetes.io/component" .component) (.labels | default dict) (include "mpsd.labels" .top | fromYaml) -}}
@@ -32,7 +32,7 @@ spec:
       labels: {{- toYaml (merge (dict) $labels $values.podLabels) | nindent 8 }}
       annotations: {{- toYaml (merge (dict "kubectl.kubernetes.io/default-container" .component) $values.podAnnotations) | nindent 8 }}
     spec:
-      serviceAccountName: {{ .top.Release.Name | quote }}
+      serviceAccountName: {{ .account | default .top.Release.Name | quote }}
       enableServiceLinks: false # a Service named mpsd would set MPSD_ variables
       priorityClassName: {{ $values.priorityClassName | quote }}
       nodeSelector: {{ toJson $values.nodeSelector }}
@@ -53,6 +53,19 @@ timeoutSeconds: {{ .Values.probes.timeoutSeconds }}
 {{- define "mpsd.rootVolume" -}}
 - name: root
   hostPath: {path: {{ .Values.root | quote }}, type: DirectoryOrCreate}
+{{- end }}
+
+{{- define "mpsd.podResourcesVolume" -}}
+- name: pod-resources
+  hostPath: {path: {{ printf "%s/pod-resources" .Values.kubeletRoot | clean | quote }}, type: Directory}
+{{- end }}
+
+{{- define "mpsd.kubeletServerSecurity" -}}
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+readOnlyRootFilesystem: true
+seccompProfile: {type: RuntimeDefault}
+seLinuxOptions: {type: spc_t} # a confined container may not call the kubelet
 {{- end }}
 
 {{/* What the holder and the supervisor have in common: they use the driver, and see each other. */}}

@@ -1,4 +1,4 @@
-# No pod calls the API server.
+# None of its pods calls the API server.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -9,6 +9,9 @@
             {{- with .Values.plugin.only }}
             - {{ printf "--resources=%s" (join "," .) | quote }}
             {{- end }}
+            {{- if and .Values.dra.enabled (not .Values.plugin.only) }}
+            - --leave-to-dra
+            {{- end }}
             {{- range .Values.plugin.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -18,12 +21,7 @@
             exec: {command: [mpsd, device-plugin, --check]}
             {{- include "mpsd.probeTimes" . | nindent 12 }}
           resources: {{ toJson .Values.plugin.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
-            seLinuxOptions: {type: spc_t} # a confined container may not call the kubelet
+          securityContext: {{- include "mpsd.kubeletServerSecurity" . | nindent 12 }}
           volumeMounts:
             - {name: root, mountPath: {{ .Values.root | quote }}}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
@@ -33,5 +31,4 @@
         # The kubelet keeps this one here whatever its --root-dir.
         - name: device-plugins
           hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
-        - name: pod-resources
-          hostPath: {path: {{ printf "%s/pod-resources" .Values.kubeletRoot | clean | quote }}, type: Directory}
+        {{- include "mpsd.podResourcesVolume" . | nindent 8 }}

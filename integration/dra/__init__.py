@@ -1,0 +1,1 @@
+"""`mpsd dra`, between a stand-in kubelet and an API server."""

@@ -1,0 +1,1 @@
+"""The DRA driver: shares of any size, which the scheduler counts and CDI hands over."""

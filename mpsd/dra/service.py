@@ -1,0 +1,175 @@
+"""The kubelet's calls on claims: the DRA API v1, with its field numbers."""
+
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+from grpclib.const import Cardinality, Handler
+from grpclib.server import Stream
+
+from mpsd.dra.allocation import Allocation, allocation_of
+from mpsd.dra.cluster import Cluster, ClusterError
+from mpsd.dra.prepared import PreparedClaims
+from mpsd.dra.slices import Device, Json, devices_of, name_of
+from mpsd.errors import ConfigError, HostError, MpsdError
+from mpsd.kubelet.api import Message, message
+from mpsd.kubelet.offers import LiveOffers
+from mpsd.kubelet.pods import as_given
+from mpsd.root.holds import DRA, Claim, Hold
+from mpsd.shares import narrowed
+from mpsd.spec import OfferKind
+
+VERSION = "v1.DRAPlugin"
+API_WAIT_S = 20.0  # the kubelet allows 45 s, and its timeout would not give the reason
+_RETRY_S = 0.5
+
+_Claim = message("DraClaim", namespace=(1, str), uid=(2, str), name=(3, str))
+_Claims = message("DraClaims", claims=(1, [_Claim]))
+_Device = message(
+    "DraDevice",
+    requests=(1, [str]),
+    pool=(2, str),
+    name=(3, str),
+    cdi_ids=(4, [str]),
+    share_id=(5, str),
+)
+_Prepared = message("DraPrepared", devices=(1, [_Device]), error=(2, str))
+_Unprepared = message("DraUnprepared", error=(1, str))
+
+log = logging.getLogger(__name__)
+
+
+def unary(answer: Callable[[Any], Awaitable[Any]], request: Message, reply: Message) -> Handler:
+    async def handle(stream: Stream[Any, Any]) -> None:
+        await stream.send_message(await answer(await stream.recv_message()))
+
+    return Handler(handle, Cardinality.UNARY_UNARY, request, reply)
+
+
+def _for_each_claim(act: Callable[[Any], Awaitable[Any]], outcome: Message) -> Handler:
+    """The reply maps each claim's UID to its outcome. One's failure or delay is no other's."""
+    name = outcome.DESCRIPTOR.name
+    entry = message(f"{name}Entry", uid=(1, str), outcome=(2, outcome))
+    by_uid = message(f"{name}ByUid", claims=(1, [entry]))
+
+    async def one(claim: Message, reply: Message) -> None:
+        try:
+            if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", claim.uid):
+                raise ConfigError(f"{claim.uid!r} is not a UID")
+            result = await act(claim)
+        except MpsdError as error:  # the kubelet shows this text in the pod's events
+            result = outcome(error=f"claim {claim.namespace}/{claim.name}: {error}")
+            log.warning("%s", result.error)
+        reply.claims.add(uid=claim.uid, outcome=result)
+
+    async def answer(request: Message) -> Message:
+        reply = by_uid()
+        async with anyio.create_task_group() as tasks:
+            for claim in request.claims:
+                tasks.start_soon(one, claim, reply)
+        return reply
+
+    return unary(answer, _Claims, by_uid)
+
+
+class ClaimService:
+    def __init__(self, cluster: Cluster, offers: LiveOffers, prepared: PreparedClaims) -> None:
+        self._cluster, self._offers, self._prepared = cluster, offers, prepared
+        service = f"/k8s.io.kubelet.pkg.apis.dra.{VERSION}"
+        self._handlers = {
+            f"{service}/NodePrepareResources": _for_each_claim(self._prepare, _Prepared),
+            f"{service}/NodeUnprepareResources": _for_each_claim(self._unprepare, _Unprepared),
+        }
+
+    def __mapping__(self) -> dict[str, Handler]:
+        return self._handlers
+
+    async def _prepare(self, claim: Message) -> Message:
+        """A repeat needs neither the API server nor the daemon, which CDI's hook checks anyway."""
+        hold = self._prepared.get(claim.uid)
+        if hold is None:
+            hold = await self._give(claim, allocation_of(await self._read(claim)))
+        assert hold.claim
+        device = _Device(
+            requests=[hold.claim.request],
+            pool=hold.claim.pool,
+            name=name_of(hold.uuid),
+            cdi_ids=self._prepared.cdi_ids(claim.uid, hold.share),
+            share_id=hold.claim.share_id,
+        )
+        return _Prepared(devices=[device])
+
+    async def _read(self, claim: Message) -> Json:
+        """Worth some patience: the kubelet's own next attempt is a minute or more away."""
+        failure = ClusterError("read it", f"no answer in {API_WAIT_S:g} s")
+        with anyio.move_on_after(API_WAIT_S):
+            while True:
+                try:
+                    found = await self._cluster.claim(claim.namespace, claim.name)
+                except ClusterError as error:
+                    if not (failure := error).may_pass_soon:
+                        raise
+                    await anyio.sleep(error.wait_s or _RETRY_S)
+                    continue
+                if found is None or found["metadata"]["uid"] != claim.uid:
+                    raise HostError("it has been deleted or replaced; create the pod again")
+                return found
+        raise failure
+
+    async def _give(self, claim: Message, allocation: Allocation) -> Hold:
+        record = Claim(
+            claim.name, claim.uid, allocation.pool, allocation.request, allocation.share_id
+        )
+        users = [(pod, None) for pod in allocation.pods or [None]]
+        self._offers.refresh()
+        held = False
+        try:
+            while True:
+                changed = self._offers.changed.next
+                resource, largest = device = self._device(allocation)
+                if not largest.healthy:
+                    await changed.wait()  # it comes back, or its grace ends
+                    continue
+                share = narrowed(
+                    as_given(largest),
+                    allocation.threads,
+                    allocation.memory_mib,
+                    allocation.priority,
+                )._replace(replicas=1)
+                hold = Hold(resource, "", OfferKind.MPS, share, DRA, True, time.time())
+                hold, held = hold._replace(namespace=claim.namespace, claim=record), True
+                self._prepared.hold(claim.uid, hold, users)
+                self._offers.refresh()  # a drain that began just now may not have seen the hold
+                if self._device(allocation) == device:
+                    break
+            self._prepared.hand_over(claim.uid, share, self._offers.status.driver_version)
+        except MpsdError:
+            if held and self._prepared.get(claim.uid) is None:
+                self._prepared.release(claim.uid)
+            raise
+        log.info("claim %s/%s has its share of %s", claim.namespace, claim.name, share.uuid)
+        return hold
+
+    def _device(self, allocation: Allocation) -> Device:
+        """Raises unless it is in the slices."""
+        health = self._offers.health
+        device = devices_of(health.offers.values()).get(allocation.device)
+        if device is None:
+            cause = "; ".join(self._offers.problems) or "its config may have changed"
+            raise HostError(
+                f"this node does not offer {allocation.device} ({cause}); create the pod again"
+            )
+        if not health.is_listed(health.offers[device.resource], device.largest.uuid):
+            raise HostError(
+                f"{device.largest.uuid} is withdrawn: {device.largest.reason}; "
+                "the kubelet will try again"
+            )
+        return device
+
+    async def _unprepare(self, claim: Message) -> Message:
+        for hold in self._prepared.release(claim.uid)[:1]:
+            log.info("claim %s/%s has let go of %s", claim.namespace, claim.name, hold.uuid)
+        return _Unprepared()

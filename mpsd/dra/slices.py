@@ -1,0 +1,115 @@
+"""The node's devices as ResourceSlices. Pure."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from mpsd.spec import Offer, Priority, Share
+
+DRIVER = "mpsd.local"
+API_VERSION = "resource.k8s.io/v1"
+MISSING_GATE = (
+    "turn on the feature gate DRAConsumableCapacity in the API server, the scheduler and the "
+    "kubelet (from Kubernetes 1.36 it is on by default)"
+)
+
+_LONGEST_NAME = 253  # these two are the API's limits
+_LONGEST_TEXT = 63
+
+Json = dict[str, Any]
+
+
+class Device(NamedTuple):
+    resource: str  # of tiers, the first
+    largest: Share  # the most that one claim can have
+
+
+def devices_of(offers: Iterable[Offer]) -> dict[str, Device]:
+    """By name. A GPU's tiers become one device, as they have one daemon."""
+    tiers, resources = defaultdict(list), dict[str, str]()
+    for offer in offers:
+        for share in offer.devices:
+            tiers[share.uuid].append(share)
+            resources.setdefault(share.uuid, offer.resource)
+    return {name_of(uuid): Device(resources[uuid], _largest(its)) for uuid, its in tiers.items()}
+
+
+def name_of(uuid: str) -> str:
+    """An allocation names its device, so this has to outlast a reboot that renumbers the GPUs."""
+    return re.sub(r"[^a-z0-9]+", "-", uuid.lower())[:_LONGEST_TEXT].strip("-")
+
+
+def _largest(tiers: Sequence[Share]) -> Share:
+    by_threads = max(tiers, key=lambda tier: tier.active_thread_percentage or 0)
+    by_memory = max(tiers, key=lambda tier: (not tier.memory_limit_mib, tier.memory_limit_mib or 0))
+    all_low = all(tier.priority is Priority.LOW for tier in tiers)
+    return by_threads._replace(
+        replicas=sum(tier.replicas for tier in tiers),
+        memory_limit_mib=by_memory.memory_limit_mib,
+        memory_by_variable=by_memory.memory_by_variable,
+        priority=Priority.LOW if all_low else Priority.NORMAL,
+    )
+
+
+def slice_of(node_name: str, device: Device) -> Json:
+    """Each device has a slice and a pool to itself, so a change of one disturbs no other.
+
+    Besides, the scheduler of 1.34 tests a claim against the room left on a slice's first device,
+    whichever it has picked: once that was full, the others would get nothing.
+    """
+    end = f"-mpsd-{name_of(device.largest.uuid)}"
+    if len(node_name + end) > _LONGEST_NAME:
+        end = f"{zlib.crc32(node_name.encode()):08x}{end}"
+    name = node_name[: _LONGEST_NAME - len(end)] + end
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "ResourceSlice",
+        "metadata": {"name": name},
+        "spec": {
+            "driver": DRIVER,
+            "nodeName": node_name,
+            "pool": {"name": name, "generation": 1, "resourceSliceCount": 1},
+            "devices": [_describe(device)],
+        },
+    }
+
+
+def _describe(device: Device) -> Json:
+    share, facts = device.largest, device.largest.facts
+    texts = {"resource": device.resource, "uuid": share.uuid, "parentUUID": share.parent}
+    attributes: Json = {"index": {"int": share.index}}
+    capacity = {"clients": _capacity(share.replicas, share.replicas, share.replicas)}
+    if facts:
+        texts |= {"product": facts.product, "migProfile": facts.mig_profile}
+        attributes["computeCapability"] = {"version": f"{facts.compute_capability}.0"}
+        attributes["multiUser"] = {"bool": facts.multi_user}
+    if share.active_thread_percentage:  # else the GPU is from before Volta, and no limit holds
+        capacity["threads"] = _capacity(100, share.active_thread_percentage, share.replicas)
+        if total := (facts and facts.memory_mib):
+            most = share.memory_limit_mib or total
+            capacity["memory"] = _capacity(total, most, share.replicas, in_mib=True)
+    attributes |= {key: {"string": text[:_LONGEST_TEXT]} for key, text in texts.items() if text}
+    return {
+        "name": name_of(share.uuid),
+        "allowMultipleAllocations": True,
+        "attributes": attributes,
+        "capacity": capacity,
+    }
+
+
+def _capacity(total: int, most: int, replicas: int, *, in_mib: bool = False) -> Json:
+    text = _mebibytes if in_mib else str
+    # The step makes the scheduler round up, and the API server wants room for one.
+    valid = {"min": text(1), "max": text(most)} | ({"step": text(1)} if total > 1 else {})
+    default = min(max(total // replicas, 1), most)
+    return {"value": text(total), "requestPolicy": {"default": text(default), "validRange": valid}}
+
+
+def _mebibytes(mib: int) -> str:
+    """As the API server would rewrite it, so that a stored slice compares equal."""
+    for unit, size in (("Ti", 1 << 20), ("Gi", 1 << 10)):
+        if mib % size == 0:
+            return f"{mib // size}{unit}"
+    return f"{mib}Mi"
