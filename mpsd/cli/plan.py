@@ -8,19 +8,12 @@ the config would start, change or drain on the running node, and takes --config-
 import json
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import suppress
 
 from mpsd import codec
-from mpsd.agent.planning import plan_node
+from mpsd.agent.dry_run import dry_run
 from mpsd.cli import offline, options
 from mpsd.cli.plan_view import PlanView, changes_text
-from mpsd.config.model import Config, is_slice_name
-from mpsd.errors import ConfigError, HostError
-from mpsd.gpu.model import Node
-from mpsd.mig.plan import Planner, layout_warnings
-from mpsd.plan import Plan
-from mpsd.startup import preview, simulated_gpus
+from mpsd.errors import ConfigError
 from mpsd.text import count, printable
 
 EXAMPLES = """
@@ -46,38 +39,25 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    flags, status = options.of(args), None
-    if vars(args).get("live"):
-        if args.simulate is not None:
-            raise ConfigError("--live and --simulate exclude each other; give one")
-        flags, status = flags.on_running_node()
-    config = flags.load_config()
-    node = offline.survey(args) if config.wants_mps or args.simulate else Node("", ())
-    mixed = config.effective_mig_strategy(flags.mig_strategy) == "mixed"
-    if not node.driver_version and (mixed or flags.standalone or args.json or status):
-        with suppress(HostError):  # only for the offers, and to warn of GPUs without slices
-            node = offline.survey(args)
-    if status is None:
-        plan, changes, gpus = plan_node(flags, config, node), None, node.gpus
-    else:
-        live = preview.LiveNode(flags, status, node)
-        plan = live.plan(config)
-        changes, gpus = live.changes(plan), live.node.gpus
-    layout = flags.layout_for(config)
-    warnings = [*plan.warnings, *node.faults]
-    if config.mig and args.simulate:
-        warnings += _check_partitions(config, node, args.mig_strategy)
-    view = PlanView(plan, gpus)
+    live = bool(vars(args).get("live"))
+    if live and args.simulate is not None:
+        raise ConfigError("--live and --simulate exclude each other; give one")
+    found = dry_run(
+        options.of(args),
+        lambda: offline.survey(args),
+        live=live,
+        simulated=bool(args.simulate),
+        all_offers=args.json,
+    )
+    plan, changes, warnings = found.plan, found.changes, found.warnings
+    view = PlanView(plan, found.gpus)
     if args.json:
         said: dict[str, object] = {"warnings": warnings, "notes": plan.notes}
         if changes is not None:
             said["changes"] = codec.encode(changes)
-        print(json.dumps(view.as_json(layout) | said, indent=2))
+        print(json.dumps(view.as_json(found.layout) | said, indent=2))
     else:
-        if plan.offers and _needs_offers_table(config, plan, flags.standalone):
-            text = view.offers_table()
-        else:
-            text = view.daemons_table() if plan.daemons else f"No MPS daemon: {_why_none(config)}."
+        text = view.as_text(found.config, standalone=found.standalone)
         print(text if changes is None else f"{text}\n\n{changes_text(changes)}", flush=True)
         offline.warn(warnings)
         for note in plan.notes:
@@ -85,39 +65,3 @@ def execute(args: Namespace) -> int:
     if args.strict and warnings:
         raise ConfigError(f"{count(len(warnings), 'warning')}, and --strict allows none")
     return 0
-
-
-def _check_partitions(config: Config, node: Node, mig_strategy: str | None) -> Iterator[str]:
-    """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
-    plans = [Planner(config.mig).plan(simulated_gpus.partitions_of(gpu)) for gpu in node.gpus]
-    rules = config.mig.rules if config.mig else ()
-    return layout_warnings(plans, config.effective_mig_strategy(mig_strategy), rules)
-
-
-def _why_none(config: Config) -> str:
-    if config.mps and any(is_slice_name(entry.name) for entry in config.mps.entries):
-        return "there is no such slice to share"
-    if config.mps:
-        return "there is no whole GPU to share"
-    if sharing := config.time_slicing:
-        shares = (
-            f"{sharing.offered_as(name)} at {entry.replicas} replicas"
-            for name, entry in sharing.by_name().items()
-        )
-        return f"the config uses time-slicing ({', '.join(shares)})"
-    if config.mig:
-        return "the config uses MIG (see `mpsd mig plan`)"
-    return "the config shares no GPU"
-
-
-def _needs_offers_table(config: Config, plan: Plan, standalone: bool) -> bool:
-    """Whether the config says more than a daemon for each resource can show."""
-    if any(entry.priority for entry in config.entries):
-        return True
-    slicing = config.time_slicing_in_effect
-    picky = slicing and any(entry.devices or entry.rename for entry in slicing.entries)
-    return standalone and bool(
-        any(daemon.device_name for daemon in plan.daemons)
-        or (config.mps and any(is_slice_name(entry.name) for entry in config.entries))
-        or picky
-    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from mpsd.config.model import Config, is_slice_name
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.plan.devices import Device, device_number, devices_of
@@ -66,6 +67,12 @@ class PlanView:
         for offer in plan.offers:
             for share in offer.devices:
                 self._tiers.setdefault(share.uuid, []).append(share)
+
+    def as_text(self, config: Config, *, standalone: bool) -> str:
+        plan = self._plan
+        if plan.offers and _needs_offers_table(config, plan, standalone):
+            return self.offers_table()
+        return self.daemons_table() if plan.daemons else f"No MPS daemon: {_why_none(config)}."
 
     def daemons_table(self) -> str:
         """For a plan in which each resource has one daemon, and that holds all its limits."""
@@ -156,3 +163,32 @@ class PlanView:
             return None
         total = total or 1
         return round(sum(t.replicas * (t.memory_limit_mib or total) for t in tiers) / total, 2)
+
+
+def _why_none(config: Config) -> str:
+    if config.mps and any(is_slice_name(entry.name) for entry in config.mps.entries):
+        return "there is no such slice to share"
+    if config.mps:
+        return "there is no whole GPU to share"
+    if sharing := config.time_slicing:
+        shares = (
+            f"{sharing.offered_as(name)} at {entry.replicas} replicas"
+            for name, entry in sharing.by_name().items()
+        )
+        return f"the config uses time-slicing ({', '.join(shares)})"
+    if config.mig:
+        return "the config uses MIG (see `mpsd mig plan`)"
+    return "the config shares no GPU"
+
+
+def _needs_offers_table(config: Config, plan: Plan, standalone: bool) -> bool:
+    """Whether the config says more than a daemon for each resource can show."""
+    if any(entry.priority for entry in config.entries):
+        return True
+    slicing = config.time_slicing_in_effect
+    picky = slicing and any(entry.devices or entry.rename for entry in slicing.entries)
+    return standalone and bool(
+        any(daemon.device_name for daemon in plan.daemons)
+        or (config.mps and any(is_slice_name(entry.name) for entry in config.entries))
+        or picky
+    )

@@ -1,0 +1,58 @@
+"""What `mpsd plan` finds out. It asks the driver only where the answer matters."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from mpsd.agent.options import Options
+from mpsd.agent.planning import plan_node
+from mpsd.config.model import Config
+from mpsd.errors import HostError
+from mpsd.gpu.model import Gpu, Node
+from mpsd.mig.plan import Planner, layout_warnings
+from mpsd.plan import Plan
+from mpsd.root.layout import Layout
+from mpsd.startup import preview, simulated_gpus
+
+
+class DryRun(NamedTuple):
+    config: Config
+    standalone: bool  # as given, or as the supervisor has it
+    layout: Layout
+    gpus: tuple[Gpu, ...]
+    plan: Plan
+    changes: "list[preview.Change] | None"  # to the running node, if asked for
+    warnings: list[str]
+
+
+def dry_run(
+    options: Options, survey: Callable[[], Node], *, live: bool, simulated: bool, all_offers: bool
+) -> DryRun:
+    """With `all_offers`, it tries the driver even for a config without MPS."""
+    status = None
+    if live:
+        options, status = options.on_running_node()
+    config = options.load_config()
+    node = survey() if config.wants_mps or simulated else Node("", ())
+    mixed = config.effective_mig_strategy(options.mig_strategy) == "mixed"
+    if not node.driver_version and (mixed or options.standalone or all_offers or status):
+        with suppress(HostError):  # only for the offers, and to warn of GPUs without slices
+            node = survey()
+    if status is None:
+        plan, changes, gpus = plan_node(options, config, node), None, node.gpus
+    else:
+        running = preview.LiveNode(options, status, node)
+        plan = running.plan(config)
+        changes, gpus = running.changes(plan), running.node.gpus
+    layout = options.layout_for(config)
+    warnings = [*plan.warnings, *node.faults]
+    if config.mig and simulated:
+        warnings += _check_partitions(config, node, options.mig_strategy)
+    return DryRun(config, options.standalone, layout, gpus, plan, changes, warnings)
+
+
+def _check_partitions(config: Config, node: Node, mig_strategy: str | None) -> Iterator[str]:
+    """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
+    plans = [Planner(config.mig).plan(simulated_gpus.partitions_of(gpu)) for gpu in node.gpus]
+    rules = config.mig.rules if config.mig else ()
+    return layout_warnings(plans, config.effective_mig_strategy(mig_strategy), rules)
