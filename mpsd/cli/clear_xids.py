@@ -7,8 +7,7 @@ follows within 5 s.
 from argparse import ArgumentParser, Namespace
 
 from mpsd.cli import options
-from mpsd.errors import ConfigError
-from mpsd.root.xid_marks import read_marks, remove_mark
+from mpsd.root.xid_marks import marks_on, remove_mark
 from mpsd.text import printable
 
 EXAMPLES = """
@@ -29,14 +28,10 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     layout = options.find_layout(args)
-    marks = read_marks(layout).values()
-    chosen = [m for m in marks if args.device in ("all", m.uuid, m.gpu, str(m.gpu_index))]
-    if marks and not chosen:
-        names = ", ".join(mark.device for mark in marks)
-        raise ConfigError(f"{args.device!r} has had no fatal Xid; those that have are {names}")
+    chosen = marks_on(layout, args.device)
     for mark in chosen:
         remove_mark(layout, mark)
         print(printable(f"{mark.device}: cleared Xid {mark.code}"))
-    if not marks:
+    if not chosen:
         print(printable(f"no device on {layout.root} has had a fatal Xid"))
     return 0

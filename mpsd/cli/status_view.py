@@ -1,32 +1,23 @@
 """The status as text for people and as JSON for programs."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpsd import codec
+from mpsd.agent.report import Report, is_unwatched
 from mpsd.cli.colour import GREEN, RED, YELLOW, paint
-from mpsd.root.layout import Layout
 from mpsd.spec import DaemonSpec, OfferKind, Share
 from mpsd.startup import shares
 from mpsd.status import DaemonStatus, ReloadResult, State, Status
 from mpsd.text import format_duration, printable, table
 from mpsd.workloads.clients import ClientDetails
-from mpsd.workloads.usage import PROCESS, GpuLoad, Workload
+from mpsd.workloads.usage import PROCESS
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
 _OFFER_COLUMNS = "OFFER KIND GPUS HEALTHY THREADS MEMORY PRIORITY"
 _CLIENT_COLUMNS = "CLIENT RESOURCE UID GPU MEMORY LIMITS COMMAND WORKLOAD"
 _WORKLOAD_COLUMNS = "WORKLOAD RESOURCE GPU THREADS MEMORY LIMIT CLIENTS"
 _STATE_COLOURS = {State.READY: GREEN, State.BLOCKED: RED, State.BACKING_OFF: RED}
-
-
-class Report(NamedTuple):
-    layout: Layout
-    status: Status
-    clients: dict[str, tuple[ClientDetails, ...]]  # by daemon
-    clients_note: str = ""  # why some of their details are missing
-    workloads: tuple[Workload, ...] = ()
-    gpus: tuple[GpuLoad, ...] = ()
 
 
 def as_json(report: Report, now: float) -> dict[str, Any]:
@@ -53,11 +44,6 @@ def as_text(report: Report, now: float) -> str:
         _remarks(report, now),
     ]
     return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections)))
-
-
-def is_unwatched(daemon: DaemonStatus, status: Status) -> bool:
-    """Whether it runs with no supervisor to count its clients."""
-    return status.pid is None and daemon.pid is not None
 
 
 def _summary(status: Status, now: float) -> Iterator[str]:

@@ -14,7 +14,7 @@ from mpsd.cli.parser import duration
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
-from mpsd.root.waiting import await_status, why_not_applied, why_not_ready
+from mpsd.root.waiting import await_status, why_wait
 from mpsd.status import Status
 from mpsd.text import printable
 
@@ -40,23 +40,18 @@ def execute(args: Namespace) -> int:
     if args.config_file == config_file.STANDARD_INPUT:
         raise ConfigError("wait follows the config as it changes, so it cannot be standard input")
 
-    def obstacle(status: Status) -> str:
-        if args.config_file and (stale := why_not_applied(status, args.config_file, args.resource)):
-            return stale if status.ready else why_not_ready(status, args.resource) or stale
-        return why_not_ready(status, args.resource)
-
     said, quiet_until = "", time.monotonic() + _FIRST_WORD_S
 
     def is_final(status: Status) -> bool:
         """With no timeout, as in the plugin's unit, the reason is given along the way."""
         nonlocal said, quiet_until
-        reason = obstacle(status)
+        reason = why_wait(status, args.config_file, args.resource)
         if args.timeout is None and reason not in ("", said) and time.monotonic() > quiet_until:
             print(f"mpsd: waiting: {printable(reason)}", file=sys.stderr, flush=True)
             said, quiet_until = reason, time.monotonic() + _NEXT_WORD_S
         return not reason
 
     status = await_status(options.find_layout(args), is_final, args.timeout)
-    if reason := obstacle(status):
+    if reason := why_wait(status, args.config_file, args.resource):
         raise HostError(f"not ready: {reason}")
     return 0

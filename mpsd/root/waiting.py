@@ -30,6 +30,13 @@ def full_name(resource: str) -> str:
     return resource if "/" in resource else f"nvidia.com/{resource}"
 
 
+def why_wait(status: Status, config: Path | None, resource: str | None) -> str:
+    """Empty if the node, or that resource, is ready, and that config, if any, is in force."""
+    if config and (stale := why_not_applied(status, config, resource)):
+        return stale if status.ready else why_not_ready(status, resource) or stale
+    return why_not_ready(status, resource)
+
+
 def why_not_ready(status: Status, resource: str | None = None) -> str:
     """Empty if the node is ready, or that one resource."""
     if resource is None or status.pid is None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from mpsd import codec
+from mpsd.errors import ConfigError
 from mpsd.host import files, procfs
 from mpsd.root.layout import Layout, root_error
 
@@ -35,6 +36,16 @@ def read_marks(layout: Layout) -> dict[str, Mark]:
     except OSError as error:
         raise root_error(f"read {error.filename}", error) from None
     return {mark.uuid: mark for mark in marks if mark.boot_id == procfs.boot_id()}
+
+
+def marks_on(layout: Layout, device: str) -> list[Mark]:
+    """For a UUID, a GPU's index or "all". Raises ConfigError if only other devices have one."""
+    marks = read_marks(layout).values()
+    chosen = [m for m in marks if device in ("all", m.uuid, m.gpu, str(m.gpu_index))]
+    if marks and not chosen:
+        names = ", ".join(mark.device for mark in marks)
+        raise ConfigError(f"{device!r} has had no fatal Xid; those that have are {names}")
+    return chosen
 
 
 def write_mark(layout: Layout, mark: Mark) -> None:
