@@ -8,7 +8,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpsd.cli.parser import positive_duration
+from mpsd.cli.parser import add_log_format, positive_duration
 from mpsd.holder.server import Holder
 from mpsd.host import logs
 from mpsd.root.layout import DEFAULT_ROOT, Layout
@@ -38,9 +38,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--stop-timeout", type=positive_duration, metavar="TIME", help="as for `mpsd stop`"
     )
-    parser.add_argument(
-        "--log-format", choices=("text", "json"), default="text", help="(default: text)"
-    )
+    add_log_format(parser)
 
 
 def execute(args: Namespace) -> int:

@@ -4,6 +4,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
+from mpsd.cli.parser import add_log_format
 from mpsd.errors import HostError
 from mpsd.kubelet.grant import Injection, Strategy
 from mpsd.root.holds import read_served
@@ -48,9 +49,7 @@ def add(parser: ArgumentParser) -> None:
         metavar="SOCKET",
         help="the kubelet's PodResources socket (default: %(default)s)",
     )
-    parser.add_argument(
-        "--log-format", choices=("text", "json"), default="text", help="(default: text)"
-    )
+    add_log_format(parser)
 
 
 def injection(args: Namespace) -> Injection:

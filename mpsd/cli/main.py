@@ -14,7 +14,7 @@ from mpsd.cli.parser import Parser
 from mpsd.errors import MpsdError
 from mpsd.host import descriptors
 from mpsd.startup import difflib
-from mpsd.text import printable
+from mpsd.text import say
 
 COMMANDS = {
     "run": "supervise MPS on this node",
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         code: int = args.execute(args)
         sys.stdout.flush()
     except MpsdError as error:
-        print(f"mpsd: {printable(str(error))}", file=sys.stderr)
+        say(str(error))
         return error.exit_code
     except KeyboardInterrupt:
         return 130

@@ -13,7 +13,7 @@ from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
 from mpsd.plan import Plan
 from mpsd.startup import driver_calls, nvml, simulated_gpus
-from mpsd.text import print_warnings, printable
+from mpsd.text import print_warnings, say
 
 
 def add_simulate(parser: ArgumentParser) -> None:
@@ -58,4 +58,4 @@ def emit(args: Namespace, text: str) -> None:
             options.of(args).spare_config(args.output, "output"), text, durable=True
         )
         outcome = "written" if wrote else "unchanged"
-        print(f"mpsd: {printable(str(args.output))}: {outcome}", file=sys.stderr)
+        say(f"{args.output}: {outcome}")

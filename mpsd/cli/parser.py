@@ -3,13 +3,12 @@
 import argparse
 import os
 import re
-import sys
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 from mpsd.errors import ConfigError
 from mpsd.startup import ipaddress
-from mpsd.text import parse_duration
+from mpsd.text import parse_duration, print_warnings
 
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
 _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
@@ -69,7 +68,7 @@ class Parser(argparse.ArgumentParser):
                     self.error(f"{variable}: {error.message}")
                 if flag.dest in _DESTRUCTIVE and getattr(parsed, flag.dest):
                     origin = f"{flag.option_strings[-1]} comes from {variable} in the environment"
-                    print(f"mpsd: warning: {origin}", file=sys.stderr)
+                    print_warnings([origin])
                 return
 
     def _convert(self, flag: argparse.Action, text: str) -> object:
@@ -84,6 +83,13 @@ class Parser(argparse.ArgumentParser):
 
 def examples_section(examples: str) -> str:
     return "\n  ".join(["examples:", *examples.strip().splitlines()])
+
+
+def add_log_format(parser: argparse.ArgumentParser) -> None:
+    """Not in `options`, whose imports the holder would keep in memory."""
+    parser.add_argument(
+        "--log-format", choices=("text", "json"), default="text", help="(default: text)"
+    )
 
 
 def duration(text: str) -> float:

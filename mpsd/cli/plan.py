@@ -6,7 +6,6 @@ the config would start, change or drain on the running node, and takes --config-
 """
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 
 from mpsd import codec
@@ -14,7 +13,7 @@ from mpsd.agent.dry_run import dry_run
 from mpsd.cli import offline, options
 from mpsd.cli.plan_view import PlanView, changes_text
 from mpsd.errors import ConfigError
-from mpsd.text import count, printable
+from mpsd.text import count, say
 
 EXAMPLES = """
 mpsd plan
@@ -61,7 +60,7 @@ def execute(args: Namespace) -> int:
         print(text if changes is None else f"{text}\n\n{changes_text(changes)}", flush=True)
         offline.warn(warnings)
         for note in plan.notes:
-            print(f"mpsd: note: {printable(note)}", file=sys.stderr)
+            say(f"note: {note}")
     if args.strict and warnings:
         raise ConfigError(f"{count(len(warnings), 'warning')}, and --strict allows none")
     return 0

@@ -11,7 +11,7 @@ from mpsd.agent import start
 from mpsd.agent.options import Options
 from mpsd.agent.start import EXIT_DETACHED as EXIT_DETACHED
 from mpsd.cli import options
-from mpsd.cli.parser import duration, positive_duration
+from mpsd.cli.parser import add_log_format, duration, positive_duration
 from mpsd.gpu.driver import Driver
 from mpsd.host import selinux
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
@@ -110,9 +110,7 @@ def add_host_flags(parser: ArgumentParser) -> None:
     )
     _add_duration(parser, "--probe-timeout", "how long a daemon may take to answer")
     _add_duration(parser, "--stop-timeout", "how long a stop may take; clients get half")
-    parser.add_argument(
-        "--log-format", choices=("text", "json"), default="text", help="(default: text)"
-    )
+    add_log_format(parser)
 
 
 def _uid(text: str) -> int:

@@ -5,7 +5,6 @@ once the supervisor has applied that file as it is now. The file may also be the
 `mpsd run --plugin-config` keeps.
 """
 
-import sys
 import time
 from argparse import ArgumentParser, Namespace
 
@@ -16,7 +15,7 @@ from mpsd.host import config_file
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.root.waiting import await_status, why_wait
 from mpsd.status import Status
-from mpsd.text import printable
+from mpsd.text import say
 
 EXAMPLES = f"""
 mpsd wait --timeout 2m
@@ -47,7 +46,7 @@ def execute(args: Namespace) -> int:
         nonlocal said, quiet_until
         reason = why_wait(status, args.config_file, args.resource)
         if args.timeout is None and reason not in ("", said) and time.monotonic() > quiet_until:
-            print(f"mpsd: waiting: {printable(reason)}", file=sys.stderr, flush=True)
+            say(f"waiting: {reason}")
             said, quiet_until = reason, time.monotonic() + _NEXT_WORD_S
         return not reason
 
