@@ -13,8 +13,9 @@ from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
 from mpsd.gpu.model import Gpu
 from mpsd.host import files, procfs
-from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT, Layout
+from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT, Layout, owner_of
 from mpsd.root.status_file import read_status
+from mpsd.shares import CONTAINER_ROOT
 from mpsd.stock_plugin.process import search
 
 _NVIDIA_SUPERVISOR = "mps-control-daemon"
@@ -105,9 +106,10 @@ def check_plugin(facts: NodeFacts) -> Findings:
 
 
 def _root_of_other_mpsd(daemon: int, pipe_dir: Path) -> Path | None:
-    if not procfs.is_peer(daemon):  # a pod could point us at any file
+    owner = owner_of(str(pipe_dir))
+    if owner is None or not procfs.is_peer(daemon):  # a pod could point us at any file
         return None
-    root = pipe_dir.parent.parent.parent  # ROOT/nvidia.com/NAME/pipe
+    root = owner.root
     status = read_status(Layout(root))
     supervised = status.pid is not None and daemon in (each.pid for each in status.daemons)
     return root if supervised else None
@@ -118,7 +120,7 @@ def _root_inside(pid: int) -> Path:
     with suppress(OSError), open(f"/proc/{pid}/root/etc/os-release", "rb") as release:
         if b"ID=bottlerocket" in release.read(4096).split():
             return DEFAULT_ROOT
-    return Path("/mps")
+    return Path(CONTAINER_ROOT)
 
 
 def _sees_root(pid: int, facts: NodeFacts) -> bool:

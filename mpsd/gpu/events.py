@@ -6,7 +6,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from mpsd.gpu.nvml_session import NOT_SUPPORTED, Handle, Nvml, each_gpu, explain, optional, session
+from mpsd.gpu.nvml_session import (
+    NO_ID,
+    NOT_SUPPORTED,
+    Handle,
+    Nvml,
+    each_gpu,
+    explain,
+    optional,
+    session,
+)
 
 # As NVIDIA's device plugin has them.
 APPLICATION_ERRORS = frozenset({13, 31, 43, 45, 68, 109})
@@ -16,7 +25,6 @@ _ALL = 0
 _DOUBLE_BIT_XID = 48
 _DOUBLE_BIT_EVENT, _XID_EVENT = 0x2, 0x8  # a single-bit error has been corrected
 _TIMEOUT = 10
-_NO_ID = 0xFFFFFFFF
 _RECOVERY_ACTION_FIELD, _NO_ACTION = 230, 0
 
 log = logging.getLogger(__name__)
@@ -102,12 +110,12 @@ def _slices(nvml: Nvml, data: Any) -> list[str]:
     """Looked up now, since slices come and go. None of them stands for the whole GPU."""
     found = []
     with suppress(nvml.NVMLError):
-        sliced = data.gpuInstanceId != _NO_ID
+        sliced = data.gpuInstanceId != NO_ID
         for place in range(nvml.nvmlDeviceGetMaxMigDeviceCount(data.device) if sliced else 0):
             with suppress(nvml.NVMLError):
                 piece = nvml.nvmlDeviceGetMigDeviceHandleByIndex(data.device, place)
                 inside = nvml.nvmlDeviceGetGpuInstanceId(piece) == data.gpuInstanceId
-                compute_ids = (_NO_ID, nvml.nvmlDeviceGetComputeInstanceId(piece))
+                compute_ids = (NO_ID, nvml.nvmlDeviceGetComputeInstanceId(piece))
                 if inside and data.computeInstanceId in compute_ids:
                     found.append(nvml.nvmlDeviceGetUUID(piece))
     return found

@@ -11,6 +11,7 @@ from mpsd.gpu.model import ComputeMode, Gpu, GpuProcess, MigDevice, Node
 from mpsd.gpu.nvml_session import (
     FUNCTION_NOT_FOUND,
     INVALID_ARGUMENT,
+    NO_ID,
     NO_PERMISSION,
     NOT_FOUND,
     NOT_SUPPORTED,
@@ -26,7 +27,6 @@ from mpsd.gpu.partitions import profile_name, profile_suffix
 from mpsd.host.pid_namespace import in_host_pid_namespace
 
 _MIB = 1 << 20
-_NO_ID = 0xFFFFFFFF
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _KEEP_MODE = "pass `--compute-mode keep` to run without it"
 
@@ -61,7 +61,7 @@ class _Lists(NamedTuple):
 
     def on_slice(self, instance_id: int, compute_id: int) -> "_Lists":
         def part(entries: list[Any] | None) -> list[Any] | None:
-            if entries is None or any(each.gpuInstanceId == _NO_ID for each in entries):
+            if entries is None or any(each.gpuInstanceId == NO_ID for each in entries):
                 return None
             place = (instance_id, compute_id)
             return [e for e in entries if (e.gpuInstanceId, e.computeInstanceId) == place]

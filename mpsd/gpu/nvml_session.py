@@ -19,6 +19,8 @@ FUNCTION_NOT_FOUND = 13
 RESET_REQUIRED = 16
 IN_USE = 19
 
+NO_ID = 0xFFFFFFFF  # in place of a GPU or compute instance
+
 _LOOK_IN_DMESG = "look for NVRM and Xid lines in `dmesg`"
 _CAUSES = {
     NOT_SUPPORTED: "the GPU or its driver does not support that; check that it is not a vGPU, "

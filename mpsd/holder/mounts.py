@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 
 from mpsd.errors import HostError
-from mpsd.host import linux
-
-_CLONE_NEWNS, _MS_BIND, _MS_REC, _MS_SLAVE = 1 << 17, 1 << 12, 1 << 14, 1 << 19
+from mpsd.host.shm import bind, unshare_mounts
 
 
 class SharedMemory:
@@ -24,11 +22,9 @@ class SharedMemory:
             if os.path.samefile(self._shm, "/dev/shm"):
                 return
             if not self._unshared:
-                linux.libc("unshare", _CLONE_NEWNS)
-                # Not private: what the host mounts and unmounts later must still reach us.
-                linux.libc("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
+                unshare_mounts(follow_host=True)
                 self._unshared = True
-            linux.libc("mount", os.fsencode(self._shm), b"/dev/shm", None, _MS_BIND, None)
+            bind(self._shm)
         except OSError as error:
             raise HostError(
                 f"cannot mount {self._shm} at /dev/shm: {error.strerror}; run the holder as root, "

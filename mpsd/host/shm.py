@@ -12,7 +12,8 @@ from mpsd.host import files, linux
 DEFAULT_SIZE = "50%"
 
 _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_RELATIME = 2, 4, 8, 1 << 21
-_MS_BIND, _MS_REC, _MS_PRIVATE, _CLONE_NEWNS = 1 << 12, 1 << 14, 1 << 18, 1 << 17
+_MS_BIND, _MS_REC, _MS_PRIVATE, _MS_SLAVE = 1 << 12, 1 << 14, 1 << 18, 1 << 19
+_CLONE_NEWNS = 1 << 17
 _NEEDS_ROOT = "run this as root; a container has to be privileged"
 _FIXES = {
     errno.EPERM: _NEEDS_ROOT,
@@ -45,8 +46,19 @@ def ensure_mounted(path: Path, size: str) -> bool:
 
 def use_privately(path: Path) -> None:
     """Make it /dev/shm for this process and its children alone. Raises OSError without root."""
+    unshare_mounts(follow_host=False)
+    bind(path)
+
+
+def unshare_mounts(*, follow_host: bool) -> None:
+    """Our mounts stay ours. With `follow_host`, what the host mounts later still reaches us."""
     linux.libc("unshare", _CLONE_NEWNS)
-    linux.libc("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
+    propagation = _MS_SLAVE if follow_host else _MS_PRIVATE
+    linux.libc("mount", None, b"/", None, _MS_REC | propagation, None)
+
+
+def bind(path: Path) -> None:
+    """Make it /dev/shm. Only after `unshare_mounts`."""
     linux.libc("mount", os.fsencode(path), b"/dev/shm", None, _MS_BIND, None)
 
 

@@ -19,6 +19,11 @@ RECENT_S = 1.0  # a start may use the survey that its plan was made from
 log = logging.getLogger(__name__)
 
 
+def describe_lost(indices: Iterable[int]) -> str:
+    numbers = ", ".join(map(str, indices))
+    return f"GPU {numbers} is lost; look for Xid errors in `dmesg`, and reset it"
+
+
 class GpuClaims:
     """Modes are reconciled, not toggled: a GPU whose original mode is on record should be
     exclusive while a resource owns it, and as it was otherwise. `settle` makes that so."""
@@ -63,8 +68,8 @@ class GpuClaims:
 
     def describe_losses(self, spec: DaemonSpec) -> str:
         """Which of its GPUs are gone, or that the node has one that was never reached."""
-        if lost := [str(gpu.index) for gpu in spec.gpus if gpu.gpu_uuid in self.lost]:
-            return f"GPU {', '.join(lost)} is lost; look for Xid errors in `dmesg`, and reset it"
+        if lost := [gpu.index for gpu in spec.gpus if gpu.gpu_uuid in self.lost]:
+            return describe_lost(lost)
         return self.unseen_fault
 
     def has_gone(self, spec: DaemonSpec) -> bool:

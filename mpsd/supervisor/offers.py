@@ -9,7 +9,7 @@ from mpsd.gpu.model import ComputeMode
 from mpsd.root.holds import Hold
 from mpsd.spec import Offer, Share
 from mpsd.status import DaemonStatus, State
-from mpsd.supervisor.gpu_claims import GpuClaims
+from mpsd.supervisor.gpu_claims import GpuClaims, describe_lost
 
 _NAMED_HOLDERS = 5
 
@@ -74,7 +74,7 @@ class Offers:
     def _obstacle(self, share: Share, daemons: Mapping[str, DaemonStatus]) -> str:
         hardware, gpu = self._hardware, share.parent or share.uuid
         if gpu in hardware.lost:
-            return f"GPU {share.index} is lost; look for Xid errors in `dmesg`, and reset it"
+            return describe_lost([share.index])
         if gpu in self.partitioning:
             return f"`mpsd mig apply` is changing GPU {share.index}"
         if error := self.errors.get(share.uuid) or self.errors.get(gpu) or hardware.why_gone(share):
