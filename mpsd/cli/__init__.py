@@ -1,1 +1,1 @@
-"""A module per command: flags in, parts wired, text out."""
+"""A module per command: flags in, text out."""
