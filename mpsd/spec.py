@@ -121,3 +121,9 @@ class Offer(NamedTuple):
     kind: OfferKind
     devices: tuple[Share, ...]
     fail_requests_greater_than_one: bool = False
+
+
+def time_sliced(offers: tuple[Offer, ...]) -> dict[str, str]:
+    """By UUID, the resource that time-slices each device."""
+    sliced = (offer for offer in offers if offer.kind is OfferKind.TIME_SLICING)
+    return {share.uuid: offer.resource for offer in sliced for share in offer.devices}

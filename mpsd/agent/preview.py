@@ -15,7 +15,7 @@ from mpsd.host import procfs
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold, read_holds
 from mpsd.root.layout import Layout
-from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
+from mpsd.spec import DaemonSpec, Offer, Share, time_sliced
 from mpsd.status import DaemonStatus, Phase, Status
 from mpsd.supervisor.state import DaemonRecord
 from mpsd.workloads.clients import ClientDetails, describe_clients
@@ -68,8 +68,7 @@ class LiveNode:
 
     def plan(self, config: Config) -> Plan:
         status = self._status
-        sliced = (offer for offer in status.offers if offer.kind is OfferKind.TIME_SLICING)
-        held = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
+        held = time_sliced(status.offers)
         for daemon in status.daemons:
             spec = self._spec(daemon)
             held |= dict.fromkeys(spec.uuids if spec else (), daemon.resource)

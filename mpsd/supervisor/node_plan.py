@@ -8,7 +8,7 @@ from mpsd.config.model import Config, is_slice_name
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import MissingGpuError, Plan
-from mpsd.spec import OfferKind
+from mpsd.spec import time_sliced
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Settings, Source
@@ -116,10 +116,8 @@ class NodePlan:
 
     def _held(self) -> dict[str, str]:
         """The resource that has each device now, so that a count of `devices` keeps them."""
-        offers = self.saved.offers
-        sliced = (offer for offer in offers if offer.kind is OfferKind.TIME_SLICING)
         resources = {task.launcher.resource: task.status().resource for task in self._daemons}
-        return {share.uuid: offer.resource for offer in sliced for share in offer.devices} | {
+        return time_sliced(self.saved.offers) | {
             uuid: resources.get(name, name) for uuid, name in self._hardware.owners.items()
         }
 
