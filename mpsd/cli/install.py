@@ -15,7 +15,9 @@ from pathlib import Path
 
 from mpsd.cli import mount_shm, options
 from mpsd.errors import ConfigError, HostError
+from mpsd.host import files, procfs
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE, STANDARD_INPUT
+from mpsd.root.waiting import full_name
 from mpsd.systemd import manager, units
 from mpsd.text import printable
 
@@ -23,13 +25,13 @@ EXAMPLES = """
 mpsd install
 mpsd install --config-file /etc/mpsd/sharing.yaml --host-shm
 mpsd install --device-plugin
+mpsd install --host-shm --default-pipe nvidia.com/gpu
 mpsd install --dest rootfs/usr/lib/systemd/system --executable /usr/bin/mpsd
 mpsd install --remove
 """
 
-_UNIT_DIRECTORY = Path("/etc/systemd/system")
-_OLDEST_SYSTEMD = 244  # an older one ignores RestartKillSignal, and a restart would end every job
-_CLEAN_UP = "mpsd-cleanup.service"  # active for as long as there may be daemons
+_UNIT_DIRECTORY = units.DIRECTORY
+_PIPE_MOUNT = units.mount_unit_at(units.DEFAULT_PIPE_DIR)
 _CLEAN_UP_S = 90.0
 
 
@@ -66,6 +68,13 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="also write a unit for `mpsd device-plugin`, and run mpsd with --standalone",
     )
+    parser.add_argument(
+        "--default-pipe",
+        type=_resource_name,
+        metavar="RESOURCE",
+        help=f"mount this resource's pipe directory at {units.DEFAULT_PIPE_DIR} too, for clients "
+        "that set no CUDA_MPS_PIPE_DIRECTORY",
+    )
     parser.add_argument("--remove", action="store_true", help="remove the units instead")
 
 
@@ -75,28 +84,29 @@ def execute(args: Namespace) -> int:
     live = args.dest is None and manager.is_running()
     clean_up = _settled_clean_up() if live else "inactive"
     in_use = clean_up != "inactive"
-    if live and wanted and (version := manager.version()) < _OLDEST_SYSTEMD:
-        raise HostError(
-            f"the units need systemd {_OLDEST_SYSTEMD} or later, and this is {version}; "
-            "run `mpsd run --when-idle wait` from a unit of your own"
-        )
-    if in_use and any(n.endswith(".mount") and n not in wanted for n in units.installed(directory)):
+    if live and wanted:
+        units.check_systemd(manager.version())
+    # Until the first `mpsd install`, the units in force are the package's.
+    present = units.installed(directory)
+    current = directory if present or not live else units.PACKAGE_DIRECTORY
+    if live and _PIPE_MOUNT in wanted and _PIPE_MOUNT not in present:
+        _check_default_pipe_is_free()
+    if in_use and _leaves_its_root(current, wanted):
         if clean_up == "failed":
-            raise HostError(
-                f"{_CLEAN_UP} has failed, and may have left daemons; run `mpsd stop`, then "
-                f"`systemctl reset-failed {_CLEAN_UP}`"
-            )
+            raise HostError(units.CLEAN_UP_FAILED)
         verb = "disable --now" if args.remove else "stop"
         raise HostError(
             f"{units.SERVICE} is in use, and nothing would stop its daemons after this change; "
             f"run `systemctl {verb} mpsd` first, which ends the MPS jobs"
         )
-    notes = _beyond_a_restart(directory, wanted) if in_use else []
-    if live and units.OWN_PLUGIN_UNIT in set(units.installed(directory)) - wanted.keys():
+    notes = _beyond_a_restart(current, wanted) if in_use else []
+    if live and units.OWN_PLUGIN_UNIT in set(present) - wanted.keys():
         notes.append(
             "note: a running device plugin outlives its unit; run `systemctl stop "
             "mpsd-device-plugin`, or pass --device-plugin to keep it"
         )
+    if live and _PIPE_MOUNT in present:
+        notes += _for_the_default_pipe(directory, wanted)
     changes = units.synchronise(directory, wanted)
     for line in [*changes, *notes] or [f"nothing to change in {directory}"]:
         print(printable(line))
@@ -105,10 +115,36 @@ def execute(args: Namespace) -> int:
     return 0
 
 
+def _leaves_its_root(directory: Path, wanted: dict[str, str]) -> bool:
+    text = wanted.get(units.CLEAN_UP, "")
+    return units.differs(directory / units.CLEAN_UP, text, "RequiresMountsFor")
+
+
+def _check_default_pipe_is_free() -> None:
+    pipe_dir = units.DEFAULT_PIPE_DIR
+    holder = files.lock_holder_at(pipe_dir / "control_lock")
+    # One that is still mounted from an earlier installation shows mpsd's own daemon.
+    if holder is not None and manager.state_of(_PIPE_MOUNT).active != "active":
+        raise HostError(
+            f"{procfs.describe(holder) if holder else 'a container'} serves {pipe_dir}, and the "
+            "mount would hide it; let its jobs finish, stop it, and run this again"
+        )
+
+
+def _for_the_default_pipe(directory: Path, wanted: dict[str, str]) -> list[str]:
+    if not units.differs(directory / _PIPE_MOUNT, wanted.get(_PIPE_MOUNT, ""), "What"):
+        return []
+    verb = "restart" if _PIPE_MOUNT in wanted else "stop"
+    return [
+        f"note: {units.DEFAULT_PIPE_DIR} stays as it is; after the next command, run "
+        f"`systemctl {verb} {units.DEFAULT_PIPE_DIR}`, which disturbs no job"
+    ]
+
+
 def _settled_clean_up() -> str:
     """`systemctl stop mpsd` returns while the clean-up that it sets off is still running."""
     deadline = time.monotonic() + _CLEAN_UP_S
-    while (state := manager.state_of(_CLEAN_UP).active) == "deactivating":
+    while (state := manager.state_of(units.CLEAN_UP).active) == "deactivating":
         if time.monotonic() > deadline:
             break
         time.sleep(0.25)
@@ -150,6 +186,7 @@ def _installation(args: Namespace) -> units.Installation:
         shm_size=args.shm_size,
         host_shm=args.host_shm,
         device_plugin=args.device_plugin,
+        default_pipe=args.default_pipe,
     )
 
 
@@ -173,6 +210,13 @@ def _next_command(args: Namespace, *, in_use: bool) -> str:
     enable = " && systemctl enable mpsd-device-plugin" if args.device_plugin and in_use else ""
     verb = "restart" if in_use else "enable --now"
     return f"systemctl daemon-reload{enable} && systemctl {verb} {names}"
+
+
+def _resource_name(text: str) -> str:
+    name = full_name(text)
+    if not re.fullmatch(r"nvidia\.com/[A-Za-z0-9][\w.-]*", name, re.ASCII):
+        raise ArgumentTypeError(f"{text!r} is not a resource's name, such as nvidia.com/gpu")
+    return name
 
 
 def _service_name(text: str) -> str:

@@ -1,5 +1,6 @@
 """Fill in the templates of units/, and keep a directory in step with the result."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -10,14 +11,25 @@ from typing import NamedTuple
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import files
 from mpsd.host.config_file import path_or_default
+from mpsd.root.layout import Layout
 
 SERVICE = "mpsd.service"
 OWN_PLUGIN_UNIT = "mpsd-device-plugin.service"
 PLUGIN_UNIT = "nvidia-k8s-device-plugin.service"
+CLEAN_UP = "mpsd-cleanup.service"  # active for as long as there may be daemons
+CLEAN_UP_FAILED = (
+    f"{CLEAN_UP} has failed, and may have left daemons; run `mpsd stop`, then "
+    f"`systemctl reset-failed {CLEAN_UP}`"
+)
+DIRECTORY = Path("/etc/systemd/system")
+PACKAGE_DIRECTORY = Path("/usr/lib/systemd/system")
+DEFAULT_PIPE_DIR = Path("/tmp/nvidia-mps")  # where CUDA looks without CUDA_MPS_PIPE_DIRECTORY
 
 # How a file is known to be ours, by every version.
 _HEADER = b"# Written by `mpsd install`, which overwrites it. Make changes with `systemctl edit`.\n"
+_RECORD = "# A package's upgrade writes the units again, for: "
 _MAX_UNIT_NAME = 255
+_OLDEST_SYSTEMD = 244  # an older one ignores RestartKillSignal, and a restart would end every job
 
 
 class Installation(NamedTuple):
@@ -29,6 +41,15 @@ class Installation(NamedTuple):
     shm_size: str
     host_shm: bool
     device_plugin: bool = False  # mpsd's own, in place of the stock one
+    default_pipe: str | None = None  # the resource to show at DEFAULT_PIPE_DIR
+
+
+def check_systemd(version: int) -> None:
+    if version < _OLDEST_SYSTEMD:
+        raise HostError(
+            f"the units need systemd {_OLDEST_SYSTEMD} or later, and this is {version}; "
+            "run `mpsd run --when-idle wait` from a unit of your own"
+        )
 
 
 def render(setup: Installation) -> dict[str, str]:
@@ -47,16 +68,20 @@ def render(setup: Installation) -> dict[str, str]:
         "flags": " ".join(f'{flag}="{_literal(value)}"' for flag, value in flags.items() if value),
         "plugin_unit": _literal(setup.plugin_unit),
         "shm_size": _literal(setup.shm_size),
+        "pipe_dir": _literal(Layout(setup.root).of(setup.default_pipe or "").pipe_dir),
     }
     names = {
         "shm.mount": mount_unit(setup.root),
         "device-plugin.conf": f"{setup.plugin_unit}.d/mpsd.conf",
+        "default-pipe.mount": mount_unit_at(DEFAULT_PIPE_DIR),
+        "default-pipe.conf": f"{SERVICE}.d/default-pipe.conf",
     }
     units = {
         names.get(path.name, path.name): re.sub(
             r"@([a-z_]+)@", lambda found: values[found[1]], path.read_text()
         )
         for path in sorted(_templates().iterdir())
+        if setup.default_pipe or "default-pipe" not in path.name
     }
     if setup.device_plugin:
         del units[names["device-plugin.conf"]]
@@ -64,18 +89,37 @@ def render(setup: Installation) -> dict[str, str]:
         units[SERVICE] = units[SERVICE].replace("--when-idle exit", "--when-idle wait --standalone")
     else:
         del units[OWN_PLUGIN_UNIT]
+    units[CLEAN_UP] += f"\n{_RECORD}{json.dumps(setup._asdict(), default=str)}\n"
     if setup.host_shm:
         units[SERVICE] = re.sub(r"(?m)^BindPaths=.*:/dev/shm\n", "", units[SERVICE])
     return units
 
 
+def recorded(directory: Path) -> Installation | None:
+    """What the units there were rendered for. Fields of a later release are left out."""
+    try:
+        saved = json.loads((directory / CLEAN_UP).read_text().partition(_RECORD)[2])
+        setup = Installation(**{key: saved[key] for key in Installation._fields if key in saved})
+    except (OSError, ValueError, TypeError):
+        return None
+    return setup._replace(
+        executable=Path(setup.executable),
+        root=Path(setup.root),
+        config_file=setup.config_file and Path(setup.config_file),
+    )
+
+
 def mount_unit(root: Path) -> str:
+    return mount_unit_at(root / "shm")
+
+
+def mount_unit_at(where: Path) -> str:
     """The name that systemd requires, as `systemd-escape --path --suffix=mount` gives it."""
-    path = os.fsencode(root / "shm").strip(b"/")
+    path = os.fsencode(where).strip(b"/")
     escaped = re.sub(rb"^\.|[^A-Za-z0-9/:_.]", lambda found: rb"\x%02x" % ord(found[0]), path)
     name = escaped.decode().replace("/", "-") + ".mount"
     if len(name) > _MAX_UNIT_NAME:
-        raise ConfigError(f"{root} is too long for the name of a mount unit; shorten --root")
+        raise ConfigError(f"{where} is too long for the name of a mount unit; shorten --root")
     return name
 
 
