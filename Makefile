@@ -11,7 +11,7 @@ CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel con
 CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin:$(TOOLS)/helm/bin
 
-.PHONY: docs demo test test-gpu gpu-libraries test-vm chaos bench test-k8s test-slurm test-pythons test-oldest test-newest kubectl lint
+.PHONY: docs demo test test-gpu gpu-libraries test-vm chaos bench test-k8s test-slurm test-pythons test-oldest test-newest kubectl lint packages test-packages
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -24,6 +24,13 @@ test: $(VENV)/.dev
 test-vm: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -m vm integration/vm
+
+packages: $(VENV)/.dev
+	$(BIN)/python -m deploy.package
+
+test-packages: $(VENV)/.dev
+	integration/fetch-nvidia
+	$(BIN)/pytest -m packages integration/packages
 
 chaos: $(VENV)/.dev
 	integration/fetch-nvidia

@@ -8,7 +8,7 @@ import pytest
 from integration.cache import CACHE
 
 # Out of the quick suite, unless `-m` names them.
-ON_REQUEST = ("gpu", "vm", "k8s", "slurm", "chaos")
+ON_REQUEST = ("gpu", "vm", "k8s", "slurm", "chaos", "packages")
 # Only Debian experimental has this control binary, and need not keep it. A skip would fail CI.
 OPTIONAL_CONTROL = "555"
 

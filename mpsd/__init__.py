@@ -4,7 +4,7 @@ import importlib
 import sys
 from importlib.machinery import ModuleSpec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 
 def keep_released_names(module: str) -> None:

@@ -1,0 +1,1 @@
+"""The .deb and the .rpm. `make packages` runs `python -m deploy.package`."""

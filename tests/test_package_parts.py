@@ -1,0 +1,82 @@
+"""What goes into the packages, short of building them. integration/packages does that."""
+
+import shutil
+import subprocess
+from itertools import pairwise
+
+import pytest
+
+from deploy.package import elf, formats, hooks, reference, tree
+from mpsd.cli.main import COMMANDS, command_parser, main
+from mpsd.systemd import units
+
+
+def test_a_build_names_its_commit_unless_it_is_the_release(tmp_path):
+    def git(*words):
+        identity = ("-c", "user.name=test", "-c", "user.email=")
+        return subprocess.check_output(["git", *identity, *words], cwd=tmp_path, text=True).strip()
+
+    assert tree.version(tmp_path, "1.2.0") == "1.2.0"  # an sdist
+    git("init", "--quiet")
+    git("commit", "--allow-empty", "--message=one")
+    commit = git("rev-parse", "--short", "HEAD")
+    assert tree.version(tmp_path, "1.2.0.dev0") == f"1.2.0.dev1+g{commit}"
+    assert tree.version(tmp_path, "1.2.0") == f"1.2.0.post1+g{commit}"
+    git("tag", "v1.2.0")
+    assert tree.version(tmp_path, "1.2.0") == "1.2.0"
+    (tmp_path / "edit").touch()
+    assert tree.version(tmp_path, "1.2.0") == f"1.2.0.post1+g{commit}.dirty"
+
+
+@pytest.mark.skipif(not shutil.which("dpkg"), reason="needs dpkg")
+def test_builds_sort_in_the_order_of_their_commits():
+    builds = ["1.2.0.dev9+gf", "1.2.0.dev10+ga", "1.2.0", "1.2.0.post11+ga", "1.2.1.dev12+ga"]
+    versions = [formats.package_version(build) for build in builds]
+    for older, newer in pairwise(versions):
+        assert subprocess.call(["dpkg", "--compare-versions", older, "lt", newer]) == 0
+
+
+def test_an_upgrade_restarts_what_stays_running_and_nothing_that_partitions(tmp_path, monkeypatch):
+    monkeypatch.setattr(hooks, "UNITS", tmp_path / "usr")
+    monkeypatch.setattr(units, "DIRECTORY", tmp_path / "etc")
+    install = ["install", "--executable=/usr/bin/mpsd"]
+    main([*install, f"--dest={hooks.UNITS}"])
+    main([*install, f"--dest={units.DIRECTORY}", "--device-plugin", "--default-pipe=gpu"])
+    restarted = ["mpsd-device-plugin.service", "mpsd-mig-watch.service", "mpsd.service"]
+    assert hooks.services("Restart=") == restarted
+
+
+def test_a_newer_symbol_or_a_missing_library_is_found(tmp_path):
+    (tmp_path / "a.c").write_text("int gettid(void); int id(void) { return gettid(); }")  # of 2.30
+    compiler = ["cc", "-shared", "-fPIC", "a.c", "-Wl,--no-as-needed", "-lresolv", "-o", "a"]
+    subprocess.run(compiler, cwd=tmp_path, check=True)
+    assert elf.beyond_glibc(tmp_path) == ["a needs libresolv.so.2", "a needs GLIBC_2.30"]
+
+
+def test_the_man_page_has_every_flag_of_every_command():
+    page = reference.man_page("1.2.0").replace("\\-", "-")
+    sections = {part.partition("\n")[0]: part for part in page.split("\n.SS ")}
+    assert "--config-file FILE" in sections["mpsd mig apply"]
+    for name in COMMANDS:
+        for flag in command_parser(name)._actions[1:]:
+            if flag.option_strings and flag.help != "==SUPPRESS==":
+                assert flag.option_strings[-1] in sections[f"mpsd {name}"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("sta", "status"),
+        ("mig app", "apply"),
+        ("install --default", "--default-pipe"),
+        ("run --compute-mode k", "keep"),
+        ("plan --config-file sett", "settings.yaml"),
+    ],
+)
+def test_bash_completes(typed, offered, tmp_path):
+    (tmp_path / "settings.yaml").touch()
+    (tmp_path / "completion").write_text(reference.completion("bash"))
+    script = """source completion; COMP_WORDS=(mpsd "$@"); COMP_CWORD=$#
+        $(complete -p mpsd | sed 's/.*-F //'); echo "${COMPREPLY[@]}" """
+    command = ["bash", "-c", script, "bash", *typed.split()]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).split() == [offered]
