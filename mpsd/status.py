@@ -168,6 +168,7 @@ class Status(NamedTuple):
     holder: HolderStatus | None = None  # with --holder
     xids: tuple[Xid, ...] = ()  # with --watch-xids: the latest since mpsd started, oldest first
     watch_xids: bool = False  # then it heeds `mpsd mig apply` also without --standalone
+    stays_for_offers: bool = False  # it is due even with MPS off, to watch its other devices
 
     @property
     def turning_off(self) -> bool:

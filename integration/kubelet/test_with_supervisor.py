@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from integration.kubelet.offers import GPU
 from integration.rig import sharing
 
@@ -33,3 +35,18 @@ def test_a_gpu_is_offered_whole_only_once_its_last_share_is_let_go(site, node, k
     del kubelet.pods["a"]
     kubelet.wait_for({GPU: 2})
     assert node.daemon_pid(hold.daemon) is None
+
+
+@pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGTERM])
+def test_whole_gpus_too_are_withdrawn_while_nobody_watches_them(site, node, kubelet, signum):
+    node.configure("version: v1\n")
+    flags = "--standalone", "--when-idle=wait", "--on-term=detach"
+    mpsd = node.start(*flags)
+    site.start(times=["health.SUPERVISOR_GRACE_S=0.1"])
+    kubelet.wait_for({GPU: 2})
+    mpsd.stop(signum)
+    assert not node.status().ready
+    kubelet.wait_for({})
+    assert "mpsd" in site.problems()
+    node.start(*flags)
+    kubelet.wait_for({GPU: 2})

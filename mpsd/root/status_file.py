@@ -72,7 +72,7 @@ def read_status(layout: Layout) -> Status:
     except (OSError, ValueError, RecursionError) as error:
         reason = f"cannot read {layout.status_file}: {error}; check its permissions or restart mpsd"
         return Status(ready=False, phase=Phase.STOPPED, reason=reason)
-    if holder is None and status.phase is not Phase.IDLE:
+    if holder is None and (status.phase is not Phase.IDLE or status.stays_for_offers):
         return _without_supervisor(status, layout)
     if holder is None and _turned_on_since(status):
         reason = (

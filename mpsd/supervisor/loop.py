@@ -327,6 +327,7 @@ class Supervisor:
             standalone=self.settings.standalone,
             mig_strategy=self.settings.mig_strategy,
             partitioning=self.offers.partitioning,
+            stays_for_offers=self.settings.standalone and not self.settings.exit_when_idle,
         )
 
     def _save(self) -> None:
