@@ -94,6 +94,27 @@ groups:
           summary: An MPS server on {{ $labels.instance }} has crashed, or cannot start.
           description: "`mpsd incidents` names the jobs that it had. Each needs a restart."
 
+      # The repair is too quick for any other rule, but the daemon's jobs have ended.
+      - alert: MpsdDaemonLost
+        expr: increase(mpsd_incidents_total{kind="daemon-lost"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A control daemon on {{ $labels.instance }} has died or hung.
+          description: "`mpsd incidents` names the jobs that it had. Each needs a restart."
+
+      # After a fatal Xid, or the loss of a GPU that is not under MPS, the node stays ready.
+      - alert: MpsdDeviceWithdrawn
+        expr: >-
+          max without (resource, kind) (mpsd_offer_healthy) == 0
+          and on (job, instance) mpsd_ready == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} takes no new workloads.
+          description: "`mpsd status` has the reason."
+
       - alert: MpsdClientQueued
         expr: mpsd_resource_hazard{kind="queued-client"} == 1
         for: 5m

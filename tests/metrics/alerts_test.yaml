@@ -150,6 +150,33 @@ tests:
           - {labels: '{alertname="MpsdServerCrashed",instance="a"}', value: 1}
           - {labels: '{alertname="MpsdWorkloadEvicted",instance="a"}', value: 1}
 
+  - name: a daemon that died and was replaced at once
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_incidents_total{instance="a",kind="daemon-lost"}', values: 0x20 1x5}
+      - {series: 'mpsd_incidents_total{instance="b",kind="daemon-lost"}', values: 0 1x25}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 23m
+        exp_samples: [{labels: '{alertname="MpsdDaemonLost",instance="a"}', value: 1}]
+
+  - name: a device that a ready node has withdrawn, once for all its tiers, but not in a drain
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_ready{instance="a"}', values: 1x20}
+      - {series: 'mpsd_offer_healthy{instance="a",resource="r",gpu="0"}', values: 0x20}
+      - {series: 'mpsd_offer_healthy{instance="a",resource="s",gpu="0"}', values: 0x20}
+      - {series: 'mpsd_offer_healthy{instance="a",resource="s",gpu="1"}', values: 1x20}
+      - {series: 'mpsd_ready{instance="b"}', values: 1x20}
+      - {series: 'mpsd_offer_healthy{instance="b",resource="r",gpu="0"}', values: 1x10 0x10}
+      - {series: 'mpsd_ready{instance="c"}', values: 0x20}
+      - {series: 'mpsd_resource_state{instance="c",resource="r",state="draining"}', values: 1x20}
+      - {series: 'mpsd_offer_healthy{instance="c",resource="r",gpu="0"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples: [{labels: '{alertname="MpsdDeviceWithdrawn",instance="a"}', value: 1}]
+
   - name: a queued client and an overrun that last
     interval: 1m
     input_series:
