@@ -60,11 +60,13 @@ def read_incidents(layout: Layout) -> list[Incident]:
     """The oldest first."""
     directory, incidents = _directory(layout), []
     try:
-        with suppress(FileNotFoundError):
-            for name in sorted(os.listdir(directory)):
+        for name in sorted(os.listdir(directory)):
+            with suppress(FileNotFoundError):  # it has just been rotated
                 for line in (directory / name).read_bytes().splitlines():
                     with suppress(ValueError):
                         incidents.append(codec.decode(Incident, json.loads(line)))
+    except FileNotFoundError:
+        return []
     except OSError as error:
         raise HostError(
             f"cannot read {error.filename}: {error.strerror}; run this as root, or check --root"

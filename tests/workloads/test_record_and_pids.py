@@ -74,3 +74,11 @@ def test_nobody_is_signalled_until_all_are_safe(layout, process):
     answer = anyio.run(evict, [member, member._replace(client=Client(process.pid, 9))], terminate)
     assert (len(answer.done), answer.error) == (1, "no confirmation; no signal was sent")
     assert process.poll() is None
+
+
+def test_a_file_that_is_rotated_away_during_a_read_hides_no_other_kind(layout):
+    record = IncidentRecord(layout)
+    record.add(Incident(1, "fault", RESOURCE, None, ""))
+    record.flush()
+    (layout.own_dir / "incidents/daemon-lost.jsonl").symlink_to("listed, and then gone")
+    assert [each.kind for each in read_incidents(layout)] == ["fault"]
