@@ -69,13 +69,15 @@ class PodHolds:
         """For a unit that was given before a reboot, or by the stock plugin. None if no GPU's."""
         offer = self._offers.get(resource)
         if offer and (share := units.share_of(offer, unit_id)):
-            return Hold(resource, unit_id, offer.kind, as_given(share), at=time.time())
+            return Hold(
+                resource, unit_id, offer.kind, as_given(share), at=time.time(), inferred=True
+            )
         kind = OfferKind.TIME_SLICING if units.is_replica(unit_id) else OfferKind.WHOLE
         for other in self._offers.health.offers.values():
             for share in other.devices:
                 if share.uuid == units.uuid_of(unit_id):
                     device = Share(share.index, share.uuid, parent=share.parent)
-                    return Hold(resource, unit_id, kind, device, at=time.time())
+                    return Hold(resource, unit_id, kind, device, at=time.time(), inferred=True)
         return None
 
     async def follow(self) -> None:

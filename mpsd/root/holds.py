@@ -44,6 +44,7 @@ class Hold(NamedTuple):
     pod: str | None = None
     container: str | None = None
     claim: Claim | None = None
+    inferred: bool = False  # nobody saw it given, so `share` is that of the config at the time
 
     @property
     def key(self) -> str:

@@ -153,7 +153,8 @@ def _limits(members: Sequence[Member], holds: Sequence[Hold]) -> dict[str, int |
         for spec in filter(None, {member.given for member in members}):
             for gpu in spec.gpus:
                 given[gpu.uuid].append(gpu.memory_limit_mib if spec.limits_enforced else None)
-    for hold in holds:
+    from_before = any(member.client.old_limits for member in members)
+    for hold in (hold for hold in holds if not (hold.inferred and from_before)):
         held[hold.uuid].append(hold.share.memory_limit_mib)
     return {
         uuid: None if None in limits else max(filter(None, limits), default=None)

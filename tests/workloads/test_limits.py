@@ -1,0 +1,28 @@
+"""Which limit a workload is judged against."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from integration.kubelet.offers import SMALL, daemon_of, mps, uuid
+from mpsd.kubelet.pods import PodHolds
+from mpsd.root.layout import Layout
+from mpsd.status import Client
+from mpsd.workloads.clients import GpuUse
+from mpsd.workloads.members import Member
+from mpsd.workloads.pods import PodName
+from mpsd.workloads.tally import tally
+
+
+@pytest.mark.parametrize(("old_limits", "over"), [(True, None), (False, True)])
+def test_an_adopted_pod_from_before_a_change_is_not_judged_by_todays_share(
+    tmp_path, old_limits, over
+):
+    """As when mpsd's plugin takes over from NVIDIA's, after the replicas were raised."""
+    holds = PodHolds(Layout(tmp_path), SimpleNamespace(get=lambda _: mps()), tmp_path)
+    name = PodName("team", "old", "main")
+    hold = holds.infer(SMALL, f"{uuid(0)}::0")._replace(**name._asdict())
+    member = Member(Client(7, 1, old_limits), daemon_of(0), SMALL, name=name)
+    uses = {7: [GpuUse(0, uuid(0), hold.share.memory_limit_mib + 1)]}
+    (group,) = tally([member], [hold], uses).values()
+    assert group.workload.over_limit is over
