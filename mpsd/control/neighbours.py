@@ -18,13 +18,11 @@ from mpsd.host import files, procfs
 from mpsd.host.cgroup import workload_of
 from mpsd.host.child import ChildCall
 from mpsd.root.holds import Hold, read_holds
-from mpsd.root.layout import CONTROL_BINARY, Layout, owner_of
+from mpsd.root.layout import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR, Layout, owner_of
 from mpsd.root.partitioning import being_partitioned, partitioning_file
 from mpsd.spec import DaemonSpec
 from mpsd.startup import file_watch
 from mpsd.status import LostClient
-
-CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"
 
 _SCAN_TIMEOUT_S = 5.0
 _SCAN_AGE_S = 0.5  # daemons that start together share one look

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from mpsd.control import identity, visible
 from mpsd.control.binary import PIPE_VARIABLE
-from mpsd.control.neighbours import CUDA_DEFAULT_PIPE_DIR, daemon_suspects
+from mpsd.control.neighbours import daemon_suspects
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
 from mpsd.gpu.model import Gpu
 from mpsd.host import files, procfs
-from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT, Layout, owner_of
+from mpsd.root.layout import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR, DEFAULT_ROOT, Layout, owner_of
 from mpsd.root.status_file import read_status
 from mpsd.shares import CONTAINER_ROOT
 from mpsd.stock_plugin.process import search

@@ -9,6 +9,7 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.spec import DEVICES_DIRECTORY
 
 DEFAULT_ROOT = Path("/run/nvidia/mps")
+CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"  # where CUDA looks without CUDA_MPS_PIPE_DIRECTORY
 CONTROL_BINARY = "nvidia-cuda-mps-control"
 SERVER_BINARY = "nvidia-cuda-mps-server"
 

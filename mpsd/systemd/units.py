@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import files
 from mpsd.host.config_file import path_or_default
-from mpsd.root.layout import Layout
+from mpsd.root.layout import CUDA_DEFAULT_PIPE_DIR, Layout
 
 SERVICE = "mpsd.service"
 OWN_PLUGIN_UNIT = "mpsd-device-plugin.service"
@@ -23,7 +23,7 @@ CLEAN_UP_FAILED = (
 )
 DIRECTORY = Path("/etc/systemd/system")
 PACKAGE_DIRECTORY = Path("/usr/lib/systemd/system")
-DEFAULT_PIPE_DIR = Path("/tmp/nvidia-mps")  # where CUDA looks without CUDA_MPS_PIPE_DIRECTORY
+DEFAULT_PIPE_DIR = Path(CUDA_DEFAULT_PIPE_DIR)
 
 # How a file is known to be ours, by every version.
 _HEADER = b"# Written by `mpsd install`, which overwrites it. Make changes with `systemctl edit`.\n"
@@ -110,7 +110,7 @@ def recorded(directory: Path) -> Installation | None:
 
 
 def mount_unit(root: Path) -> str:
-    return mount_unit_at(root / "shm")
+    return mount_unit_at(Layout(root).shm)
 
 
 def mount_unit_at(where: Path) -> str:
