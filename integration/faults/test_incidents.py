@@ -1,6 +1,7 @@
 """What `mpsd incidents` has to say afterwards."""
 
 import os
+import shlex
 import signal
 
 from integration.doubles.control import STAND_IN, on
@@ -10,6 +11,18 @@ from integration.workloads import incidents, shown
 from mpsd.status import State
 
 pytestmark = on(STAND_IN)
+
+# After the probe has listed the server, and before it hears of its clients.
+_KILLS_WHEN_ASKED = """\
+#!/bin/sh
+[ $# = 0 ] && [ -e {doomed} ] || exec {binary} "$@"
+batch=$(cat)
+case "$batch" in *get_client_list*)
+    server=$(cat {doomed}); rm {doomed}; kill -KILL "$server"
+    while kill -0 "$server" 2>/dev/null; do :; done
+esac
+echo "$batch" | {binary}
+"""
 
 
 def serve(node, tenants, *flags):
@@ -60,6 +73,16 @@ def test_a_crashed_server_is_a_warning_and_an_incident(node, tenants):
     os.kill(clients[0].server, signal.SIGKILL)
     only(node, "server-lost")
     assert "warning" in next(x for x in mpsd.log.lower().splitlines() if "has crashed" in x)
+
+
+def test_a_server_that_dies_in_the_middle_of_a_probe_has_its_pods_named(node, tenants):
+    doomed, front = node.base / "doomed", node.gate().path
+    binary = shlex.quote(str(node.control.path))
+    front.write_text(_KILLS_WHEN_ASKED.format(doomed=doomed, binary=binary))
+    _, clients = serve(node, tenants)
+    doomed.with_suffix(".new").write_text(str(clients[0].server))
+    doomed.with_suffix(".new").rename(doomed)
+    only(node, "server-lost")
 
 
 def test_a_fault_names_the_client_that_the_driver_blames(node, tenants):

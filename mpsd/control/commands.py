@@ -113,6 +113,10 @@ def server_status(server: int) -> list[str]:
     return [f"get_server_status {server}", f"get_client_list {server}"]
 
 
+def has_ended(server: int, reply: list[str]) -> bool:
+    return f"Server {server} not found" in reply
+
+
 def interpret_status(server: int, reply: list[str]) -> Reading:
     faulted = "FAULT" in reply
     if not faulted and any(line.endswith("<busy>") for line in reply):

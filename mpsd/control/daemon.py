@@ -93,7 +93,7 @@ class ControlDaemon:
         if found is None or found.age_s < for_s:
             return False
         reply = await self._ask(commands.readiness(server))
-        return not (commands.is_ready(reply) or f"Server {server} not found" in reply)
+        return not (commands.is_ready(reply) or commands.has_ended(server, reply))
 
     async def terminate(self, client: Client) -> str | None:
         *reply, _ = await self._ask([f"terminate_client {client.server} {client.pid}"])
@@ -116,9 +116,10 @@ class ControlDaemon:
             self._is_cold = True
             reading = Reading(servers=(await self._warm_up(self._warm, reading.servers),))
             self._is_cold = False
+        reading = reading._replace(is_idle=not reading.servers)
         for server in reading.servers:
             reading = await self._with_server(reading, spec, server, apply=apply)
-        return reading._replace(is_idle=not reading.servers)
+        return reading
 
     async def _warm_up(self, warm: WarmServer, servers: tuple[int, ...]) -> int:
         """Start a server unless one is starting, and wait until it can take a client."""
@@ -144,7 +145,10 @@ class ControlDaemon:
         self, reading: Reading, spec: DaemonSpec, server: int, *, apply: bool = False
     ) -> Reading:
         """A new client gets its server's limits, whatever the daemon's defaults are."""
-        seen = commands.interpret_status(server, await self._ask(commands.server_status(server)))
+        reply = await self._ask(commands.server_status(server))
+        if commands.has_ended(server, reply):  # since it was listed, so its clients did not leave
+            return reading._replace(servers=tuple(s for s in reading.servers if s != server))
+        seen = commands.interpret_status(server, reply)
         mismatch: str | None = ""
         if spec.limits_enforced and not seen.faulted:
             # It may get ready within a batch, so it is set only once it has been heard from.
