@@ -127,3 +127,7 @@ def time_sliced(offers: tuple[Offer, ...]) -> dict[str, str]:
     """By UUID, the resource that time-slices each device."""
     sliced = (offer for offer in offers if offer.kind is OfferKind.TIME_SLICING)
     return {share.uuid: offer.resource for offer in sliced for share in offer.devices}
+
+
+def full_name(resource: str) -> str:
+    return resource if "/" in resource else f"nvidia.com/{resource}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mpsd.agent import mig_follow
 from mpsd.agent.options import Options
-from mpsd.config.model import Config
+from mpsd.config.model import NO_LAYOUT_TAKEN, Config
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.model import Node
 from mpsd.gpu.partitions import MigNode
@@ -20,7 +20,6 @@ from mpsd.startup import simulated_gpus
 from mpsd.systemd import manager
 from mpsd.text import print_warnings
 
-_NOT_TAKEN = " (no MIG layout is taken)"
 _Say = Callable[[str], None]
 
 
@@ -130,8 +129,8 @@ def _load_layout(path: Path, name: str | None) -> Config:
 def _with_its_layout(config: Config) -> Config:
     """Beside sharing settings the reader only warns of a bad layout. Here that is the error."""
     for warning in config.warnings:
-        if warning.endswith(_NOT_TAKEN):
-            raise ConfigError(warning.removesuffix(_NOT_TAKEN))
+        if warning.endswith(NO_LAYOUT_TAKEN):
+            raise ConfigError(warning.removesuffix(NO_LAYOUT_TAKEN))
     return config
 
 

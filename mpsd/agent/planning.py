@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 
 from mpsd.agent.options import Options
+from mpsd.agent.variables import ignored_variables
 from mpsd.config.model import Config
-from mpsd.config.variables import ignored_variables
 from mpsd.gpu.model import Node
 from mpsd.plan import MissingGpuError, Plan, make_plan
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from mpsd.cli import mount_shm, options
 from mpsd.errors import ConfigError
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE, STANDARD_INPUT
-from mpsd.root.waiting import full_name
+from mpsd.spec import full_name
 from mpsd.systemd import units
 from mpsd.systemd.install import install_units, own_executable
 from mpsd.text import printable

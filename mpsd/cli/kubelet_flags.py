@@ -9,7 +9,7 @@ from mpsd.errors import HostError
 from mpsd.kubelet.grant import Injection, Strategy
 from mpsd.root.holds import read_served
 from mpsd.root.layout import DEFAULT_ROOT, Layout
-from mpsd.root.waiting import full_name
+from mpsd.spec import full_name
 
 _NAME = r"([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9][A-Za-z0-9_.-]*"
 

@@ -17,7 +17,7 @@ from mpsd.config import (
     shapes,
     toml_tree,
 )
-from mpsd.config.model import Config, MigSettings
+from mpsd.config.model import NO_LAYOUT_TAKEN, Config, MigSettings
 from mpsd.config.search import Held, Search
 from mpsd.config.tree import Field, Notes, Text, TreeNode, describe
 from mpsd.errors import ConfigError
@@ -314,7 +314,7 @@ def _read_layout(found: Search, name: str | None, *, optional: bool) -> MigSetti
     except ConfigError as error:
         if name is not None or not optional:
             raise
-        found.layouts[0].body.notes.warn(f"{error} (no MIG layout is taken)")
+        found.layouts[0].body.notes.warn(f"{error}{NO_LAYOUT_TAKEN}")
         return None
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mpsd.spec import Priority
 
 WHOLE_GPU = "nvidia.com/gpu"
+NO_LAYOUT_TAKEN = " (no MIG layout is taken)"  # ends a warning that `mpsd mig` makes an error
 SLICE_PREFIX = "nvidia.com/mig-"
 SHARED_SUFFIX = ".shared"
 DYNAMIC = "dynamic"

@@ -10,6 +10,7 @@ from mpsd import __version__
 from mpsd.errors import HostError
 from mpsd.holder import messages
 from mpsd.holder.messages import Reply, Request
+from mpsd.host.peer import peer_of
 from mpsd.root.holds import read_holds
 from mpsd.root.layout import Layout
 from mpsd.service import RETRY_S, Service, Snapshot
@@ -53,7 +54,7 @@ class HolderClient(Service):
             reply = self._receive(connection)
             if reply.error:
                 raise HostError(f"the holder refuses mpsd: {reply.error}")
-            pid = messages.peer_pid(connection)
+            pid = peer_of(connection).pid
         self._saw(HolderStatus(pid, reply.version, reply.version != __version__), "")
 
     @contextmanager

@@ -7,7 +7,6 @@ those that it does not know. What an old holder must not skip needs a new `verb`
 import json
 import re
 import socket
-import struct
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -22,7 +21,6 @@ MAX_BYTES = 1 << 16
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _UUID = r"(MIG-)?(GPU-)?[0-9A-Fa-f-]{36}(/[0-9]+/[0-9]+)?"
-_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
 class Request(NamedTuple):
@@ -72,12 +70,6 @@ def socket_path(layout: Layout) -> Path:
 
 def new_socket() -> socket.socket:
     return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-
-
-def peer_pid(connection: socket.socket) -> int:
-    """0 if it is outside our PID namespace."""
-    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return int(_CREDENTIALS.unpack(packed)[0])
 
 
 def pack(message: Request | Reply) -> bytes:

@@ -24,6 +24,7 @@ from mpsd.holder.listener import Listener
 from mpsd.holder.messages import Exit, Reply, Request, Started
 from mpsd.holder.mounts import SharedMemory
 from mpsd.host import linux, logs, procfs
+from mpsd.host.peer import peer_of
 from mpsd.host.pid_namespace import HOW_TO_JOIN
 from mpsd.host.process import Process, reap_strays
 from mpsd.root.layout import Layout
@@ -103,7 +104,7 @@ class Holder:
             packet = connection.recv(messages.MAX_BYTES)
             if _has_hung_up(connection):  # it gave up while we were frozen
                 return
-            reply = self._reply(packet, messages.peer_pid(connection))
+            reply = self._reply(packet, peer_of(connection).pid)
             try:
                 connection.send(messages.pack(reply))
             except OSError:

@@ -12,6 +12,7 @@ from typing import Self
 
 from mpsd import __version__, codec, startup
 from mpsd.errors import ConfigError, HostError
+from mpsd.host.peer import peer_of
 from mpsd.host.process import Process
 from mpsd.job import directory, steward
 from mpsd.job.daemon import ANSWER_S
@@ -71,7 +72,7 @@ class Seat:
             self.connection = undo.enter_context(_socket())
             if not self._connect():
                 return None
-            if (uid := steward.peer_uid(self.connection)) != os.geteuid():
+            if (uid := peer_of(self.connection).uid) != os.geteuid():
                 raise HostError(f"uid {uid} has taken this step's socket; tell the administrator")
             if welcome := self._receive():
                 undo.pop_all()

@@ -9,7 +9,6 @@ import os
 import select
 import signal
 import socket
-import struct
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -17,11 +16,10 @@ from typing import NamedTuple, NoReturn
 from mpsd import codec
 from mpsd.errors import HostError, MpsdError
 from mpsd.host import descriptors, linux
+from mpsd.host.peer import peer_of
 from mpsd.job.command import RELAYED
 from mpsd.job.daemon import PrivateDaemon, private_daemon
 from mpsd.job.plan import JobPlan
-
-_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
 class Message(NamedTuple):
@@ -38,11 +36,6 @@ def limits_of(plan: JobPlan) -> str:
     memory = dict.fromkeys(gpu.memory_limit_mib for gpu in plan.spec.gpus)
     sizes = " or ".join(f"{mib} MiB" if mib else "all memory" for mib in memory)
     return f"{plan.spec.active_thread_percentage} % of threads and {sizes}"
-
-
-def peer_uid(connection: socket.socket) -> int:
-    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return int(_CREDENTIALS.unpack(found)[1])
 
 
 def serve(listener: socket.socket, plan: JobPlan, control_binary: Path | None) -> NoReturn:
@@ -115,7 +108,7 @@ def _arrivals(listener: socket.socket) -> list[socket.socket]:
     with suppress(BlockingIOError):
         while True:
             connection, _ = listener.accept()
-            if peer_uid(connection) == os.geteuid():
+            if peer_of(connection).uid == os.geteuid():
                 found.append(connection)
             else:
                 connection.close()

@@ -6,7 +6,6 @@ whichever registered last. It tells neither of the other.
 
 import os
 import socket
-import struct
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +14,11 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.host import procfs
+from mpsd.host.peer import peer_of
 from mpsd.kubelet import api, units
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.pods import CALL_TIMEOUT_S
 
-_CREDENTIALS = struct.Struct("3i")
 _FIRST_LIST_S = 1.0  # from a plugin's socket appearing until the kubelet has its devices
 
 
@@ -28,8 +27,7 @@ def listener(path: Path) -> int | None:
     with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         probe.connect(str(path))
-        credentials = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        return int(_CREDENTIALS.unpack(credentials)[0])
+        return peer_of(probe).pid
     return None
 
 

@@ -8,6 +8,7 @@ from mpsd.errors import ConfigError
 from mpsd.host import config_file
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
+from mpsd.spec import full_name
 from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, State, Status
 
 _POLL_S = 0.02
@@ -24,10 +25,6 @@ def await_status(
             break
         time.sleep(_POLL_S if waited_s < 10 else 5 * _POLL_S)
     return status
-
-
-def full_name(resource: str) -> str:
-    return resource if "/" in resource else f"nvidia.com/{resource}"
 
 
 def why_wait(status: Status, config: Path | None, resource: str | None) -> str:

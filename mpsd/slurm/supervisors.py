@@ -17,6 +17,7 @@ from mpsd.root.status_file import read_status
 from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.slurm.jobs import StateDir
 from mpsd.status import State, Status
+from mpsd.systemd import manager
 
 _MPSD = (sys.executable, "-m", "mpsd")
 # Out of slurmd's cgroup, so that a restart of slurmd leaves the jobs their daemon.
@@ -81,7 +82,7 @@ def _start(state: StateDir, gpu: int, config: str, program: Path) -> Process:
     root = state.layout(gpu).root
     write_output(config_file := root / "settings.yaml", config)
     flags = [f"--root={root}", f"--config-file={config_file}", "--standalone", "--no-watch"]
-    prefix = _OWN_CGROUP if os.path.isdir("/run/systemd/system") else ()
+    prefix = _OWN_CGROUP if manager.is_running() else ()
     descriptors.lift_limit()  # a server needs many
     with open(state.log(gpu), "wb") as log:
         argv = [

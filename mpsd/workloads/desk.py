@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import struct
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ import anyio
 
 from mpsd import codec
 from mpsd.host import files
+from mpsd.host.peer import peer_of
 from mpsd.root.layout import Layout, root_error
 from mpsd.workloads.orders import NOT_PERMITTED, Answer, Order, line_of, socket_path
 
@@ -70,8 +70,7 @@ class Desk:
     async def _attend(self, connection: socket.socket) -> None:
         with connection, suppress(OSError):  # a TimeoutError is one
             connection.setblocking(False)
-            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            (uid,) = struct.unpack("4xI4x", credentials)
+            uid = peer_of(connection).uid
             with anyio.fail_after(_TALK_S):
                 await anyio.wait_readable(connection)
             unsent = line_of(await self._answer(connection.recv(_MAX_ORDER_BYTES), uid))

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from mpsd.control import visible
 from mpsd.errors import ConfigError
-from mpsd.root.waiting import full_name
 from mpsd.shares import MEMORY_VARIABLE, THREADS_VARIABLE, narrowed
-from mpsd.spec import Offer, OfferKind, Priority, Share
+from mpsd.spec import Offer, OfferKind, Priority, Share, full_name
 from mpsd.status import DaemonStatus, State, Status
 
 

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 
 from mpsd.config import hints
+from mpsd.control import visible
+from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.spec import DaemonSpec
 from mpsd.text import printable
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _THREADS = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
-_PIPE = "CUDA_MPS_PIPE_DIRECTORY"
 _LOG = "CUDA_MPS_LOG_DIRECTORY"
 _INSTEAD = {
-    _VISIBLE: "to share only some GPUs, list them in `devices`",
+    visible.VARIABLE: "to share only some GPUs, list them in `devices`",
     _THREADS: "set `activeThreadPercentage` in the config",
     "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "set `pinnedDeviceMemoryLimit` in the config",
     "CUDA_MPS_CLIENT_PRIORITY": "set `priority` in the config",
-    _PIPE: "the pipes are under --root, and `mpsd exec` points a job at them",
+    PIPE_VARIABLE: "the pipes are under --root, and `mpsd exec` points a job at them",
     _LOG: "the logs are under --root, and mpsd copies their notable lines into its own",
 }
 _OFF_AT_ZERO = (
@@ -39,29 +39,24 @@ def ignored_variables(
         return []
     warnings = []
     for name, value in sorted(environment.items()):
-        is_ours = name == _VISIBLE or (name.startswith("CUDA_MPS_") and value != "")
+        is_ours = name == visible.VARIABLE or (name.startswith("CUDA_MPS_") and value != "")
         if is_ours and not _agrees(name, value, daemons or (), root):
             instead = _INSTEAD.get(name, "it does not reach the daemon, so set it for the jobs")
-            if name == _VISIBLE and not standalone:
+            if name == visible.VARIABLE and not standalone:
                 instead += " and pass --standalone"
             warnings.append(f"{printable(name)}={hints.quoted(value)} is ignored; {instead}")
     return warnings
 
 
 def _agrees(name: str, value: str, daemons: Sequence[DaemonSpec], root: str | None) -> bool:
-    if name in (_PIPE, _LOG):
+    if name in (PIPE_VARIABLE, _LOG):
         return root is not None and value.startswith(root.rstrip("/") + "/")
     if name == _THREADS:
         return {str(daemon.active_thread_percentage) for daemon in daemons} == {value}
-    if name == _VISIBLE:
-        words = [word.strip() for word in value.split(",")]
-        shared = [_is_named(gpu.index, gpu.uuid, words) for d in daemons for gpu in d.gpus]
-        return value == "all" or (bool(shared) and all(shared))
+    if name == visible.VARIABLE:
+        shared = {gpu for daemon in daemons for gpu in daemon.gpus}
+        seen = {
+            gpu for word in visible.words_of({name: value}) for gpu in visible.named(word, shared)
+        }
+        return value == "all" or (bool(shared) and seen == shared)
     return name in _OFF_AT_ZERO and value == "0"
-
-
-def _is_named(index: int, uuid: str, words: Sequence[str]) -> bool:
-    """CUDA takes an index, or the start of a UUID."""
-    return any(
-        word == str(index) if word.isdigit() else word and uuid.startswith(word) for word in words
-    )

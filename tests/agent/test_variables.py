@@ -1,6 +1,6 @@
 import pytest
 
-from mpsd.config.variables import ignored_variables
+from mpsd.agent.variables import ignored_variables
 from tests.configs import mps, plan
 
 DAEMONS = plan(mps(), "2xt4").daemons
