@@ -16,7 +16,7 @@ from mpsd.root.layout import Layout
 from mpsd.service import RETRY_S, Service, Snapshot
 from mpsd.status import DaemonStatus, HolderStatus, State
 
-_BLOCKING_S = 1.0  # the longest that a frozen holder can stop the event loop, once
+_BLOCKING_S = 1.0  # a frozen holder stops the event loop once, for this or half of --probe-timeout
 
 
 class HolderClient(Service):
@@ -63,7 +63,7 @@ class HolderClient(Service):
         if self.fault:
             raise HostError(self.fault)
         with self._connection(request) as connection:
-            connection.settimeout(_BLOCKING_S)
+            connection.settimeout(max(_BLOCKING_S, self._timeout_s / 2))
             reply = self._receive(connection)
             held_open = connection.dup()  # what the caller raises is no fault of the holder's
         with held_open:
@@ -100,7 +100,8 @@ class HolderClient(Service):
         if isinstance(error, BlockingIOError | TimeoutError):
             return (
                 "the holder does not answer, so no daemon can start; if `mpsd hold` is stopped, "
-                "send it SIGCONT, or else drain the node and restart it"
+                "send it SIGCONT; if the node is starved of CPU, raise --probe-timeout; or else "
+                "drain the node and restart it"
             )
         if isinstance(error, HostError):
             return str(error)
