@@ -27,7 +27,7 @@ PATIENT = {  # emulation is slow
 _CONTROL = f"""\
 #!/bin/sh
 case "$CUDA_MPS_PIPE_DIRECTORY $NVIDIA_VISIBLE_DEVICES" in
-*{{gpu_0}}*) exec {NVML}/stand-in/{CONTROL_BINARY} "$@" ;;
+*{{gpu_0}}*) PATH={NVML}/stand-in:$PATH exec {NVML}/stand-in/{CONTROL_BINARY} "$@" ;;
 esac
 if [ "$1" = -f ] && [ -e {NVML}/held-down ]; then echo "simulated crash"; exit 3; fi
 exec {NVML}/real/{CONTROL_BINARY} "$@"
