@@ -109,7 +109,8 @@ def host(node):
 
 
 def files_under(root):
-    logs = ("control.log", "status.json", "state.json")  # the supervisor's probes write these
+    # The supervisor's probes write these.
+    logs = ("control.log", "status.json", "state.json", "workloads.json", "clients.json")
     return {path: path.lstat()[:3] for path in root.rglob("*") if path.name not in logs}
 
 
