@@ -160,7 +160,14 @@ def test_a_daemon_whose_real_servers_cannot_start_is_not_ready(scene, node):
     env = {"CUDA_MPS_PIPE_DIRECTORY": str(node.pipe_dir(TRAIN))}
     code = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
     node.spawn(sys.executable, "-c", code, env=env).wait_log("805")
-    assert scene.down(State.BLOCKED, "cuInit returned 805").degraded
+    scene.down(State.BLOCKED, "cuInit returned 805")
+
+    def degraded():
+        """Exits that fall into mpsd's own trial are not counted, so one client may not do."""
+        node.spawn(sys.executable, "-c", code, env=env).wait_log("805")
+        return node.daemon(TRAIN).degraded
+
+    eventually(degraded)
 
 
 @on_real
