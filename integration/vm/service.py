@@ -108,7 +108,9 @@ class Service:
     def threads(self, pipe_dir: str = PIPE_DIR) -> float:
         """What NVIDIA's daemon itself says."""
         ask = f"CUDA_MPS_PIPE_DIRECTORY={shlex.quote(pipe_dir)} {CONTROL_BINARY}"
-        return float(self.guest.wait_until(f"echo get_default_active_thread_percentage | {ask}"))
+        # The front end prints nothing while a probe has the daemon's one place for it.
+        script = f"echo get_default_active_thread_percentage | {ask} | grep ."
+        return float(self.guest.wait_until(script))
 
     def daemon_pid(self) -> int:
         return int(self.guest.run(f"pgrep -f '^/usr/bin/{CONTROL_BINARY} -f'"))
