@@ -26,7 +26,7 @@ _MOST_MPS_REPLICAS = 48
 @contextmanager
 def _serving(bin_dir: Path, who: Who, devices: int) -> Iterator[tuple[Node, Kubelet, int]]:
     """The node, its kubelet once that has the devices, and the plugin's pid."""
-    with Node(bin_dir, GPUS) as node, Kubelet() as kubelet, ExitStack() as plugins:
+    with Kubelet() as kubelet, Node(bin_dir, GPUS) as node, ExitStack() as plugins:
         replicas = devices // GPUS
         kind = "mps" if replicas <= _MOST_MPS_REPLICAS else "timeSlicing"
         node.configure(sharing(replicas).replace("mps:", f"{kind}:"))

@@ -240,12 +240,13 @@ class ChaosWithJobs(Chaos):
 
     def change_replicas_under_a_slow_server(self):
         self.kill()  # and with it any server
-        self._node.control.switch("servers-slow")
+        slow = self._gate.path.with_name("servers-slow")  # the server is found beside the gate
+        slow.touch()
         self._node.ask(f"start_server -uid {os.getuid()}", resource=TRAIN)
         self._replicas = self._random.choice([n for n in (2, 4, 8, 16) if n != self._replicas])
         self._node.configure(config(self._replicas))
         self._scene.train(lambda daemon: "once it has started" in daemon.reason)
-        self._node.control.switch("servers-slow", on=False)
+        slow.unlink()
         self._scene.train(lambda daemon: not daemon.limits_pending)
         job = self._node.connect(TRAIN)
         assert job.threads == 100 // self._replicas
