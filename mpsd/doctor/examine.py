@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from mpsd.doctor import check_neighbours, check_node, check_paths, check_serving
+from mpsd.doctor import check_kubelet, check_neighbours, check_node, check_paths, check_serving
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Finding, Findings, fail, ok, warn
 from mpsd.errors import HostError
@@ -34,7 +34,7 @@ CHECKS = {
         check_neighbours.check_nvidia_daemon, "NVIDIA's supervisor is not on this root"
     ),
     "supervisor": Check(check_serving.check_supervisor, "mpsd is running and ready"),
-    "plugin": Check(check_neighbours.check_plugin),
+    "plugin": Check(check_kubelet.check_plugins),
     "descriptors": Check(check_node.check_descriptors, "the daemons may open enough files"),
     "servers": Check(check_serving.check_servers, "no server keeps failing"),
     "queue": Check(check_serving.check_queue, "no client waits for another user's server"),
