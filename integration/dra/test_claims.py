@@ -91,7 +91,7 @@ def test_claims_outlast_a_crash_and_either_of_two_drivers_takes_any_call(api, si
     old, old_process = site.start(), site.driver
     new = site.start(socket="mpsd.local.1-reg.sock")
     assert new.info.endpoint != old.info.endpoint
-    del api.objects[claim_path("job")]  # a repeat does not ask for it
+    del api.objects[claim_path("job")]  # a repeat does not need it
     assert old.prepare(claim, half_done) == new.prepare(claim, half_done) == prepared
     assert site.env(prepared[1]) and len(site.holds()) == len(before[0])
     old.unprepare(half_done)
@@ -161,6 +161,66 @@ def test_holds_follow_the_claim_s_containers_and_end_with_the_claim(api, site, p
         del claim["status"]["reservedFor"]
         users_are()
         assert not any(site.cdi_dir.iterdir())
+
+
+def allocate_anew(api, name, device, **consumed):
+    """As after its pod was deleted by force: the UID stays, and the share is another."""
+    claim = api.allocate(name, device, **consumed)
+    claim["status"]["allocation"]["devices"]["results"][0]["shareID"] = "anew"
+    return claim
+
+
+def test_a_claim_that_is_allocated_anew_gets_its_new_share(api, site, plugin):
+    plugin.prepare(api.allocate("job", FIRST))
+    prepared = plugin.prepare(claim := allocate_anew(api, "job", SECOND, memory="2Gi"))
+    assert site.env(*prepared)["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == f"{uuid(1)}=2048M"
+    assert [hold.uuid for hold in site.holds()] == [uuid(1)]
+    api.refusals += [503] * 100
+    assert plugin.prepare(claim) == prepared
+
+
+@pytest.mark.parametrize("successor", ["on another node", "of the same name"])
+def test_a_forgotten_claim_ends_though_it_has_a_successor(api, site, publish, successor):
+    publish(mps())
+    with Kubelet() as kubelet:
+        plugin = site.start(f"--pod-resources={kubelet.pod_resources}")
+        plugin.prepare(api.allocate("job", FIRST))
+        if successor == "on another node":
+            allocate_anew(api, "job", uuid(7).lower())
+            left = []
+        else:
+            claim = api.allocate("job", SECOND)
+            claim["metadata"]["uid"] = "newer"
+            plugin.prepare(claim)
+            kubelet.claims, left = {"job": "job"}, [uuid(1)]
+        eventually(lambda: [hold.uuid for hold in site.holds()] == left)
+        assert len(list(site.cdi_dir.iterdir())) == len(left)
+
+
+def test_after_a_reboot_a_claim_only_has_to_wait_for_mpsd(api, site, publish):
+    plugin, claim = site.start(), api.allocate("job", FIRST)
+    error = plugin.prepare(claim)[0].error
+    assert "mpsd is not running" in error and error.endswith("the kubelet will try again")
+    publish(mps())
+    assert site.env(*plugin.prepare(claim))
+
+
+def test_a_named_resource_that_claims_cannot_have_is_a_problem(site, publish):
+    offer = mps()
+    together = (share._replace(daemon_gpus=(uuid(0), uuid(1))) for share in offer.devices)
+    publish(offer._replace(devices=tuple(together)))
+    site.start(f"--resources={SMALL}")
+    site.wait_problem("daemonPerGpu: true")
+    publish(offer)
+    site.wait_problem("")
+
+
+def test_a_driver_that_could_hand_over_no_share_does_not_start(api, site, publish):
+    publish(mps())
+    site.cdi_dir.touch()
+    site.spawn()
+    assert site.driver.finish() == 1
+    assert "check --cdi-dir" in site.driver.log and not api.slices()
 
 
 def test_the_device_plugin_leaves_its_devices_to_the_driver(api, node, site, publish):

@@ -164,6 +164,14 @@ def test_a_hold_is_there_before_the_reply_and_follows_its_pod(site, kubelet):
     site.wait_holders()
 
 
+def test_it_is_not_ready_while_no_hold_can_end(site, kubelet):
+    kubelet.list_fails = True
+    site.serve(mps())
+    eventually(lambda: "--pod-resources" in site.problems())
+    kubelet.list_fails = False
+    eventually(lambda: not site.problems())
+
+
 def test_the_hold_of_a_pod_that_never_appears_expires(site, kubelet):
     site.serve(mps(), times=["pods.PROVISIONAL_S=0.5"])
     kubelet.knows_its_pods = False

@@ -26,7 +26,7 @@ class Allocation(NamedTuple):
 
 def allocation_of(claim: Json) -> Allocation:
     status = claim.get("status") or {}
-    devices = status.get("allocation", {}).get("devices", {})
+    devices = _devices(status)
     results = [each for each in devices.get("results", ()) if each["driver"] == DRIVER]
     if not results:
         raise HostError(f"the scheduler has given it no device of {DRIVER}; create the pod again")
@@ -51,6 +51,17 @@ def allocation_of(claim: Json) -> Allocation:
         _priority(devices.get("config", []), result["request"]),
         tuple(user["name"] for user in users if user["resource"] == "pods"),
     )
+
+
+def still_has(claim: Json, share_id: str) -> bool:
+    """A claim can outlive its pods and be allocated anew, on any node, under the same UID."""
+    status = claim.get("status") or {}
+    shares = (each.get("shareID", "") for each in _devices(status).get("results", ()))
+    return bool(status.get("reservedFor")) and share_id in shares
+
+
+def _devices(status: Json) -> Json:
+    return dict(status.get("allocation", {}).get("devices", {}))
 
 
 def _amount(quantity: str | None, unit: int) -> int | None:

@@ -68,8 +68,10 @@ class Cluster:
             # lightkube does not check the file's shape.
             raise _unusable(kubeconfig, f"it is not a whole kubeconfig ({error!r})") from None
 
-    async def claim(self, namespace: str, name: str) -> Json | None:
-        return await self._get(_Claim, f"the claim {namespace}/{name}", name, namespace=namespace)
+    async def claim(self, namespace: str, name: str, uid: str) -> Json | None:
+        """None if it has been deleted, even if another has its name."""
+        found = await self._get(_Claim, f"the claim {namespace}/{name}", name, namespace=namespace)
+        return found if found and found["metadata"]["uid"] == uid else None
 
     async def node(self) -> Json | None:
         return await self._get(_Node, f"the node {self._node_name}", self._node_name)

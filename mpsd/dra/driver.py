@@ -8,7 +8,7 @@ import anyio
 
 from mpsd.dra.cluster import Cluster
 from mpsd.dra.options import DraOptions
-from mpsd.dra.prepared import PreparedClaims
+from mpsd.dra.prepared import PreparedClaims, check_cdi_dir
 from mpsd.dra.publisher import Publisher
 from mpsd.dra.service import ClaimService
 from mpsd.dra.slices import DRIVER
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 def serve(options: DraOptions) -> None:
     cluster = Cluster(options.kubeconfig, options.node_name)
+    check_cdi_dir(options.cdi_dir)
     for suffix in _SUFFIXES:
         record = ServedRecord(options.layout, DRA, suffix)
         if record.begin():
@@ -57,7 +58,7 @@ class Driver:
         self._sockets = Sockets(self._paths, claims, self._stirred.ring)
         self._publisher = Publisher(cluster, options.node_name, self._offers, self._stirred.ring)
         self._users = ClaimUsers(prepared, cluster, options.pod_resources)
-        self._passed_over: set[str] = set()
+        self._noted: list[str] = []
 
     async def run(self) -> None:
         try:
@@ -78,8 +79,8 @@ class Driver:
         while True:
             stirred = self._stirred.next
             await self._sockets.keep()
-            self._note_passed_over()
             problems = [*self._offers.problems, *(self._publisher.problems or ())]
+            problems += self._passed_over()
             now, unheard = anyio.current_time(), self._sockets.registered is None
             if not unheard:
                 overdue_at = now + _KUBELET_S
@@ -97,13 +98,18 @@ class Driver:
                 failed = unheard and self._sockets.problem
                 await (anyio.sleep_forever() if failed else stirred.wait())
 
-    def _note_passed_over(self) -> None:
+    def _passed_over(self) -> list[str]:
+        """A problem if --resources names it. If not, the device plugin has it, so it is logged."""
         offers, names = self._offers.status.offers, self._options.resources
-        left = {o.resource for o in chosen(offers, names, lambda share: bool(share.daemon_gpus))}
-        for resource in sorted(left - self._passed_over):
-            log.warning(
-                "claims cannot have %s, whose daemon has several GPUs; "
-                "set `daemonPerGpu: true` in sharing.mps",
-                resource,
-            )
-        self._passed_over = left
+        notes = [
+            f"claims cannot have {offer.resource}, whose daemon has several GPUs; "
+            "set `daemonPerGpu: true` in sharing.mps"
+            for offer in chosen(offers, names, lambda share: bool(share.daemon_gpus))
+        ]
+        if names:
+            return notes
+        for note in notes:
+            if note not in self._noted:
+                log.warning("%s", note)
+        self._noted = notes
+        return []

@@ -4,6 +4,7 @@ A claim has a hold for each container that uses it, and a CDI file. The file is 
 removed first, so a claim that has one is whole.
 """
 
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from mpsd.cdi import spec
 from mpsd.dra.options import DraOptions
 from mpsd.dra.slices import DRIVER
 from mpsd.errors import HostError
+from mpsd.host import files
 from mpsd.host.output import write_output
 from mpsd.kubelet import api
 from mpsd.kubelet.grant import grant
@@ -22,6 +24,15 @@ from mpsd.spec import Share
 CDI_KIND = f"{DRIVER}/claim"
 
 User = tuple[str | None, str | None]  # a pod, and its container if that is known
+
+
+def check_cdi_dir(directory: Path) -> None:
+    """Else the driver would draw pods to a node on which none can start."""
+    try:
+        files.make_dirs(directory)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError as error:
+        raise HostError(f"cannot write to {directory}: {error.strerror}; check --cdi-dir") from None
 
 
 class PreparedClaims:

@@ -4,18 +4,19 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
-from grpclib.const import Cardinality, Handler
-from grpclib.server import Stream
+from grpclib.const import Handler
 
-from mpsd.dra.allocation import Allocation, allocation_of
+from mpsd.dra.allocation import Allocation, allocation_of, still_has
 from mpsd.dra.cluster import Cluster, ClusterError
 from mpsd.dra.prepared import PreparedClaims
 from mpsd.dra.slices import Device, Json, devices_of, name_of
 from mpsd.errors import ConfigError, HostError, MpsdError
-from mpsd.kubelet.api import Message, message
+from mpsd.kubelet.api import Message, message, unary
+from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.pods import as_given
 from mpsd.root.holds import DRA, Claim, Hold
@@ -25,6 +26,7 @@ from mpsd.spec import OfferKind
 VERSION = "v1.DRAPlugin"
 API_WAIT_S = 20.0  # the kubelet allows 45 s, and its timeout would not give the reason
 _RETRY_S = 0.5
+_REPEAT_WAIT_S = 2.0
 
 _Claim = message("DraClaim", namespace=(1, str), uid=(2, str), name=(3, str))
 _Claims = message("DraClaims", claims=(1, [_Claim]))
@@ -40,13 +42,6 @@ _Prepared = message("DraPrepared", devices=(1, [_Device]), error=(2, str))
 _Unprepared = message("DraUnprepared", error=(1, str))
 
 log = logging.getLogger(__name__)
-
-
-def unary(answer: Callable[[Any], Awaitable[Any]], request: Message, reply: Message) -> Handler:
-    async def handle(stream: Stream[Any, Any]) -> None:
-        await stream.send_message(await answer(await stream.recv_message()))
-
-    return Handler(handle, Cardinality.UNARY_UNARY, request, reply)
 
 
 def _for_each_claim(act: Callable[[Any], Awaitable[Any]], outcome: Message) -> Handler:
@@ -88,8 +83,7 @@ class ClaimService:
         return self._handlers
 
     async def _prepare(self, claim: Message) -> Message:
-        """A repeat needs neither the API server nor the daemon, which CDI's hook checks anyway."""
-        hold = self._prepared.get(claim.uid)
+        hold = await self._given_before(claim)
         if hold is None:
             hold = await self._give(claim, allocation_of(await self._read(claim)))
         assert hold.claim
@@ -102,19 +96,30 @@ class ClaimService:
         )
         return _Prepared(devices=[device])
 
+    async def _given_before(self, claim: Message) -> Hold | None:
+        """A repeat needs neither the API server nor the daemon, which CDI's hook checks anyway."""
+        if (hold := self._prepared.get(claim.uid)) is None or hold.claim is None:
+            return None
+        found = None
+        with anyio.move_on_after(_REPEAT_WAIT_S), suppress(ClusterError):
+            found = await self._cluster.claim(claim.namespace, claim.name, claim.uid)
+        if found and not still_has(found, hold.claim.share_id):
+            self._prepared.release(claim.uid)
+        return self._prepared.get(claim.uid)
+
     async def _read(self, claim: Message) -> Json:
         """Worth some patience: the kubelet's own next attempt is a minute or more away."""
         failure = ClusterError("read it", f"no answer in {API_WAIT_S:g} s")
         with anyio.move_on_after(API_WAIT_S):
             while True:
                 try:
-                    found = await self._cluster.claim(claim.namespace, claim.name)
+                    found = await self._cluster.claim(claim.namespace, claim.name, claim.uid)
                 except ClusterError as error:
                     if not (failure := error).may_pass_soon:
                         raise
                     await anyio.sleep(error.wait_s or _RETRY_S)
                     continue
-                if found is None or found["metadata"]["uid"] != claim.uid:
+                if found is None:
                     raise HostError("it has been deleted or replaced; create the pod again")
                 return found
         raise failure
@@ -158,6 +163,8 @@ class ClaimService:
         health = self._offers.health
         device = devices_of(health.offers.values()).get(allocation.device)
         if device is None:
+            if unsupervised := why_unsupervised(self._offers.status):
+                raise HostError(f"{unsupervised}; the kubelet will try again")
             cause = "; ".join(self._offers.problems) or "its config may have changed"
             raise HostError(
                 f"this node does not offer {allocation.device} ({cause}); create the pod again"

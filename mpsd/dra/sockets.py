@@ -8,10 +8,10 @@ from pathlib import Path
 from grpclib.const import Handler
 from grpclib.server import Server
 
-from mpsd.dra.service import VERSION, ClaimService, unary
+from mpsd.dra.service import VERSION, ClaimService
 from mpsd.dra.slices import DRIVER
 from mpsd.host import files
-from mpsd.kubelet.api import Empty, Message, message
+from mpsd.kubelet.api import Empty, Message, message, unary
 
 _Info = message("Info", type=(1, str), name=(2, str), endpoint=(3, str), versions=(4, [str]))
 _Verdict = message("Verdict", registered=(1, bool), error=(2, str))

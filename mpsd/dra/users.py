@@ -9,11 +9,11 @@ from pathlib import Path
 
 import anyio
 
+from mpsd.dra.allocation import still_has
 from mpsd.dra.cluster import Cluster
 from mpsd.dra.prepared import PreparedClaims, User
 from mpsd.errors import HostError
-from mpsd.kubelet import api
-from mpsd.kubelet.pods import CALL_TIMEOUT_S
+from mpsd.kubelet.pods import list_pods
 from mpsd.root.holds import Claim, Hold
 
 POLL_S = 5.0
@@ -42,13 +42,14 @@ class ClaimUsers:
 
     async def _update(self, claims: dict[Claim, list[Hold]]) -> None:
         listed: dict[tuple[str | None, str], set[User]] = defaultdict(set)
-        for pod in (await api.LIST_PODS.call(self._socket, CALL_TIMEOUT_S)).pods:
+        for pod in await list_pods(self._socket):
             for container in pod.containers:
                 for each in container.claims:
                     listed[pod.namespace, each.name].add((pod.name, container.name))
         now, unused = anyio.current_time(), {}
-        for claim, holds in claims.items():
-            if not (users := listed[holds[0].namespace, claim.name]):
+        # The list has no UIDs. Of two claims with one name, it means the newer.
+        for claim, holds in sorted(claims.items(), key=lambda each: -each[1][0].at):
+            if not (users := listed.pop((holds[0].namespace, claim.name), None)):
                 unused[claim] = self._unused_since.get(claim, now)
             elif users != {(hold.pod, hold.container) for hold in holds}:
                 self._prepared.rename(claim.uid, sorted(users))
@@ -60,8 +61,8 @@ class ClaimUsers:
 
     async def _release_if_over(self, claim: Claim, namespace: str) -> None:
         """A kubelet that has lost its state never unprepares."""
-        found = await self._cluster.claim(namespace, claim.name)
-        same = found if found and found["metadata"]["uid"] == claim.uid else {}
-        if not same.get("status", {}).get("reservedFor"):
+        found = await self._cluster.claim(namespace, claim.name, claim.uid)
+        over = not (found and still_has(found, claim.share_id))
+        if over and claim in self._prepared.all():  # else it has been prepared anew meanwhile
             self._prepared.release(claim.uid)
             log.info("claim %s/%s is over, and the kubelet did not say so", namespace, claim.name)

@@ -3,16 +3,19 @@
 They are device plugins v1beta1 and PodResources v1. Fields that are not listed are skipped.
 """
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.const import Cardinality, Handler
+from grpclib.const import Status as Code
 from grpclib.exceptions import GRPCError
 
-from mpsd.errors import HostError
+from mpsd.errors import ConfigError, HostError, MpsdError
 
 VERSION = "v1beta1"
 KUBELET_SOCKET = "kubelet.sock"
@@ -23,6 +26,8 @@ Message = Any  # the classes are made at run time
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {str: _Field.TYPE_STRING, bool: _Field.TYPE_BOOL, int: _Field.TYPE_INT64}
 _pool = descriptor_pool.DescriptorPool()
+
+log = logging.getLogger(__name__)
 
 
 def message(name: str, /, **fields: tuple[int, Any]) -> Message:
@@ -79,6 +84,20 @@ class Encoded(bytes):
 
     def SerializeToString(self) -> bytes:
         return self
+
+
+def unary(answer: Callable[[Any], Awaitable[Any]], request: Message, reply: Message) -> Handler:
+    """One of the methods that the kubelet calls."""
+
+    async def handle(stream: Any) -> None:
+        try:
+            await stream.send_message(await answer(await stream.recv_message()))
+        except MpsdError as error:  # the kubelet shows this text in the pod's events
+            log.warning("refused a container: %s", error)
+            code = Code.INVALID_ARGUMENT if isinstance(error, ConfigError) else Code.UNAVAILABLE
+            raise GRPCError(code, str(error)) from None
+
+    return Handler(handle, Cardinality.UNARY_UNARY, request, reply)
 
 
 class Method(NamedTuple):

@@ -22,6 +22,10 @@ def is_supervised(status: Status) -> bool:
     return status.phase in (Phase.RUNNING, Phase.IDLE)
 
 
+def why_unsupervised(status: Status) -> str:
+    return "" if is_supervised(status) else status.reason or f"mpsd is {status.phase}"
+
+
 class Health:
     def __init__(self) -> None:
         self.offers: dict[str, Offer] = {}  # by resource, with the health that they have now
@@ -32,8 +36,7 @@ class Health:
         if supervised:
             offers = status.offers
         else:
-            reason = status.reason or f"mpsd is {status.phase}"
-            lapsed = {"healthy": False, "reason": reason}
+            lapsed = {"healthy": False, "reason": why_unsupervised(status)}
             offers = tuple(
                 offer._replace(devices=tuple(s._replace(**lapsed) for s in offer.devices))  # type: ignore[arg-type]
                 for offer in tuple(self.offers.values()) or status.offers

@@ -10,7 +10,7 @@ import anyio
 from mpsd.errors import HostError
 from mpsd.host import files
 from mpsd.host.watch import FileWatch
-from mpsd.kubelet.health import Health, is_supervised
+from mpsd.kubelet.health import Health, why_unsupervised
 from mpsd.root.holds import ServedRecord
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
@@ -114,8 +114,8 @@ class LiveOffers:
 
     def _ours(self, status: Status) -> tuple[Offer, ...]:
         offers = chosen(status.offers, self._resources, self._takes)
-        if not is_supervised(status):
-            self.problems = [status.reason or f"mpsd is {status.phase}"]
+        if unsupervised := why_unsupervised(status):
+            self.problems = [unsupervised]
             return offers
         names = [offer.resource for offer in status.offers]
         absent = sorted(set(self._resources) - set(names))

@@ -57,7 +57,7 @@ class DevicePlugin:
                 tasks.start_soon(self._keep_endpoints)
                 tasks.start_soon(self._stirred.ring_on, kubelet.touched)
                 tasks.start_soon(self._stirred.ring_on, self._offers.changed.wait)
-                tasks.start_soon(self._stirred.ring_on, self._holds.released.wait)
+                tasks.start_soon(self._stirred.ring_on, self._holds.changed.wait)
         finally:
             for endpoint in self._endpoints.values():
                 endpoint.close()
@@ -99,4 +99,4 @@ class DevicePlugin:
     def _report(self) -> None:
         endpoints = self._endpoints.values()
         own = (problem for each in endpoints for problem in (each.problem, each.service.problem))
-        self._problems.report([*self._offers.problems, *filter(None, own)])
+        self._problems.report([*self._offers.problems, *filter(None, (*own, self._holds.problem))])

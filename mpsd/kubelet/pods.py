@@ -25,6 +25,13 @@ _AWAITED_POLL_S = 1.0
 log = logging.getLogger(__name__)
 
 
+async def list_pods(socket: Path) -> Iterable[api.Message]:
+    try:
+        return list((await api.LIST_PODS.call(socket, CALL_TIMEOUT_S)).pods)
+    except HostError as error:
+        raise HostError(f"{error}; check that the kubelet runs, and --pod-resources") from None
+
+
 def has_ended(unlisted: Hold, listed_at: float, kubelet_started_at: float) -> bool:
     """Whether a hold is over, given that a list lacks it."""
     if unlisted.at < kubelet_started_at > listed_at - KUBELET_START_S:
@@ -37,9 +44,9 @@ class PodHolds:
         self._layout, self._offers, self._socket = layout, offers, socket
         ours = (hold for hold in read_holds(layout) if hold.owner == DEVICE_PLUGIN)
         self._holds = {(hold.resource, hold.device_id): hold for hold in ours}
-        self._failure = ""
+        self.problem = ""
         self._stirred = Bell()
-        self.released = Bell()
+        self.changed = Bell()  # a hold has ended, or `problem` is another
 
     def get(self, resource: str, unit_id: str) -> Hold | None:
         return self._holds.get((resource, unit_id))
@@ -52,9 +59,8 @@ class PodHolds:
         return Counter(hold.uuid for hold in self._holds.values() if hold.resource != resource)
 
     def put(self, hold: Hold) -> None:
-        if (
-            not hold.confirmed
-        ):  # a last holder is gone, and on ext4 a replacement waits for the disk
+        # A last holder is gone, and on ext4 a replacement waits for the disk.
+        if not hold.confirmed:
             remove_hold(self._layout, hold)
         write_hold(self._layout, hold)
         self._holds[hold.resource, hold.device_id] = hold
@@ -63,7 +69,7 @@ class PodHolds:
     def drop(self, hold: Hold) -> None:
         remove_hold(self._layout, hold)
         self._holds.pop((hold.resource, hold.device_id), None)
-        self.released.ring()
+        self.changed.ring()
 
     def infer(self, resource: str, unit_id: str) -> Hold | None:
         """For a unit that was given before a reboot, or by the stock plugin. None if no GPU's."""
@@ -94,10 +100,10 @@ class PodHolds:
 
     def _patience_s(self) -> float:
         if not self._holds:
-            return RETRY_S if self._failure else inf
+            return RETRY_S if self.problem else inf
         return (
             0.0
-            if not self._failure and any(map(self._is_awaited, self._holds.values()))
+            if not self.problem and any(map(self._is_awaited, self._holds.values()))
             else RETRY_S
         )
 
@@ -109,21 +115,20 @@ class PodHolds:
 
     async def update(self) -> None:
         """Confirm, adopt and release. A failure releases nothing."""
-        listed_at = time.time()
+        listed_at, problem = time.time(), ""
         try:
-            pods = (await api.LIST_PODS.call(self._socket, CALL_TIMEOUT_S)).pods
+            pods = await list_pods(self._socket)
             started_at = listed_at
             with suppress(OSError):
                 started_at = self._socket.stat().st_mtime
             self._reconcile(pods, listed_at, started_at)
         except HostError as error:
-            if str(error) != self._failure:
-                log.warning("%s; no hold ends until that works (see --pod-resources)", error)
-            self._failure = str(error)
-        else:
-            if self._failure:
+            problem = f"no hold can end: {error}"
+        if problem != self.problem:
+            if not problem:
                 log.info("the kubelet lists its pods again")
-            self._failure = ""
+            self.problem = problem
+            self.changed.ring()
 
     def _reconcile(self, pods: Iterable[api.Message], listed_at: float, started_at: float) -> None:
         holders = {

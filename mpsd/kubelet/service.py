@@ -1,21 +1,18 @@
 """The kubelet's calls on one resource."""
 
-import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
 import anyio
 from grpclib.const import Cardinality, Handler
-from grpclib.const import Status as Code
-from grpclib.exceptions import GRPCError
 from grpclib.server import Stream
 
-from mpsd.errors import ConfigError, HostError, MpsdError
+from mpsd.errors import ConfigError, HostError
 from mpsd.kubelet import api, units
 from mpsd.kubelet.grant import grant
-from mpsd.kubelet.health import is_supervised
+from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds, as_given
@@ -26,8 +23,6 @@ from mpsd.status import State
 PRE_START_WAIT_S = 20.0  # the kubelet allows 30 s, and its timeout would not give the reason
 _PART = 100  # units
 OPTIONS = api.Options(pre_start_required=True, has_preferences=True)
-
-log = logging.getLogger(__name__)
 
 
 class ResourceService:
@@ -48,26 +43,13 @@ class ResourceService:
 
     def __mapping__(self) -> dict[str, Handler]:
         handlers = {
-            "GetDevicePluginOptions": self._unary(self._get_options, api.Empty, api.Options),
-            "GetPreferredAllocation": self._unary(self._prefer, api.Choices, api.IdsByContainer),
-            "Allocate": self._unary(self._allocate, api.IdsByContainer, api.Grants),
-            "PreStartContainer": self._unary(self._pre_start, api.Ids, api.Empty),
+            "GetDevicePluginOptions": api.unary(self._get_options, api.Empty, api.Options),
+            "GetPreferredAllocation": api.unary(self._prefer, api.Choices, api.IdsByContainer),
+            "Allocate": api.unary(self._allocate, api.IdsByContainer, api.Grants),
+            "PreStartContainer": api.unary(self._pre_start, api.Ids, api.Empty),
             "ListAndWatch": Handler(self._watch, Cardinality.UNARY_STREAM, api.Empty, api.Encoded),
         }
         return {f"/{api.VERSION}.DevicePlugin/{name}": each for name, each in handlers.items()}
-
-    def _unary(
-        self, answer: Callable[[Any], Awaitable[Any]], request: api.Message, reply: api.Message
-    ) -> Handler:
-        async def handle(stream: Stream[Any, Any]) -> None:
-            try:
-                await stream.send_message(await answer(await stream.recv_message()))
-            except MpsdError as error:  # the kubelet shows this text in the pod's events
-                log.warning("refused a container: %s", error)
-                code = Code.INVALID_ARGUMENT if isinstance(error, ConfigError) else Code.UNAVAILABLE
-                raise GRPCError(code, str(error)) from None
-
-        return Handler(handle, Cardinality.UNARY_UNARY, request, reply)
 
     async def _get_options(self, _: api.Message) -> api.Message:
         return OPTIONS
@@ -199,8 +181,8 @@ class ResourceService:
             self._holds.put(hold)
         if hold.daemon is None:
             return ""
-        if not is_supervised(status):
-            return status.reason or f"mpsd is {status.phase}"
+        if unsupervised := why_unsupervised(status):
+            return unsupervised
         daemon = next((each for each in status.daemons if each.name == hold.daemon), None)
         if daemon is None:
             return "its control daemon is no longer planned, so the pod has to be replaced"
