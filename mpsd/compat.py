@@ -13,13 +13,13 @@ from typing import Any, Protocol
 
 from mpsd import service
 from mpsd.cli import options
+from mpsd.exec.request import named_devices
 from mpsd.host import procfs
 from mpsd.status import PLUGIN_CONFIG_TOPIC, Status
 from mpsd.stock_plugin.config_file import PluginConfigFile
 from mpsd.supervisor.loop import Supervisor
 from mpsd.supervisor.node_plan import NodePlan
 from mpsd.supervisor.timing import Bell
-from mpsd.workloads.request import named_devices
 
 # Below `mpsd`, as are all the paths here.
 MODULES = {

@@ -18,6 +18,8 @@ from mpsd.control import commands
 from mpsd.control.binary import find_binary
 from mpsd.control.front_end import FrontEnd
 from mpsd.errors import HostError
+from mpsd.exec.launch import Launch
+from mpsd.exec.request import ShareRequest
 from mpsd.gpu.model import Node
 from mpsd.host import config_file, files, linux, procfs
 from mpsd.host.process import Process
@@ -29,8 +31,6 @@ from mpsd.sim.gpus import SimulatedDriver, parse_node
 from mpsd.spec import OfferKind
 from mpsd.status import DaemonStatus, Status
 from mpsd.supervisor.daemon_task import STABLE_S
-from mpsd.workloads.launch import Launch
-from mpsd.workloads.request import Request
 
 _NODE = "8xv100.16gb"
 _CONFIG = "version: v1\nsharing: {{mps: {{resources: [{entry}]}}}}\n"
@@ -132,7 +132,7 @@ class _Demo:
         return plan
 
     def _show_client(self, tier: str) -> None:
-        launch = Launch(self._layout, Request(tier), {}, lambda: None, print)
+        launch = Launch(self._layout, ShareRequest(tier), {}, lambda: None, print)
         given = launch.await_environment(_PATIENCE_S)
         threads, memory = given[THREADS_VARIABLE], given[MEMORY_VARIABLE].partition("=")[2]
         priority = "low" if PRIORITY_VARIABLE in given else "normal"

@@ -46,7 +46,7 @@ class Labels(NamedTuple):
         return "".join(f"{key}={value}\n" for key, value in sorted(chosen.items()))
 
 
-class _Share(NamedTuple):
+class _Replication(NamedTuple):
     strategy: str = "none"
     replicas: int = 1
     renamed: bool = False
@@ -114,10 +114,10 @@ def _members(offer: Offer, gpus: Sequence[Gpu]) -> list[Gpu]:
 
 
 def _offered(config: Config, name: str, offer: Offer, gpus: Sequence[Gpu]) -> _Facts:
-    share = _Share()
+    share = _Replication()
     if section := _section(config, offer):
         renamed = offer.resource not in section.by_name()
-        share = _Share(offer.kind.value, offer.devices[0].replicas, renamed)
+        share = _Replication(offer.kind.value, offer.devices[0].replicas, renamed)
     if members := _members(offer, gpus):
         if name == WHOLE_GPU and offer.kind is not OfferKind.MPS:  # as gpu-feature-discovery counts
             models = {gpu.name for gpu in members}
@@ -131,7 +131,7 @@ def _offered(config: Config, name: str, offer: Offer, gpus: Sequence[Gpu]) -> _F
 def _in_mig_mode(gpus: Sequence[Gpu]) -> _Facts:
     """A model that has a whole GPU goes before those that are all in MIG mode."""
     models = {gpu.name for gpu in gpus if not gpu.mig_enabled}
-    share = _Share(replicas=1 if models else 0)
+    share = _Replication(replicas=1 if models else 0)
     return _whole([gpu for gpu in gpus if gpu.name in models] or gpus, share)
 
 
@@ -142,7 +142,7 @@ def _commonest(gpus: Sequence[Gpu]) -> list[Gpu]:
     return sorted((gpu for gpu in gpus if gpu.name == name), key=lambda gpu: gpu.memory_mib or 0)
 
 
-def _whole(gpus: Sequence[Gpu], share: _Share) -> _Facts:
+def _whole(gpus: Sequence[Gpu], share: _Replication) -> _Facts:
     alike = _commonest(gpus)
     gpu = alike[0]
     facts = _basics(len(alike), share, gpu.name)
@@ -155,7 +155,7 @@ def _whole(gpus: Sequence[Gpu], share: _Share) -> _Facts:
     return facts
 
 
-def _slices(pieces: Sequence[tuple[Gpu, MigDevice]], share: _Share) -> _Facts:
+def _slices(pieces: Sequence[tuple[Gpu, MigDevice]], share: _Replication) -> _Facts:
     """Of several profiles, the commonest."""
     counts = Counter(piece.profile for _, piece in pieces)
     profile = min(counts, key=lambda each: (-counts[each], each))
@@ -174,7 +174,7 @@ def _slices(pieces: Sequence[tuple[Gpu, MigDevice]], share: _Share) -> _Facts:
     }
 
 
-def _basics(count: int, share: _Share, model: str, *suffixes: str) -> _Facts:
+def _basics(count: int, share: _Replication, model: str, *suffixes: str) -> _Facts:
     shared = ("SHARED",) if share.replicas > 1 and not share.renamed else ()
     return {
         "product": _product(model, *suffixes, *shared),

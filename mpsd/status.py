@@ -157,7 +157,7 @@ class Status(NamedTuple):
     last_reload: Reload | None = None
     reloads: dict[str, int] = {}  # by ReloadResult  # noqa: RUF012 (never mutated)
     warnings: tuple[str, ...] = ()
-    notes: dict[str, str] = {}  # by topic, from announcers  # noqa: RUF012 (never mutated)
+    notes: dict[str, str] = {}  # by topic, from services  # noqa: RUF012 (never mutated)
     driver_version: str = ""  # empty until the driver has been asked
     config_name: str | None = None
     offers: tuple[Offer, ...] = ()

@@ -1,6 +1,6 @@
 import pytest
 
-from mpsd.gpu.events import DISABLE_VARIABLE, ENABLE_VARIABLE, Policy
+from mpsd.gpu.events import DISABLE_VARIABLE, ENABLE_VARIABLE, XidPolicy
 
 CODES = (13, 31, 43, 45, 48, 68, 79, 109, 999)
 
@@ -17,6 +17,6 @@ CODES = (13, 31, 43, 45, 48, 68, 79, 109, 999)
     ],
 )
 def test_the_stock_plugins_variables_say_which_xids_are_fatal(disable, enable, fatal, caplog):
-    policy = Policy({DISABLE_VARIABLE: disable, ENABLE_VARIABLE: enable})
+    policy = XidPolicy({DISABLE_VARIABLE: disable, ENABLE_VARIABLE: enable})
     assert list(filter(policy.is_fatal, CODES)) == fatal
     assert ("'oops' is skipped" in caplog.text) == ("oops" in disable)

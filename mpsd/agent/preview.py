@@ -21,7 +21,7 @@ from mpsd.supervisor.state import DaemonRecord
 from mpsd.workloads.clients import ClientDetails, describe_clients
 
 
-class Action(StrEnum):
+class Effect(StrEnum):
     KEEP = "keep"
     CHANGE = "change"  # in place; the present clients keep what they have
     START = "start"
@@ -33,7 +33,7 @@ class Change(NamedTuple):
     name: str  # the daemon's
     resource: str
     gpus: tuple[int, ...]
-    action: Action
+    action: Effect
     details: tuple[str, ...] = ()
     clients: tuple[ClientDetails, ...] = ()  # of the daemon that runs now
     holders: tuple[str, ...] = ()  # of its shares, with or without a client
@@ -41,7 +41,7 @@ class Change(NamedTuple):
 
     @property
     def drains(self) -> bool:
-        return self.action in (Action.DRAIN, Action.REPLACE)
+        return self.action in (Effect.DRAIN, Effect.REPLACE)
 
 
 class _Saved(NamedTuple):
@@ -89,13 +89,13 @@ class LiveNode:
             for daemon in self._status.daemons
             if self._spec(daemon) or daemon.key not in wanted
         ]
-        new = [Change(s.name, s.resource, _indices(s), Action.START) for s in wanted.values()]
+        new = [Change(s.name, s.resource, _indices(s), Effect.START) for s in wanted.values()]
         specs = {daemon.key: self._spec(daemon) for daemon in self._status.daemons}
         leaving = {change.name: specs[change.name] for change in running if change.drains}
         starts = {spec.name: spec for spec in plan.daemons}
         changes = (
             change._replace(after=tuple(self._in_the_way(starts[change.name], leaving, holds)))
-            if change.action in (Action.START, Action.REPLACE)
+            if change.action in (Effect.START, Effect.REPLACE)
             else change
             for change in (*running, *new)
         )
@@ -115,7 +115,7 @@ class LiveNode:
             daemon.key,
             daemon.resource,
             _indices(have) if have else (),
-            Action.DRAIN,
+            Effect.DRAIN,
             clients=describe_clients(daemon, self._surveyed, same_pids=same_pids),
             holders=tuple(dict.fromkeys(h.holder for h in holds if h.daemon == daemon.key)),
         )
@@ -124,13 +124,13 @@ class LiveNode:
         record = self._records.get(daemon.key)
         wanted = record.within_reach(wanted) if record else wanted
         if not have.can_become(wanted):
-            return change._replace(action=Action.REPLACE, details=_differences(have, wanted))
+            return change._replace(action=Effect.REPLACE, details=_differences(have, wanted))
         details = _differences(have, wanted)
         if self._status.offers and daemon.planned:
             details += _tier_differences(daemon.key, self._status.offers, plan.offers)
         if not daemon.planned:
             details += ("its drain is called off",)
-        return change._replace(action=Action.CHANGE if details else Action.KEEP, details=details)
+        return change._replace(action=Effect.CHANGE if details else Effect.KEEP, details=details)
 
     def _in_the_way(
         self, wanted: DaemonSpec, leaving: Mapping[str, DaemonSpec | None], holds: Sequence[Hold]

@@ -14,7 +14,7 @@ from mpsd.root.waiting import await_status
 from mpsd.status import Reload, ReloadResult, State, Status
 
 
-class Answer(NamedTuple):
+class ReloadAnswer(NamedTuple):
     verdict: str
     reload: Reload
     status: Status
@@ -44,7 +44,7 @@ class _Request(NamedTuple):
         return "already applied" if unchanged and applied else answer.result
 
 
-def request_reload(layout: Layout, timeout_s: float) -> Answer:
+def request_reload(layout: Layout, timeout_s: float) -> ReloadAnswer:
     """Raises ConfigError if the config is refused, and HostError if it is not taken."""
     supervisor = find_supervisor(layout)
     if supervisor is None:
@@ -66,7 +66,7 @@ def request_reload(layout: Layout, timeout_s: float) -> Answer:
         raise ConfigError(reload.message)
     if reload.result is ReloadResult.FAILED:
         raise HostError(f"{reload.message}; mpsd keeps trying")
-    return Answer(request.verdict(reload), reload, status)
+    return ReloadAnswer(request.verdict(reload), reload, status)
 
 
 def _is_final(status: Status, request: _Request, layout: Layout) -> bool:

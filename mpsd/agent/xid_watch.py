@@ -12,7 +12,7 @@ from mpsd.errors import HostError
 from mpsd.gpu import events
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.event_child import EventChild
-from mpsd.gpu.events import Event, Report
+from mpsd.gpu.events import XidEvent, XidReport
 from mpsd.gpu.model import Gpu
 from mpsd.host import procfs
 from mpsd.host.watch import FileWatch
@@ -43,7 +43,7 @@ class XidWatch(Service):
     ) -> None:
         self._layout, self._feedback, self._changed = layout, feedback, changed
         self._interval_s, self._timeout_s = min(interval_s, _MAX_INTERVAL_S), timeout_s
-        self._policy = events.Policy(os.environ)
+        self._policy = events.XidPolicy(os.environ)
         self._latest: tuple[Xid, ...] = ()
         self._marks: dict[str, Mark] = {}
         self._unsaved: dict[str, Mark] = {}
@@ -126,7 +126,7 @@ class XidWatch(Service):
     def _note_failure(self, cause: str) -> None:
         self._feedback.note("xid watch", f"Xids go unnoticed: {cause}; mpsd keeps trying")
 
-    def _hear(self, child: EventChild, *, last_words: bool = False) -> list[Report]:
+    def _hear(self, child: EventChild, *, last_words: bool = False) -> list[XidReport]:
         reports = list(child.reports())
         for report in reports:
             for event in report.events:
@@ -135,7 +135,7 @@ class XidWatch(Service):
             self._feedback.note("xid watch", "; ".join(reports[-1].unwatched))
         return reports
 
-    def _record(self, event: Event) -> None:
+    def _record(self, event: XidEvent) -> None:
         xid = Xid(time.time(), event.uuid, event.code, self._policy.is_fatal(event.code))
         recent = (each for each in self._latest if abs(xid.at - each.at) < _REPEAT_S)
         if any((each.uuid, each.code) == (xid.uuid, xid.code) for each in recent):

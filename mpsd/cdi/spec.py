@@ -17,7 +17,7 @@ _VERSION = "0.5.0"  # the first in which a name may start with a digit
 _HOOK_TIMEOUT_S = 60  # the runtime's, should the hook itself hang
 _MOUNT_OPTIONS = ("bind", "rw", "nosuid", "nodev", "noexec")
 
-Device = dict[str, object]
+CdiDevice = dict[str, object]
 
 
 def device(
@@ -28,7 +28,7 @@ def device(
     *,
     offered: bool = False,
     servers_shm: str | None = None,
-) -> Device:
+) -> CdiDevice:
     """With it, a container starts only while a supervisor is alive and the daemon is ready.
 
     If it is `offered`, the status must also list this very share as healthy, so a stale spec starts
@@ -68,7 +68,7 @@ def device(
     return {"name": name, "containerEdits": edits}
 
 
-def document(devices: Iterable[Device], kind: str = KIND) -> str:
+def document(devices: Iterable[CdiDevice], kind: str = KIND) -> str:
     """A spec needs at least one device."""
     return (
         json.dumps({"cdiVersion": _VERSION, "kind": kind, "devices": [*devices]}, indent=1) + "\n"

@@ -13,13 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mpsd import codec
-from mpsd.cli import command_flags, options
+from mpsd.cli import command_flags, compare_view, options
 from mpsd.cli.command_flags import percentage, positive
 from mpsd.cli.parser import duration, positive_duration
-from mpsd.compare import views
-from mpsd.compare.advice import Goal
-from mpsd.compare.copies import Workload
-from mpsd.compare.run import CompareOptions, Comparison, Report
+from mpsd.compare.advice import Objective
+from mpsd.compare.copies import Trial
+from mpsd.compare.run import CompareOptions, Comparison, ComparisonReport
 from mpsd.errors import ConfigError
 from mpsd.host.output import write_output
 from mpsd.text import print_warnings, printable, say
@@ -65,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--goal",
-        choices=[goal.value for goal in Goal],
+        choices=[goal.value for goal in Objective],
         help="what decides (default: throughput, or with a neighbour, latency)",
     )
     parser.add_argument(
@@ -91,11 +90,11 @@ def execute(args: argparse.Namespace) -> int:
             f"--plot: cannot write {args.plot}; name a .svg file in a directory of yours"
         )
     chosen = CompareOptions(
-        Workload(command, args.neighbour, args.neighbour_lead, args.timeout),
+        Trial(command, args.neighbour, args.neighbour_lead, args.timeout),
         args.copies,
         args.threads,
         args.rounds,
-        Goal(args.goal or (Goal.LATENCY if args.neighbour else Goal.THROUGHPUT)),
+        Objective(args.goal or (Objective.LATENCY if args.neighbour else Objective.THROUGHPUT)),
         args.allow_busy,
         args.control_binary,
     )
@@ -103,7 +102,9 @@ def execute(args: argparse.Namespace) -> int:
     print_warnings(report.warnings)
     print(json.dumps(codec.encode(report), indent=2) if args.json else _as_text(report))
     if args.plot:
-        write_output(args.plot, views.as_svg(report.results, _caption(report)), flag="--plot")
+        write_output(
+            args.plot, compare_view.as_svg(report.results, _caption(report)), flag="--plot"
+        )
     return int(any(result.failure for result in report.results))
 
 
@@ -113,13 +114,13 @@ def _can_hold_plot(path: Path) -> bool:
     return path.suffix.lower() == ".svg" and is_free and os.access(f"{path.parent}/", os.W_OK)
 
 
-def _as_text(report: Report) -> str:
+def _as_text(report: ComparisonReport) -> str:
     failures = [printable(f"{r.setup} failed: {r.failure}") for r in report.results if r.failure]
-    parts = (_caption(report), views.as_table(report.results), *failures, report.advice.text)
+    parts = (_caption(report), compare_view.as_table(report.results), *failures, report.advice.text)
     return "\n\n".join((*parts, report.advice.config)).rstrip()
 
 
-def _caption(report: Report) -> str:
+def _caption(report: ComparisonReport) -> str:
     return f"{printable(report.gpu)}, driver {report.driver_version}: median (least-most)"
 
 

@@ -13,11 +13,11 @@ from functools import cache
 from mpsd import keep_released_names
 from mpsd.cli import command_flags, options
 from mpsd.cli.parser import duration
+from mpsd.exec.launch import Launch, become
+from mpsd.exec.request import ShareRequest
+from mpsd.gpu.callers_gpus import callers_numbers
 from mpsd.spec import Priority
 from mpsd.text import say
-from mpsd.workloads.callers_gpus import callers_numbers
-from mpsd.workloads.launch import Launch, become
-from mpsd.workloads.request import Request
 
 keep_released_names(__name__)
 
@@ -65,6 +65,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     command = command_flags.command_of(args, "mpsd exec")
     threads, memory_mib, priority = map(vars(args).get, ("threads", "memory", "priority"))
-    request = Request(args.resource, threads, memory_mib, Priority(priority) if priority else None)
+    request = ShareRequest(
+        args.resource, threads, memory_mib, Priority(priority) if priority else None
+    )
     launch = Launch(options.find_layout(args), request, os.environ, cache(callers_numbers), say)
     become(command, launch.await_environment(args.timeout))

@@ -10,7 +10,7 @@ import argparse
 
 from mpsd.cli import command_flags
 from mpsd.cli.command_flags import memory_limit, percentage, positive
-from mpsd.job.plan import Limits
+from mpsd.job.plan import JobLimits
 from mpsd.job.run import JobOptions, run_job
 
 EXAMPLES = """
@@ -42,6 +42,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    limits = Limits(args.threads, args.memory, args.clients)
+    limits = JobLimits(args.threads, args.memory, args.clients)
     command = command_flags.command_of(args, "mpsd job")
     return run_job(JobOptions(command, limits, args.control_binary))

@@ -10,7 +10,7 @@ from pathlib import Path
 from mpsd.cli.command_flags import add_control_binary
 from mpsd.cli.parser import duration, examples_section
 from mpsd.errors import MpsdError
-from mpsd.slurm.jobs import StateDir
+from mpsd.slurm.jobs import SlurmState
 from mpsd.slurm.prolog import PrologOptions, epilog, prolog
 from mpsd.slurm.task_prolog import say, task_prolog
 
@@ -65,7 +65,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    state = StateDir(args.state_dir.absolute())
+    state = SlurmState(args.state_dir.absolute())
     if args.step == "prolog":
         options = PrologOptions(
             state, args.timeout, args.control_binary, args.one_user, not args.no_memory_limit

@@ -13,7 +13,7 @@ FEWEST_ROUNDS = 3
 _LEAST_GAIN = 1.03  # rounds can agree closely, and still differ from tomorrow's
 
 
-class Goal(StrEnum):
+class Objective(StrEnum):
     THROUGHPUT = "throughput"
     LATENCY = "latency"
 
@@ -24,18 +24,22 @@ class Advice(NamedTuple):
     config: str = ""
 
 
-def measure_of(result: Result, goal: Goal) -> Spread | None:
-    if goal is Goal.THROUGHPUT:
+def measure_of(result: Result, goal: Objective) -> Spread | None:
+    if goal is Objective.THROUGHPUT:
         return result.throughput
     return result.p99_ms or result.slowest_seconds
 
 
 def advise(
-    results: Sequence[Result], goal: Goal, *, neighbours: int = 0, gpu_memory_mib: int | None = None
+    results: Sequence[Result],
+    goal: Objective,
+    *,
+    neighbours: int = 0,
+    gpu_memory_mib: int | None = None,
 ) -> Advice:
     """Of those that the best does not clearly beat, the simplest wins."""
     worked = [result for result in results if not result.failure]
-    if goal is Goal.LATENCY:  # fewer copies are always quicker, which nobody needs to be told
+    if goal is Objective.LATENCY:  # fewer copies are always quicker, which nobody needs to be told
         most = max((result.setup.copies for result in worked), default=0)
         worked = [result for result in worked if result.setup.copies == most]
     scores = {r.setup: _score(found, goal) for r in worked if (found := measure_of(r, goal))}
@@ -64,9 +68,9 @@ def advise(
     return Advice(text, winner, _config(winner, replicas, fits=fits))
 
 
-def _score(spread: Spread, goal: Goal) -> Spread:
+def _score(spread: Spread, goal: Objective) -> Spread:
     """More is better."""
-    if goal is Goal.THROUGHPUT:
+    if goal is Objective.THROUGHPUT:
         return spread
     middle, least, most = (1 / max(value, 1e-9) for value in spread)
     return Spread(middle, most, least)

@@ -29,7 +29,7 @@ class RunError(MpsdError):
     """This setup does not work for the command. Others may."""
 
 
-class Workload(NamedTuple):
+class Trial(NamedTuple):
     command: tuple[str, ...]
     neighbour: tuple[str, ...]
     neighbour_lead_s: float
@@ -79,23 +79,21 @@ class _Program:
         return f"{self.name} {self.process.describe_exit()}" + (last and f": {last}")
 
 
-def run_copies(
-    workload: Workload, number: int, environment: Mapping[str, str], uuid: str
-) -> list[Copy]:
+def run_copies(trial: Trial, number: int, environment: Mapping[str, str], uuid: str) -> list[Copy]:
     """Raises RunError at the first copy that fails. Nothing of the run stays."""
     mark = os.urandom(8).hex()  # a launcher such as torchrun gives its workers their own sessions
     environment = {**environment, _RUN: mark}
     with swept(_RUN, mark), ExitStack() as stack:
         neighbour = None
-        if workload.neighbour:
-            neighbour = _Program("the neighbour", workload.neighbour, environment, stack)
-            neighbour.process.exited(within_s=workload.neighbour_lead_s)
+        if trial.neighbour:
+            neighbour = _Program("the neighbour", trial.neighbour, environment, stack)
+            neighbour.process.exited(within_s=trial.neighbour_lead_s)
         started_at = time.monotonic()
         copies = [
-            _Program(f"copy {n}", workload.command, {**environment, _COPY: str(n)}, stack)
+            _Program(f"copy {n}", trial.command, {**environment, _COPY: str(n)}, stack)
             for n in range(number)
         ]
-        if failure := anyio.run(_watch, copies, neighbour, uuid, workload.timeout_s):
+        if failure := anyio.run(_watch, copies, neighbour, uuid, trial.timeout_s):
             raise RunError(failure)
         for copy in copies:
             copy.output.seek(0)

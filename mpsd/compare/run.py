@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from mpsd.compare.advice import Advice, Goal, advise
-from mpsd.compare.copies import RunError, Workload, processes_on, run_copies
+from mpsd.compare.advice import Advice, Objective, advise
+from mpsd.compare.copies import RunError, Trial, processes_on, run_copies
 from mpsd.compare.results import Result, Run, Setup, in_turn, setups_for, summarize
 from mpsd.control import visible
 from mpsd.control.binary import PIPE_VARIABLE
@@ -17,30 +17,30 @@ from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
-from mpsd.job.plan import JobPlan, Limits, check_clients, plan_job, visible_devices
+from mpsd.job.plan import JobLimits, JobPlan, check_clients, plan_job, visible_devices
+from mpsd.job.rank import Rank
 from mpsd.job.run import look_at_node
-from mpsd.job.seat import Seat
 from mpsd.plan.devices import name_devices
 from mpsd.root.layout import Layout
 
 
 class CompareOptions(NamedTuple):
-    workload: Workload
+    trial: Trial
     copies: tuple[int, ...]
     threads: tuple[int, ...]
     rounds: int
-    goal: Goal
+    goal: Objective
     allow_busy: bool
     control_binary: Path | None
 
 
-class Report(NamedTuple):
+class ComparisonReport(NamedTuple):
     command: tuple[str, ...]
     neighbour: tuple[str, ...]
     gpu: str
     uuid: str
     driver_version: str
-    goal: Goal
+    goal: Objective
     results: tuple[Result, ...]
     warnings: tuple[str, ...]
     advice: Advice
@@ -51,16 +51,16 @@ class Comparison:
 
     def __init__(self, options: CompareOptions, progress: Callable[[str], None]) -> None:
         self._options, self._progress = options, progress
-        self._node, self._holder = look_at_node()
+        self._node, self._supervisor_of = look_at_node()
         self._device = visible_devices(self._node, os.environ)[0]
         self._name = name_devices([self._device])
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_MPS_")}
         self._environment = inherited | {visible.VARIABLE: self._device.uuid}
-        self._neighbours = 1 if options.workload.neighbour else 0
+        self._neighbours = 1 if options.trial.neighbour else 0
         self._warnings: list[str] = []
         self._saw_client = False
 
-    def run(self) -> Report:
+    def run(self) -> ComparisonReport:
         options = self._options
         setups = setups_for(options.copies, options.threads, self._neighbours)
         self._check(setups)
@@ -123,14 +123,14 @@ class Comparison:
             self._warnings.append(f"{busy}, which may have changed the results")
 
     def _plan(self, setup: Setup) -> JobPlan:
-        limits = Limits(None if setup.threads == 100 else setup.threads)
-        return plan_job(self._node, self._environment, limits, self._holder, is_rank=False)
+        limits = JobLimits(None if setup.threads == 100 else setup.threads)
+        return plan_job(self._node, self._environment, limits, self._supervisor_of, is_rank=False)
 
     def _run_once(self, setup: Setup) -> Run:
-        workload = self._options.workload
+        trial = self._options.trial
         try:
             with self._sharing(setup) as environment:
-                return run_copies(workload, setup.copies, environment, self._device.uuid)
+                return run_copies(trial, setup.copies, environment, self._device.uuid)
         except OSError as error:
             raise RunError(
                 f"cannot start {setup}: {error.strerror}; raise this user's limits on processes "
@@ -145,25 +145,25 @@ class Comparison:
             yield self._environment | {PIPE_VARIABLE: os.devnull}
             return
         plan = self._plan(setup)
-        with Seat(plan, self._options.control_binary) as seat:
-            paths = Layout(Path(seat.root)).of(plan.spec.name)
+        with Rank(plan, self._options.control_binary) as rank:
+            paths = Layout(Path(rank.root)).of(plan.spec.name)
             # On a node a server is up already, so its start is not the copies' to pay for.
             if (tried := cuda_init(paths.pipe_dir, DRIVER_TIMEOUT_S).result()).code:
                 cause = whole_news(paths.control_log).server_error or "no server said why"
                 raise HostError(f"MPS does not work on {self._name}: {tried} ({cause})")
             before = whole_news(paths.control_log).arrivals
-            yield plan.environment(self._environment, seat.root)
+            yield plan.environment(self._environment, rank.root)
             self._saw_client |= whole_news(paths.control_log).arrivals not in ((), before)
-        if seat.last_word.error:
-            raise RunError(seat.last_word.error)
+        if rank.last_word.error:
+            raise RunError(rank.last_word.error)
 
-    def _report(self, results: tuple[Result, ...]) -> Report:
+    def _report(self, results: tuple[Result, ...]) -> ComparisonReport:
         options, device = self._options, self._device
         if not (self._saw_client or any(result.peak_memory_mib for result in results)):
             self._warnings.append("no copy was seen to use the GPU; check that the command does")
-        return Report(
-            options.workload.command,
-            options.workload.neighbour,
+        return ComparisonReport(
+            options.trial.command,
+            options.trial.neighbour,
             device.model,
             device.uuid,
             self._node.driver_version,

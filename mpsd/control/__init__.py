@@ -1,1 +1,1 @@
-"""NVIDIA's control daemon: directory layout, process, front end and log."""
+"""NVIDIA's control daemon: its launch, front end and log, and finding it again."""

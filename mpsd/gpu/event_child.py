@@ -13,7 +13,7 @@ import anyio
 from mpsd import codec
 from mpsd.errors import HostError
 from mpsd.gpu import events
-from mpsd.gpu.events import Report
+from mpsd.gpu.events import XidReport
 from mpsd.host.child import ChildCall
 
 
@@ -39,12 +39,12 @@ class EventChild(ChildCall[None]):
     async def has_spoken(self) -> None:
         await anyio.wait_readable(self._pipe[0])
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[XidReport]:
         """Those that have come since the last call."""
         with suppress(BlockingIOError):
             self._unread += os.read(self._pipe[0], 1 << 16)  # all that a pipe holds
         *lines, self._unread = self._unread.split(b"\n")
-        return (codec.decode(Report, json.loads(line)) for line in lines)
+        return (codec.decode(XidReport, json.loads(line)) for line in lines)
 
     async def death(self) -> str:
         """Its cause."""

@@ -30,21 +30,21 @@ _RECOVERY_ACTION_FIELD, _NO_ACTION = 230, 0
 log = logging.getLogger(__name__)
 
 
-class Event(NamedTuple):
+class XidEvent(NamedTuple):
     code: int
     gpu_index: int
     gpu: str
     uuid: str  # the slice's, if it concerns one
 
 
-class Report(NamedTuple):
+class XidReport(NamedTuple):
     """One for each wait, so that silence means a hang."""
 
-    events: tuple[Event, ...] = ()
+    events: tuple[XidEvent, ...] = ()
     unwatched: tuple[str, ...] = ()  # a line for each GPU whose events cannot be had
 
 
-class Policy:
+class XidPolicy:
     """Which Xids are fatal."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
@@ -65,7 +65,7 @@ def _codes(environment: Mapping[str, str], variable: str) -> Iterator[int]:
             log.warning("%s: %r is skipped; give `all`, or Xids such as 48,79", variable, word)
 
 
-def listen(indices: Collection[int], wait_s: float, tell: Callable[[Report], None]) -> NoReturn:
+def listen(indices: Collection[int], wait_s: float, tell: Callable[[XidReport], None]) -> NoReturn:
     """For a child. It opens no other GPU, so that one can be reset. Raises HostError."""
     with session() as nvml:
         events = nvml.nvmlEventSetCreate()
@@ -81,16 +81,16 @@ def listen(indices: Collection[int], wait_s: float, tell: Callable[[Report], Non
                 nvml.nvmlDeviceRegisterEvents(handle, wanted, events)
             except nvml.NVMLError as error:
                 unwatched.append(f"GPU {index} is not watched: {explain(error)}")
-        report, wait_ms = Report(unwatched=tuple(unwatched)), max(int(wait_s * 1000), 1)
+        report, wait_ms = XidReport(unwatched=tuple(unwatched)), max(int(wait_s * 1000), 1)
         tell(report)
         while True:
             data = optional(nvml, nvml.nvmlEventSetWait_v2, events, wait_ms, absent=(_TIMEOUT,))
-            found: tuple[Event, ...] = ()
+            found: tuple[XidEvent, ...] = ()
             if data is not None:
                 index, gpu = gpus[_address(data.device)]
                 code = data.eventData if data.eventType == _XID_EVENT else _DOUBLE_BIT_XID
                 devices = _slices(nvml, data) or [gpu]
-                found = tuple(Event(code, index, gpu, uuid) for uuid in devices)
+                found = tuple(XidEvent(code, index, gpu, uuid) for uuid in devices)
             tell(report._replace(events=found))
 
 

@@ -9,7 +9,7 @@ import anyio
 from mpsd import __version__
 from mpsd.errors import HostError
 from mpsd.holder import messages
-from mpsd.holder.messages import Reply, Request
+from mpsd.holder.messages import HolderReply, Request
 from mpsd.host.peer import peer_of
 from mpsd.root.holds import read_holds
 from mpsd.root.layout import Layout
@@ -58,7 +58,7 @@ class HolderClient(Service):
         self._saw(HolderStatus(pid, reply.version, reply.version != __version__), "")
 
     @contextmanager
-    def ask(self, request: Request) -> Iterator[Reply]:
+    def ask(self, request: Request) -> Iterator[HolderReply]:
         """Blocks for a moment, and not at all once that has been in vain. Raises HostError."""
         if self.fault:
             raise HostError(self.fault)
@@ -81,10 +81,10 @@ class HolderClient(Service):
             self._saw(HolderStatus(), self._explain(error))
             raise HostError(self.fault) from None
 
-    def _receive(self, connection: socket.socket) -> Reply:
+    def _receive(self, connection: socket.socket) -> HolderReply:
         if not (packet := connection.recv(messages.MAX_BYTES)):
             raise ConnectionResetError
-        return messages.unpack(Reply, packet)
+        return messages.unpack(HolderReply, packet)
 
     def _saw(self, seen: HolderStatus, fault: str) -> None:
         if (seen, fault) != (self._seen, self.fault):

@@ -56,7 +56,7 @@ class Exit(NamedTuple):
     status: int  # minus the number of the signal, if one ended it
 
 
-class Reply(NamedTuple):
+class HolderReply(NamedTuple):
     version: str
     error: str = ""
     started: Started | None = None  # it is not reaped before the connection is closed
@@ -72,7 +72,7 @@ def new_socket() -> socket.socket:
     return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 
-def pack(message: Request | Reply) -> bytes:
+def pack(message: Request | HolderReply) -> bytes:
     return json.dumps(codec.encode(message)).encode()
 
 

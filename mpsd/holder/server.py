@@ -21,7 +21,7 @@ from mpsd.control.launch import launch
 from mpsd.errors import HostError
 from mpsd.holder import messages
 from mpsd.holder.listener import Listener
-from mpsd.holder.messages import Exit, Reply, Request, Started
+from mpsd.holder.messages import Exit, HolderReply, Request, Started
 from mpsd.holder.mounts import SharedMemory
 from mpsd.host import linux, logs, procfs
 from mpsd.host.peer import peer_of
@@ -114,8 +114,8 @@ class Holder:
             if reply.started:
                 connection.recv(1)
 
-    def _reply(self, packet: bytes, caller: int) -> Reply:
-        reply = Reply(__version__)
+    def _reply(self, packet: bytes, caller: int) -> HolderReply:
+        reply = HolderReply(__version__)
         try:
             if not procfs.is_peer(caller):
                 raise HostError(

@@ -7,11 +7,11 @@ from typing import NamedTuple
 _CREDENTIALS = struct.Struct("iI4x")
 
 
-class Peer(NamedTuple):
+class Credentials(NamedTuple):
     pid: int  # 0 if it is outside our PID namespace
     uid: int
 
 
-def peer_of(connection: socket.socket) -> Peer:
+def peer_of(connection: socket.socket) -> Credentials:
     packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return Peer(*_CREDENTIALS.unpack(packed))
+    return Credentials(*_CREDENTIALS.unpack(packed))

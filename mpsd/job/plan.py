@@ -15,10 +15,10 @@ from mpsd.spec import DaemonSpec, Share
 
 _STRATEGY = "single"  # GPUs and slices then have one name
 
-Holder = Callable[[str], str]  # by UUID: the supervisor that has the device, or nothing
+SupervisorOf = Callable[[str], str]  # by UUID: the one that has the device, or nothing
 
 
-class Limits(NamedTuple):
+class JobLimits(NamedTuple):
     """For each client process. `clients` divides the GPU, where the others say nothing."""
 
     threads: int | None = None
@@ -67,12 +67,17 @@ def visible_devices(node: Node, environment: Mapping[str, str]) -> list[Device]:
 
 
 def plan_job(
-    node: Node, environment: Mapping[str, str], limits: Limits, holder: Holder, *, is_rank: bool
+    node: Node,
+    environment: Mapping[str, str],
+    limits: JobLimits,
+    supervisor_of: SupervisorOf,
+    *,
+    is_rank: bool,
 ) -> JobPlan:
     """A rank's daemon also serves the GPUs that its step's other ranks may pick."""
     mine = visible_devices(node, environment)
     for device in mine:
-        if obstacle := _obstacle(device, holder):
+        if obstacle := _obstacle(device, supervisor_of):
             raise HostError(obstacle)
     if len(mine) > 1 and any(device.piece for device in mine):
         raise ConfigError(
@@ -85,7 +90,7 @@ def plan_job(
             device
             for device in devices_of(node.gpus, _STRATEGY, ())
             if device in mine
-            or (_is_in_step(device, node, environment) and not _obstacle(device, holder))
+            or (_is_in_step(device, node, environment) and not _obstacle(device, supervisor_of))
         ]
     spec, shares = _divide(node, devices, limits)
     share = shares[mine[0].uuid]
@@ -105,7 +110,7 @@ def check_clients(flag: str, number: int, device: Device, driver_version: str) -
 
 
 def _divide(
-    node: Node, devices: Sequence[Device], limits: Limits
+    node: Node, devices: Sequence[Device], limits: JobLimits
 ) -> tuple[DaemonSpec, dict[str, Share]]:
     """As a node would, whose config had one entry for these devices."""
     for device in devices:
@@ -126,7 +131,7 @@ def _divide(
         driver_version=node.driver_version,
     )
     (spec,) = plan.daemons
-    if limits != Limits() and not spec.limits_enforced:
+    if limits != JobLimits() and not spec.limits_enforced:
         raise ConfigError(
             f"MPS has no limits before Volta, so none would hold on {name_devices(devices)}; "
             "ask for none"
@@ -134,9 +139,9 @@ def _divide(
     return spec, {share.uuid: share for offer in plan.offers for share in offer.devices}
 
 
-def _obstacle(device: Device, holder: Holder) -> str:
+def _obstacle(device: Device, supervisor_of: SupervisorOf) -> str:
     name = name_devices([device])
-    if supervisor := holder(device.uuid):
+    if supervisor := supervisor_of(device.uuid):
         return (
             f"{name} is held by {supervisor.removeprefix('another ')}; use its daemon through "
             f"`mpsd exec`, or pick another GPU with {visible.VARIABLE}"

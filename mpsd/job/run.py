@@ -8,26 +8,26 @@ from typing import NamedTuple
 from mpsd import startup
 from mpsd.control.neighbours import HostNeighbours
 from mpsd.errors import HostError
+from mpsd.gpu.callers_gpus import callers_numbers
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import linux
 from mpsd.job import command
-from mpsd.job.launcher import misplaced_launcher, step_of
-from mpsd.job.plan import Holder, Limits, plan_job
-from mpsd.job.seat import Seat
+from mpsd.job.plan import JobLimits, SupervisorOf, plan_job
+from mpsd.job.rank import Rank
+from mpsd.job.step import misplaced_launcher, step_of
 from mpsd.root.layout import Layout
 from mpsd.text import print_warnings, say
-from mpsd.workloads.callers_gpus import callers_numbers
 
 
 class JobOptions(NamedTuple):
     command: tuple[str, ...]
-    limits: Limits
+    limits: JobLimits
     control_binary: Path | None
 
 
-def look_at_node() -> tuple[Node, Holder]:
+def look_at_node() -> tuple[Node, SupervisorOf]:
     linux.require_pidfds()
     survey = call_driver(NvmlDriver().survey)
     startup.load_event_loop()  # while the driver wakes up; a steward will need it
@@ -41,17 +41,17 @@ def look_at_node() -> tuple[Node, Holder]:
 def run_job(options: JobOptions) -> int:
     with ExitStack() as stack:
         try:
-            node, holder = look_at_node()
+            node, supervisor_of = look_at_node()
             step = step_of(os.environ)
-            plan = plan_job(node, os.environ, options.limits, holder, is_rank=bool(step))
-            seat = stack.enter_context(Seat(plan, options.control_binary, step))
+            plan = plan_job(node, os.environ, options.limits, supervisor_of, is_rank=bool(step))
+            rank = stack.enter_context(Rank(plan, options.control_binary, step))
         except (HostError, OSError) as error:
             raise HostError(f"not running the command: {error}") from None
         print_warnings(misplaced_launcher(options.command, os.environ))
-        environment = plan.environment(os.environ, seat.root)
-        status = command.run(options.command, environment, seat.connection)
-    if seat.last_word.error:
-        raise HostError(f"the command has lost MPS: {seat.last_word.error}; run it again")
-    if status and seat.last_word.server_error:  # the log has gone with the directory
-        say(f"the MPS server said: {seat.last_word.server_error}")
+        environment = plan.environment(os.environ, rank.root)
+        status = command.run(options.command, environment, rank.connection)
+    if rank.last_word.error:
+        raise HostError(f"the command has lost MPS: {rank.last_word.error}; run it again")
+    if status and rank.last_word.server_error:  # the log has gone with the directory
+        say(f"the MPS server said: {rank.last_word.server_error}")
     return command.exit_like(status)

@@ -68,14 +68,14 @@ def render(
     """The text format. `node` is a recent survey, if there is one, for the clients' memory."""
     samples = [*_samples(status, node, heartbeat), *_usage_samples(status, usage or Usage())]
     samples += [("mpsd_incidents_total", {"kind": k}, n) for k, n in (incidents or {}).items()]
-    return generate_latest(_Snapshot(samples))
+    return generate_latest(_Samples(samples))
 
 
 def write(file: Path, text: bytes) -> None:
     write_output(file, text.decode(), flag="--metrics-file")
 
 
-class _Snapshot(Collector):
+class _Samples(Collector):
     def __init__(self, samples: list[_Sample]) -> None:
         self._samples = samples
 

@@ -7,7 +7,7 @@ from mpsd.config.model import Entry
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, driver_branch
 from mpsd.plan.devices import Device, name_devices, name_gpus
-from mpsd.plan.model import Claim
+from mpsd.plan.model import EntryClaim
 
 MAX_GPUS_PER_DAEMON = 32
 MAX_CLIENTS = 48
@@ -53,7 +53,7 @@ def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
         )
 
 
-def check(claim: Claim, driver_version: str) -> None:
+def check(claim: EntryClaim, driver_version: str) -> None:
     entry, together = claim.entry, claim.together
     least = min(claim.devices, key=lambda device: most_clients(device, driver_version))
     if entry.replicas > (most := most_clients(least, driver_version)):
@@ -96,7 +96,7 @@ def most_clients(device: Device, driver_version: str) -> int:
     return min(most, most * piece.compute_slices // whole)
 
 
-def warnings(claim: Claim) -> Iterator[str]:
+def warnings(claim: EntryClaim) -> Iterator[str]:
     entry, section = claim.entry, claim.section
     if section.fail_requests_greater_than_one is False:
         yield (

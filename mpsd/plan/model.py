@@ -52,7 +52,7 @@ class Plan(_Pair):
     __hash__ = tuple.__hash__
 
 
-class Claim(NamedTuple):
+class EntryClaim(NamedTuple):
     """An entry, and the devices that it shares."""
 
     kind: OfferKind

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from mpsd.config.model import Entry
 from mpsd.plan import limits
 from mpsd.plan.devices import Device, name_devices
-from mpsd.plan.model import Claim
+from mpsd.plan.model import EntryClaim
 from mpsd.spec import DaemonSpec, DeviceFacts, GpuShare, Offer, OfferKind, Priority, Share
 
 
-def daemons_of(claim: Claim, short_names: Mapping[str, str]) -> Iterator[DaemonSpec]:
+def daemons_of(claim: EntryClaim, short_names: Mapping[str, str]) -> Iterator[DaemonSpec]:
     if together := claim.together:
         yield _daemon(claim, together, None)
     for device in claim.devices:
@@ -17,7 +17,7 @@ def daemons_of(claim: Claim, short_names: Mapping[str, str]) -> Iterator[DaemonS
             yield _daemon(claim, [device], short_names[device.uuid])
 
 
-def _daemon(claim: Claim, devices: Sequence[Device], device_name: str | None) -> DaemonSpec:
+def _daemon(claim: EntryClaim, devices: Sequence[Device], device_name: str | None) -> DaemonSpec:
     """It has the most that any tier gets, since a client's variables can only lower a limit."""
     entry, tiers = claim.entry, claim.tiers
 
@@ -38,7 +38,7 @@ def _daemon(claim: Claim, devices: Sequence[Device], device_name: str | None) ->
 
 
 def offers_of(
-    claims: Sequence[Claim], devices: Sequence[Device], daemons: Sequence[DaemonSpec]
+    claims: Sequence[EntryClaim], devices: Sequence[Device], daemons: Sequence[DaemonSpec]
 ) -> tuple[Offer, ...]:
     """In the order of their first devices. Only `devices` are offered."""
     order = {device.uuid: place for place, device in enumerate(devices)}

@@ -10,7 +10,7 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits
 from mpsd.plan.devices import Device, name_devices, resource_of
-from mpsd.plan.model import Claim, MissingGpuError
+from mpsd.plan.model import EntryClaim, MissingGpuError
 from mpsd.plan.stock_claims import listed_twice, needs_mixed
 from mpsd.spec import OfferKind
 from mpsd.text import count
@@ -23,9 +23,11 @@ def claims(
     strategy: str,
     held: Mapping[str, str],
     warnings: list[str],
-) -> list[Claim]:
+) -> list[EntryClaim]:
     sections = {OfferKind.MPS: config.mps, OfferKind.TIME_SLICING: config.time_slicing_in_effect}
-    wanted = [Claim(kind, s, entry) for kind, s in sections.items() if s for entry in s.entries]
+    wanted = [
+        EntryClaim(kind, s, entry) for kind, s in sections.items() if s for entry in s.entries
+    ]
     _check_names(wanted)
     if not gpus:
         return []
@@ -39,13 +41,13 @@ def claims(
         if gpu.mig_enabled and strategy == "single"
     ]
 
-    def turn(claim: Claim) -> int:
+    def turn(claim: EntryClaim) -> int:
         """A count takes from what the lists leave, and one that needs more devices goes last."""
         if not isinstance(claim.entry.devices, int):
             return 0
         return 1 if claim.entry.devices <= sum(n in claim.resources for n in held.values()) else 2
 
-    found: dict[tuple[str, ...], Claim] = {}
+    found: dict[tuple[str, ...], EntryClaim] = {}
     owners: dict[str, tuple[str, ...]] = {}
     awaits_slices = False
     for want in sorted(wanted, key=turn):
@@ -84,8 +86,8 @@ def claims(
     return sorted(found.values(), key=lambda claim: devices.index(claim.devices[0]))
 
 
-def _check_names(wanted: Sequence[Claim]) -> None:
-    firsts: dict[str, Claim] = {}
+def _check_names(wanted: Sequence[EntryClaim]) -> None:
+    firsts: dict[str, EntryClaim] = {}
     for claim in wanted:
         for tier, name in zip(claim.tiers, claim.resources, strict=True):
             first = firsts.setdefault(name, claim)
@@ -155,7 +157,7 @@ def _listed(
     return [device for device in pool if any(map(device.answers_to, references))]
 
 
-def _join(first: Claim, second: Claim, warnings: list[str]) -> Claim:
+def _join(first: EntryClaim, second: EntryClaim, warnings: list[str]) -> EntryClaim:
     """Two entries for one resource, which has one set of limits."""
     if first.entry.terms == second.entry.terms:
         both = {(d.gpu.index, d.position or 0): d for d in first.devices + second.devices}

@@ -8,7 +8,7 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits
 from mpsd.plan.devices import Device, devices_of, single_fault
-from mpsd.plan.model import Claim
+from mpsd.plan.model import EntryClaim
 from mpsd.spec import OfferKind
 
 _NO_SLICES = (
@@ -24,7 +24,7 @@ def devices(gpus: Sequence[Gpu], strategy: str) -> list[Device]:
 
 def claims(
     config: Config, gpus: Sequence[Gpu], devices: Sequence[Device], strategy: str
-) -> list[Claim]:
+) -> list[EntryClaim]:
     if (section := config.sharing) is None:
         return []
     kind, entries = OfferKind.TIME_SLICING, section.by_name()
@@ -38,7 +38,7 @@ def claims(
             limits.refuse_mig_mode(entries[WHOLE_GPU], gpus, strategy)
     section = section._replace(daemon_per_gpu=False)
     return [
-        Claim(kind, section, entry._replace(rename=None, tiers=()), pool)
+        EntryClaim(kind, section, entry._replace(rename=None, tiers=()), pool)
         for name, entry in entries.items()
         if (pool := tuple(device for device in devices if device.resource == name))
     ]

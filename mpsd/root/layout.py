@@ -121,14 +121,14 @@ def _real_entries(directory: Path) -> list[str]:
     ]
 
 
-class Owner(NamedTuple):
+class PipeOwner(NamedTuple):
     root: Path
     name: str
 
 
-def owner_of(pipe_dir: str) -> Owner | None:
+def owner_of(pipe_dir: str) -> PipeOwner | None:
     """`Layout.of`, backwards. None for a pipe directory that is laid out otherwise."""
     path = Path(pipe_dir)
     if not (path.is_absolute() and any(path.match(f"{kind}/*/pipe") for kind in KINDS)):
         return None
-    return Owner(path.parents[2], "/".join(path.parts[-3:-1]))
+    return PipeOwner(path.parents[2], "/".join(path.parts[-3:-1]))

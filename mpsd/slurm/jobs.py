@@ -23,7 +23,7 @@ class Job(NamedTuple):
     refusal: str = ""  # why it cannot have its share, through no fault of the node
 
 
-class StateDir(NamedTuple):
+class SlurmState(NamedTuple):
     path: Path
 
     def layout(self, gpu: int) -> Layout:

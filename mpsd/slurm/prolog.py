@@ -17,11 +17,11 @@ from mpsd.plan import make_plan
 from mpsd.plan.limits import has_multi_user
 from mpsd.shares import THREADS_VARIABLE, narrowed
 from mpsd.slurm import supervisors
-from mpsd.slurm.jobs import Job, StateDir, job_from, number
+from mpsd.slurm.jobs import Job, SlurmState, job_from, number
 
 
 class PrologOptions(NamedTuple):
-    state: StateDir
+    state: SlurmState
     timeout_s: float
     control_binary: Path | None
     one_user: bool
@@ -47,7 +47,7 @@ def prolog(options: PrologOptions, environment: Mapping[str, str]) -> None:
         state.save(job)
 
 
-def epilog(state: StateDir, environment: Mapping[str, str]) -> None:
+def epilog(state: SlurmState, environment: Mapping[str, str]) -> None:
     job = job_from(environment)
     with _alone(state):
         state.forget(job.id)
@@ -79,7 +79,7 @@ def _with_share(job: Job, percentage: int, options: PrologOptions) -> Job:
 
 
 @contextmanager
-def _alone(state: StateDir) -> Iterator[None]:
+def _alone(state: SlurmState) -> Iterator[None]:
     """Jobs start and end at once. The wait is bounded, since all that a holder does is."""
     try:
         files.make_dirs(state.path)

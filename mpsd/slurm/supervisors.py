@@ -15,7 +15,7 @@ from mpsd.host.output import write_output
 from mpsd.host.process import Process
 from mpsd.root.status_file import read_status
 from mpsd.root.waiting import await_status, why_not_ready
-from mpsd.slurm.jobs import StateDir
+from mpsd.slurm.jobs import SlurmState
 from mpsd.status import State, Status
 from mpsd.systemd import manager
 
@@ -38,7 +38,7 @@ def config_for(uuid: str, *, multi_user: bool) -> str:
     return json.dumps({"version": "v1", "sharing": {"mps": mps}}, indent=2)
 
 
-def ensure(state: StateDir, gpu: int, config: str, program: Path, timeout_s: float) -> None:
+def ensure(state: SlurmState, gpu: int, config: str, program: Path, timeout_s: float) -> None:
     """Returns once the daemon is verified, or only others' jobs are in its way."""
     layout = state.layout(gpu)
     with ExitStack() as held:
@@ -56,7 +56,7 @@ def ensure(state: StateDir, gpu: int, config: str, program: Path, timeout_s: flo
         )
 
 
-def stop(state: StateDir, gpu: int) -> None:
+def stop(state: SlurmState, gpu: int) -> None:
     """Leaves the GPU without a daemon, and in the compute mode that it had."""
     if not (root := state.layout(gpu).root).exists():
         return
@@ -78,7 +78,7 @@ def _is_sound(status: Status) -> bool:
     return status.ready or any(daemon.state in _OTHERS_IN_THE_WAY for daemon in status.daemons)
 
 
-def _start(state: StateDir, gpu: int, config: str, program: Path) -> Process:
+def _start(state: SlurmState, gpu: int, config: str, program: Path) -> Process:
     root = state.layout(gpu).root
     write_output(config_file := root / "settings.yaml", config)
     flags = [f"--root={root}", f"--config-file={config_file}", "--standalone", "--no-watch"]

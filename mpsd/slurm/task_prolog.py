@@ -9,7 +9,7 @@ from mpsd.control.connect import try_connect
 from mpsd.errors import HostError
 from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.shares import THREADS_VARIABLE, client_setup
-from mpsd.slurm.jobs import Job, StateDir, number
+from mpsd.slurm.jobs import Job, SlurmState, number
 from mpsd.status import Status
 from mpsd.text import printable
 
@@ -18,7 +18,9 @@ def say(text: str) -> str:
     return f"print mpsd: {printable(text)}"
 
 
-def task_prolog(state: StateDir, environment: Mapping[str, str], timeout_s: float) -> Iterator[str]:
+def task_prolog(
+    state: SlurmState, environment: Mapping[str, str], timeout_s: float
+) -> Iterator[str]:
     """Its lines. Raises HostError rather than let an `mps` job's task run without MPS."""
     if THREADS_VARIABLE not in environment:
         return
@@ -48,7 +50,7 @@ def task_prolog(state: StateDir, environment: Mapping[str, str], timeout_s: floa
     yield from (f"export {name}={value}" for name, value in setup.env.items())
 
 
-def _queue(state: StateDir, job: Job, status: Status) -> Iterator[str]:
+def _queue(state: SlurmState, job: Job, status: Status) -> Iterator[str]:
     if any(daemon.limits and daemon.limits.multi_user for daemon in status.daemons):
         return
     (gpu,) = job.gpus

@@ -1,4 +1,4 @@
-"""Keep the device plugin in step with the daemons. `plugin_policy` decides, and this acts."""
+"""Keep the device plugin in step with the daemons. `policy` decides, and this acts."""
 
 import json
 import logging

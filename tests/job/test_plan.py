@@ -2,12 +2,12 @@ import pytest
 
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import MigDevice
-from mpsd.job.plan import Limits, plan_job
+from mpsd.job.plan import JobLimits, plan_job
 from mpsd.sim.gpus import parse_node
 
 NODE = parse_node("4xa100.40gb")
 UUIDS = tuple(gpu.uuid for gpu in NODE.gpus)
-NO_LIMITS = Limits()
+NO_LIMITS = JobLimits()
 
 
 def plan(node=NODE, limits=NO_LIMITS, held=(), is_rank=True, **environment):
@@ -33,7 +33,7 @@ def test_the_command_keeps_its_order_of_gpus_and_gets_no_limit_unasked():
 
 def test_an_inherited_variable_cannot_shed_the_memory_limit():
     inherited = {"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "9=1G"}
-    assert "9=1G" not in plan(limits=Limits(clients=2)).environment(inherited, "/r").values()
+    assert "9=1G" not in plan(limits=JobLimits(clients=2)).environment(inherited, "/r").values()
     assert "9=1G" in plan().environment(inherited, "/r").values()
 
 
@@ -46,7 +46,7 @@ def test_a_supervisors_gpu_is_left_out_and_refused_only_if_picked():
 def test_a_slice_has_a_daemon_to_itself():
     slices = tuple(MigDevice("3g.20gb", f"MIG-{UUIDS[n][4:]}", 20000, 3, 3) for n in (1, 2))
     node = NODE._replace(gpus=(NODE.gpus[0]._replace(mig_enabled=True, mig_devices=slices),))
-    (served,) = plan(node, Limits(clients=2), CUDA_VISIBLE_DEVICES=slices[1].uuid).spec.gpus
+    (served,) = plan(node, JobLimits(clients=2), CUDA_VISIBLE_DEVICES=slices[1].uuid).spec.gpus
     assert (served.uuid, served.memory_limit_mib) == (slices[1].uuid, 10000)
     with pytest.raises(ConfigError, match="one MIG slice"):
         plan(node)
@@ -56,7 +56,7 @@ def test_limits_that_would_not_hold_are_refused():
     old = NODE._replace(gpus=(NODE.gpus[0]._replace(compute_major=6),))
     assert plan(old).spec.uuids == UUIDS[:1]
     with pytest.raises(ConfigError, match="before Volta"):
-        plan(old, Limits(threads=50))
+        plan(old, JobLimits(threads=50))
 
 
 def test_no_gpu_is_no_job():

@@ -1,9 +1,9 @@
-"""Results as a table, and as a plot. Pure."""
+"""The results of `compare` as a table, and as a plot."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from mpsd.compare.advice import Goal, measure_of
+from mpsd.compare.advice import Objective, measure_of
 from mpsd.compare.results import Result, Spread
 from mpsd.text import printable, table
 
@@ -40,9 +40,10 @@ def as_table(results: Sequence[Result]) -> str:
 def as_svg(results: Sequence[Result], caption: str) -> str:
     """For each goal, a bar for each setup's median, with a line from its least to its most."""
     timed = any(result.p99_ms for result in results)
+    latency = "99th percentile, ms" if timed else "Slowest copy, s"
     titles = {
-        Goal.THROUGHPUT: f"{'Requests' if timed else 'Copies'} a second (more is better)",
-        Goal.LATENCY: f"{'99th percentile, ms' if timed else 'Slowest copy, s'} (less is better)",
+        Objective.THROUGHPUT: f"{'Requests' if timed else 'Copies'} a second (more is better)",
+        Objective.LATENCY: f"{latency} (less is better)",
     }
     rows = [_text(8, caption)]
     for goal, title in titles.items():
@@ -57,7 +58,7 @@ def as_svg(results: Sequence[Result], caption: str) -> str:
     )
 
 
-def _bars(results: Sequence[Result], goal: Goal) -> Iterator[str]:
+def _bars(results: Sequence[Result], goal: Objective) -> Iterator[str]:
     spreads = [measure_of(result, goal) for result in results]
     scale = _BARS / (max((spread.most for spread in spreads if spread), default=0) or 1)
     for result, spread in zip(results, spreads, strict=True):

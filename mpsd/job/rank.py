@@ -23,7 +23,7 @@ _PATIENCE_S = 3 * ANSWER_S
 _MESSAGE_BYTES = 1 << 16
 
 
-class Seat:
+class Rank:
     """Inside `with`, the daemon is verified. The last rank to leave waits until it is gone."""
 
     def __init__(

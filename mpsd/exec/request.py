@@ -11,7 +11,7 @@ from mpsd.spec import Offer, OfferKind, Priority, Share, full_name
 from mpsd.status import DaemonStatus, State, Status
 
 
-class Request(NamedTuple):
+class ShareRequest(NamedTuple):
     resource: str | None = None
     threads: int | None = None
     memory_mib: int | None = None
@@ -72,7 +72,7 @@ def named_devices(resource: str, devices: Sequence[visible.D], wanted: str) -> l
     return list(chosen.values())
 
 
-def as_requested(shares: Sequence[Share], request: Request) -> list[Share]:
+def as_requested(shares: Sequence[Share], request: ShareRequest) -> list[Share]:
     """Those that are large enough, cut to size. Raises ConfigError if none is."""
     fitting, refusals = [], []
     for share in sorted(shares, key=lambda share: share.memory_limit_mib or 0):
@@ -87,7 +87,7 @@ def as_requested(shares: Sequence[Share], request: Request) -> list[Share]:
 
 
 def callers_own_limits(
-    environment: Mapping[str, str], shares: Sequence[Share], request: Request
+    environment: Mapping[str, str], shares: Sequence[Share], request: ShareRequest
 ) -> dict[str, str]:
     """The limit variables that the caller has set, as Slurm does, if they ask for less.
 

@@ -9,6 +9,9 @@ from typing import NamedTuple, NoReturn
 from mpsd.control import visible
 from mpsd.control.connect import try_connect
 from mpsd.errors import HostError, cannot_run
+from mpsd.exec import request as asking
+from mpsd.exec import seats
+from mpsd.exec.request import ShareRequest
 from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
@@ -16,9 +19,6 @@ from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.shares import CLIENT_VARIABLES, PRIORITY_VARIABLE, client_setup
 from mpsd.spec import Share
 from mpsd.status import DaemonStatus, Phase, Status
-from mpsd.workloads import request as asking
-from mpsd.workloads import seats
-from mpsd.workloads.request import Request
 
 
 class _NotYetError(HostError):
@@ -27,7 +27,7 @@ class _NotYetError(HostError):
 
 class Launch(NamedTuple):
     layout: Layout
-    request: Request
+    request: ShareRequest
     environment: Mapping[str, str]  # the caller's
     callers_numbers: Callable[[], Mapping[str, int] | None]
     say: Callable[[str], None]

@@ -1,0 +1,1 @@
+"""Starting a command on the host as a client of one of the node's shares."""
