@@ -6,8 +6,20 @@ from collections.abc import Mapping
 from mpsd.agent.options import Options
 from mpsd.agent.variables import ignored_variables
 from mpsd.config.model import Config
+from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.plan import MissingGpuError, Plan, make_plan
+from mpsd.startup import driver_calls, nvml, simulated_gpus
+
+
+def survey_node(simulate: str | None) -> Node:
+    """The GPUs that --simulate describes, or else the driver's."""
+    if simulate is not None:
+        return simulated_gpus.parse_node(simulate)
+    try:
+        return driver_calls.call_driver(nvml.NvmlDriver().survey).result()
+    except HostError as error:
+        raise HostError(f"{error}; or describe the GPUs, as in --simulate 8xa100.40gb") from None
 
 
 def plan_node(

@@ -1,16 +1,20 @@
 """The published status, with what can be found out about its clients."""
 
+import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mpsd.errors import HostError
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 from mpsd.status import DaemonStatus, Status
 from mpsd.workloads.clients import ClientDetails, describe_clients
 from mpsd.workloads.driver import CautiousDriver
 from mpsd.workloads.usage import GpuLoad, Usage, Workload, read_usage
 
 _FRESH_S = 15.0  # for the supervisor's figures
+_POLL_S, _SURVEY_S = 0.25, 5.0
 
 
 class Report(NamedTuple):
@@ -44,6 +48,17 @@ def gather_report(layout: Layout, status: Status, driver: CautiousDriver) -> Rep
     if not clients:
         clients = {d.key: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
     return Report(layout, status, clients, gap, usage.workloads, usage.gpus)
+
+
+def follow_reports(layout: Layout) -> Iterator[Report]:
+    """For ever, several a second. It is a new one if the status has changed, or the last is old."""
+    report, surveyed_at, driver = None, 0.0, CautiousDriver()
+    while True:
+        status = read_status(layout)
+        if not report or status != report.status or time.monotonic() > surveyed_at + _SURVEY_S:
+            report, surveyed_at = gather_report(layout, status, driver), time.monotonic()
+        yield report
+        time.sleep(_POLL_S)
 
 
 def _as_published(status: Status, usage: Usage) -> dict[str, tuple[ClientDetails, ...]] | None:

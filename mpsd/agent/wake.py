@@ -1,6 +1,8 @@
 """Starting mpsd.service's supervisor for a config that has changed while MPS was off."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mpsd.agent.options import Options
 from mpsd.errors import ConfigError, HostError
@@ -25,6 +27,16 @@ def wake(options: Options, layout: Layout, timeout_s: float) -> None:
         time.sleep(_POLL_S)
 
 
+@contextmanager
+def if_supervised(layout: Layout) -> Iterator[None]:
+    """For a request to the supervisor, whose failure is none if there is no supervisor."""
+    try:
+        yield
+    except HostError:
+        if _supervises(read_status(layout)):
+            raise
+
+
 def _settle(options: Options, layout: Layout) -> bool:
     """True once the file as it is now has been read, or is sure to be."""
     if (status := read_status(layout)).pid is not None and not _has_read(options, status):
@@ -32,7 +44,7 @@ def _settle(options: Options, layout: Layout) -> bool:
     unit = manager.state_of(SERVICE)  # first, so that the status is no older than this
     status = read_status(layout)
     if unit.main_pid:  # it watches the file itself, but may be on its way out
-        return status.pid == unit.main_pid and supervises(status) and _has_read(options, status)
+        return status.pid == unit.main_pid and _supervises(status) and _has_read(options, status)
     rightly_idle = status.phase is Phase.IDLE and _has_read(options, status)
     if unit.active == "failed":
         manager.systemctl("--no-block", "start", SERVICE)
@@ -41,7 +53,7 @@ def _settle(options: Options, layout: Layout) -> bool:
     return unit.active != "deactivating"
 
 
-def supervises(status: Status) -> bool:
+def _supervises(status: Status) -> bool:
     return status.pid is not None and status.phase in (Phase.STARTING, Phase.RUNNING, Phase.IDLE)
 
 

@@ -12,7 +12,6 @@ two commands, and their variables, such as MPSD_RUN_ROOT. Three defaults differ 
 """
 
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
@@ -27,9 +26,7 @@ _GO_SPELLINGS = ("-config-file", "-mig-strategy", "-help", "-version")
 
 
 def main() -> int:
-    # Held back until the supervisor listens. config-manager finds us by the name that we take
-    # only after this, so none of its signals can end us or be lost.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    linux.hold_back_sighup()
     words = translate(sys.argv[1:])
     if not {"--help", "-h", "help"}.isdisjoint(words):
         print(__doc__, end="")
@@ -41,7 +38,7 @@ def main() -> int:
         os.environ[name] = os.environ.get(name) or value
     if words[0] == "run":
         linux.drop_interpreter_from_command_line()
-        linux.libc("prctl", linux.PR_SET_CHILD_SUBREAPER, 1)
+        linux.adopt_orphans()
     return cli_main.main(words)
 
 

@@ -5,9 +5,9 @@ one GPU, and stops. It uses NVIDIA's control binary if there is one, else a buil
 """
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from mpsd import demo
+from mpsd.cli.command_flags import add_control_binary
 from mpsd.cli.plan_view import PlanView
 from mpsd.gpu.model import Node
 from mpsd.plan import Plan
@@ -19,9 +19,7 @@ mpsd demo --verbose
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--control-binary", type=Path, metavar="PATH", help="NVIDIA's, if it is not on PATH"
-    )
+    add_control_binary(parser)
     parser.add_argument("--verbose", action="store_true", help="show the supervisor's log too")
 
 

@@ -11,7 +11,7 @@ from mpsd.cli import kubelet_flags
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.plugin import serve
 from mpsd.kubelet.units import Policy
-from mpsd.root.holds import DEVICE_PLUGIN
+from mpsd.root.holds import DEVICE_PLUGIN, require_serving
 from mpsd.root.layout import Layout
 
 EXAMPLES = """
@@ -52,7 +52,8 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     layout = Layout(args.root.absolute())
     if args.check:
-        return kubelet_flags.check(layout, DEVICE_PLUGIN, "device plugin")
+        require_serving(layout, DEVICE_PLUGIN, "device plugin")
+        return 0
     serve(
         PluginOptions(
             layout,

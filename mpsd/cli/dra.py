@@ -11,14 +11,11 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from mpsd.cli import kubelet_flags
+from mpsd.dra.dry_run import current_slices
 from mpsd.dra.options import DraOptions
-from mpsd.dra.slices import devices_of, slice_of
 from mpsd.errors import HostError
-from mpsd.kubelet.health import is_supervised
-from mpsd.kubelet.offers import chosen, has_own_daemon
-from mpsd.root.holds import DRA, taken_by_others
+from mpsd.root.holds import DRA, require_serving
 from mpsd.root.layout import Layout
-from mpsd.root.status_file import read_status
 from mpsd.startup import dra_driver
 
 EXAMPLES = """
@@ -85,9 +82,11 @@ def execute(args: Namespace) -> int:
         args.log_format,
     )
     if args.check:
-        return kubelet_flags.check(options.layout, DRA, "DRA driver")
+        require_serving(options.layout, DRA, "DRA driver")
+        return 0
     if args.print_slices:
-        return _print_slices(options)
+        print(json.dumps(current_slices(options), indent=2))
+        return 0
     try:
         serve = dra_driver.serve
     except ModuleNotFoundError as error:
@@ -96,17 +95,6 @@ def execute(args: Namespace) -> int:
             "install mpsd with its extra: pip install 'mpsd[dra]'"
         ) from None
     serve(options)
-    return 0
-
-
-def _print_slices(options: DraOptions) -> int:
-    status, taken = read_status(options.layout), taken_by_others(options.layout, DRA)
-    if not is_supervised(status):
-        raise HostError(status.reason or f"mpsd is {status.phase}")
-    offers = chosen(status.offers, options.resources, has_own_daemon)
-    devices = devices_of(offers).values()
-    listed = (each for each in devices if each.largest.healthy and each.largest.uuid not in taken)
-    print(json.dumps([slice_of(options.node_name, each) for each in listed], indent=2))
     return 0
 
 

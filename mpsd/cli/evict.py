@@ -11,7 +11,6 @@ from collections.abc import Callable
 
 from mpsd.cli import options
 from mpsd.errors import ConfigError, HostError
-from mpsd.root.status_file import read_status
 from mpsd.text import printable
 from mpsd.workloads.orders import Order, send
 
@@ -60,8 +59,6 @@ def execute(args: Namespace) -> int:
     if sum(map(bool, (args.pid, args.pod, args.container, args.job))) != 1:
         raise ConfigError("give one of PID, --pod, --container and --job; `mpsd status` has them")
     layout = options.find_layout(args)
-    if args.pid and read_status(layout).pid == 0:
-        raise HostError("mpsd counts pids in another PID namespace; run this in its container")
     order = Order(args.pid and int(args.pid), args.pod, args.container, args.job, args.dry_run)
     answer = send(layout, order, _TIMEOUT_S)
     for line in answer.done:

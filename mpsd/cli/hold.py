@@ -4,13 +4,11 @@ It reads no config. It needs root, the supervisor's PID namespace, and ROOT/shm,
 daemons as /dev/shm. On SIGTERM or SIGINT it runs `mpsd stop`, which ends every MPS job, and exits.
 """
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from mpsd.cli.parser import add_log_format, positive_duration
-from mpsd.holder.server import Holder
-from mpsd.host import logs
+from mpsd.holder.server import hold
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 
 EXAMPLES = """
@@ -42,12 +40,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    os.umask(0o022)
-    logs.set_up(args.log_format)
-    try:
-        holder = Holder(Layout(args.root.absolute()), args.control_binary)
-        holder.serve()
-        given = ((name.replace("_", "-"), getattr(args, name)) for name in _FOR_STOP)
-        return holder.stop_node([f"--{flag}={value}" for flag, value in given if value])
-    finally:
-        logs.finish()
+    given = ((name.replace("_", "-"), getattr(args, name)) for name in _FOR_STOP)
+    stop_flags = [f"--{flag}={value}" for flag, value in given if value]
+    return hold(Layout(args.root.absolute()), args.control_binary, args.log_format, stop_flags)

@@ -10,9 +10,8 @@ from datetime import datetime
 
 from mpsd import codec
 from mpsd.cli import options
-from mpsd.errors import HostError
 from mpsd.text import parse_duration, printable
-from mpsd.workloads.incidents import Incident, read_incidents
+from mpsd.workloads.incidents import Incident, incidents_since
 
 EXAMPLES = """
 mpsd incidents
@@ -35,10 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    layout = options.find_layout(args)
-    incidents = [each for each in read_incidents(layout) if each.at >= args.since]
-    if not layout.own_dir.exists():
-        raise HostError(f"mpsd has not run on {layout.root} since the boot; pass its --root")
+    incidents = incidents_since(options.find_layout(args), args.since)
     if args.json:
         print(json.dumps(codec.encode(incidents), indent=2))
     else:

@@ -5,10 +5,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from mpsd.cli.parser import add_log_format
-from mpsd.errors import HostError
 from mpsd.kubelet.grant import Injection, Strategy
-from mpsd.root.holds import read_served
-from mpsd.root.layout import DEFAULT_ROOT, Layout
+from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.spec import full_name
 
 _NAME = r"([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9][A-Za-z0-9_.-]*"
@@ -54,15 +52,6 @@ def add(parser: ArgumentParser) -> None:
 
 def injection(args: Namespace) -> Injection:
     return Injection(Strategy(args.device_list_strategy), args.cdi_kind)
-
-
-def check(layout: Layout, owner: str, title: str) -> int:
-    served = read_served(layout).get(owner)
-    if served is None:
-        raise HostError(f"no {title} runs on {layout.root}; start it, or pass its --root")
-    if served.problems:
-        raise HostError("; ".join(served.problems))
-    return 0
 
 
 def _resources(text: str) -> tuple[str, ...]:

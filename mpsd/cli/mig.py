@@ -1,11 +1,11 @@
 """Cut GPUs into MIG slices as the settings ask, GPU by GPU, changing only what differs."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from mpsd import text
 from mpsd.agent import mig
 from mpsd.agent.mig import MigOptions
 from mpsd.cli import mig_view, offline, options
@@ -13,7 +13,6 @@ from mpsd.cli.mig_view import say
 from mpsd.cli.parser import examples_section, positive_duration
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.mig.record import DEFAULT_STATE_DIR
-from mpsd.text import print_warnings, printable
 
 EXAMPLES = """
 mpsd mig plan --config-file settings.toml --simulate 8xa100.40gb
@@ -107,21 +106,21 @@ def _options(args: Namespace) -> MigOptions:
 def _plan(args: Namespace) -> int:
     plans, warnings = mig.plan(_options(args))
     mig_view.show_plan(plans, warnings, as_json=args.json)
-    print_warnings(() if args.json else warnings)
+    text.print_warnings(() if args.json else warnings)
     return 0
 
 
 def _status(args: Namespace) -> int:
     plans, planner, warnings = mig.status(_options(args))
     mig_view.show_status(plans, planner, warnings, as_json=args.json)
-    print_warnings(() if args.json else warnings)
+    text.print_warnings(() if args.json else warnings)
     return int(bool(warnings) or any(plan.steps for plan in plans))
 
 
 def _apply(args: Namespace) -> int:
     problems = mig.apply(_options(args), say)
     for problem in problems:
-        print(f"mpsd: {printable(str(problem))}", file=sys.stderr)
+        text.say(str(problem))
     return max((problem.exit_code for problem in problems), default=0)
 
 

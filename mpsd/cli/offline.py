@@ -5,14 +5,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from mpsd.agent.planning import plan_node
+from mpsd.agent.planning import plan_node, survey_node
 from mpsd.cli import options
 from mpsd.config.model import Config
-from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
 from mpsd.plan import Plan
-from mpsd.startup import driver_calls, nvml, simulated_gpus
 from mpsd.text import print_warnings, say
 
 
@@ -34,12 +32,7 @@ def add_output(parser: ArgumentParser) -> None:
 
 
 def survey(args: Namespace) -> Node:
-    if args.simulate is not None:
-        return simulated_gpus.parse_node(args.simulate)
-    try:
-        return driver_calls.call_driver(nvml.NvmlDriver().survey).result()
-    except HostError as error:
-        raise HostError(f"{error}; or describe the GPUs, as in --simulate 8xa100.40gb") from None
+    return survey_node(args.simulate)
 
 
 def plan_on(node: Node, args: Namespace, config: Config) -> Plan:

@@ -7,6 +7,7 @@ from mpsd.config.model import Config, is_slice_name
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.plan.devices import Device, device_number, devices_of
+from mpsd.plan.limits import memory_overcommit, thread_overcommit
 from mpsd.root.layout import Layout
 from mpsd.shares import held_by, offers_json
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
@@ -104,7 +105,7 @@ class PlanView:
             "resource": daemon.resource,
             "replicas": daemon.replicas,
             "active_thread_percentage": daemon.active_thread_percentage,
-            "thread_overcommit": self._thread_overcommit(daemon.uuids[0]),
+            "thread_overcommit": thread_overcommit(self._tiers[daemon.uuids[0]]),
             "priority": daemon.priority.value,
             "multi_user": daemon.multi_user,
             "limits_enforced": daemon.limits_enforced,
@@ -142,7 +143,7 @@ class PlanView:
             return "no limit" if limit is None else f"{limit}{unit}{holder}"
 
         factors = {
-            "threads": self._thread_overcommit(share.uuid),
+            "threads": thread_overcommit(self._tiers[share.uuid]),
             "memory": self._memory_overcommit(share.uuid) or 0,
         }
         return (
@@ -152,17 +153,8 @@ class PlanView:
             ", ".join(f"{what} {by:g}x" for what, by in factors.items() if by > 1) or "none",
         )
 
-    def _thread_overcommit(self, uuid: str) -> float:
-        """What the replicas of all tiers may take together, in devices."""
-        tiers = self._tiers[uuid]
-        return sum(tier.replicas * (tier.active_thread_percentage or 100) for tier in tiers) / 100
-
     def _memory_overcommit(self, uuid: str) -> float | None:
-        tiers, total = self._tiers[uuid], self._devices[uuid].memory_mib
-        if not total and any(tier.memory_limit_mib for tier in tiers):
-            return None
-        total = total or 1
-        return round(sum(t.replicas * (t.memory_limit_mib or total) for t in tiers) / total, 2)
+        return memory_overcommit(self._tiers[uuid], self._devices[uuid].memory_mib)
 
 
 def _why_none(config: Config) -> str:

@@ -7,10 +7,9 @@ it as often as they like.
 import json
 import time
 from argparse import ArgumentParser, Namespace
-from typing import NoReturn
 
 from mpsd import keep_released_names
-from mpsd.agent.report import Report, gather_report
+from mpsd.agent.report import follow_reports, gather_report
 from mpsd.cli import colour, options
 from mpsd.cli.status_view import as_json, as_text
 from mpsd.root.layout import Layout
@@ -24,9 +23,6 @@ mpsd status
 mpsd status --watch
 mpsd status --json | jq '.workloads[] | select(.over_limit)'
 """
-
-_WATCH_POLL_S = 0.25
-_WATCH_SURVEY_S = 5.0
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -50,18 +46,10 @@ def execute(args: Namespace) -> int:
     return 0 if report.status.ready else 1
 
 
-def _watch(layout: Layout, in_json: bool) -> NoReturn:
+def _watch(layout: Layout, in_json: bool) -> None:
     redraw = colour.on_terminal() and not in_json
-    report: Report | None = None
-    shown, surveyed_at, driver = "", 0.0, CautiousDriver()
-    while True:
-        status, before = read_status(layout), report
-        if (
-            not report
-            or status != report.status
-            or time.monotonic() > surveyed_at + _WATCH_SURVEY_S
-        ):
-            report, surveyed_at = gather_report(layout, status, driver), time.monotonic()
+    shown, before = "", None
+    for report in follow_reports(layout):
         now = time.time()
         if redraw:
             if (text := as_text(report, now)) != shown:
@@ -70,4 +58,4 @@ def _watch(layout: Layout, in_json: bool) -> NoReturn:
             heading = time.strftime("--- %Y-%m-%d %H:%M:%S\n", time.localtime(now))
             text = json.dumps(as_json(report, now)) if in_json else heading + as_text(report, now)
             print(text, flush=True)
-        time.sleep(_WATCH_POLL_S)
+        before = report

@@ -5,16 +5,14 @@ once the supervisor has applied that file as it is now. The file may also be the
 `mpsd run --plugin-config` keeps.
 """
 
-import time
 from argparse import ArgumentParser, Namespace
 
 from mpsd.cli import options
 from mpsd.cli.parser import duration
-from mpsd.errors import ConfigError, HostError
+from mpsd.errors import ConfigError
 from mpsd.host import config_file
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
-from mpsd.root.waiting import await_status, why_wait
-from mpsd.status import Status
+from mpsd.root.waiting import await_ready
 from mpsd.text import say
 
 EXAMPLES = f"""
@@ -22,8 +20,6 @@ mpsd wait --timeout 2m
 mpsd wait --config-file {DEFAULT_CONFIG_FILE}
 mpsd wait --resource nvidia.com/gpu.shared --timeout 0
 """
-
-_FIRST_WORD_S, _NEXT_WORD_S = 2.0, 10.0
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -38,19 +34,5 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     if args.config_file == config_file.STANDARD_INPUT:
         raise ConfigError("wait follows the config as it changes, so it cannot be standard input")
-
-    said, quiet_until = "", time.monotonic() + _FIRST_WORD_S
-
-    def is_final(status: Status) -> bool:
-        """With no timeout, as in the plugin's unit, the reason is given along the way."""
-        nonlocal said, quiet_until
-        reason = why_wait(status, args.config_file, args.resource)
-        if args.timeout is None and reason not in ("", said) and time.monotonic() > quiet_until:
-            say(f"waiting: {reason}")
-            said, quiet_until = reason, time.monotonic() + _NEXT_WORD_S
-        return not reason
-
-    status = await_status(options.find_layout(args), is_final, args.timeout)
-    if reason := why_wait(status, args.config_file, args.resource):
-        raise HostError(f"not ready: {reason}")
+    await_ready(options.find_layout(args), args.config_file, args.resource, args.timeout, say)
     return 0

@@ -6,10 +6,8 @@ A unit that was stopped stays stopped.
 
 from argparse import ArgumentParser, Namespace
 
-from mpsd.agent.wake import supervises, wake
+from mpsd.agent.wake import if_supervised, wake
 from mpsd.cli import options, reload
-from mpsd.errors import HostError
-from mpsd.root.status_file import read_status
 
 EXAMPLES = """
 mpsd wake
@@ -27,10 +25,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     layout = options.find_layout(args)
     if args.reload:
-        try:
+        with if_supervised(layout):
             reload.execute(args)
-        except HostError:
-            if supervises(read_status(layout)):
-                raise
     wake(options.of(args), layout, args.timeout)
     return 0

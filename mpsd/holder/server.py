@@ -40,6 +40,20 @@ _STOP_ATTEMPTS = 3  # a supervisor that is started again just then can take the 
 log = logging.getLogger(__name__)
 
 
+def hold(
+    layout: Layout, control_binary: Path | None, log_format: str, stop_flags: Sequence[str]
+) -> int:
+    """Serve until a signal, then stop the node. Returns the exit status."""
+    os.umask(0o022)
+    logs.set_up(log_format)
+    try:
+        holder = Holder(layout, control_binary)
+        holder.serve()
+        return holder.stop_node(stop_flags)
+    finally:
+        logs.finish()
+
+
 class Holder:
     def __init__(self, layout: Layout, control_binary: Path | None) -> None:
         self._layout, self._control_binary = layout, control_binary

@@ -72,6 +72,19 @@ def memory_file() -> int:
     return libc("memfd_create", b"mpsd", 1)  # MFD_CLOEXEC
 
 
+def adopt_orphans() -> None:
+    libc("prctl", PR_SET_CHILD_SUBREAPER, 1)
+
+
+def hold_back_sighup() -> None:
+    """Until the supervisor listens.
+
+    config-manager finds us by the name that we take only after this, so none of its signals can
+    end us or be lost.
+    """
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+
+
 def drop_interpreter_from_command_line() -> None:
     """Show this script in /proc as a compiled program is shown: its own path comes first.
 

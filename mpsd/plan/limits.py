@@ -8,6 +8,7 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, driver_branch
 from mpsd.plan.devices import Device, name_devices, name_gpus
 from mpsd.plan.model import EntryClaim
+from mpsd.spec import Share
 
 MAX_GPUS_PER_DAEMON = 32
 MAX_CLIENTS = 48
@@ -33,6 +34,18 @@ def memory_limit_mib(entry: Entry, tier: Entry, device: Device) -> int | None:
     if limit.basis_points:
         return max(total * limit.basis_points // 10_000, 1)
     return limit.mib and min(limit.mib, total)
+
+
+def thread_overcommit(tiers: Sequence[Share]) -> float:
+    """What the replicas of all of a device's tiers may take together, in devices."""
+    return sum(tier.replicas * (tier.active_thread_percentage or 100) for tier in tiers) / 100
+
+
+def memory_overcommit(tiers: Sequence[Share], total_mib: int | None) -> float | None:
+    if not total_mib and any(tier.memory_limit_mib for tier in tiers):
+        return None
+    total = total_mib or 1
+    return round(sum(t.replicas * (t.memory_limit_mib or total) for t in tiers) / total, 2)
 
 
 def before_volta(device: Device) -> bool:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from mpsd import codec
+from mpsd.errors import HostError
 from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
 from mpsd.spec import OfferKind, Share
@@ -126,6 +127,15 @@ def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
             with suppress(OSError, ValueError):
                 found[owner] = codec.decode(Served, json.loads(path.read_bytes()))
     return found
+
+
+def require_serving(layout: Layout, owner: str, title: str) -> None:
+    """Raises HostError unless that server runs, and has no problem."""
+    served = read_served(layout).get(owner)
+    if served is None:
+        raise HostError(f"no {title} runs on {layout.root}; start it, or pass its --root")
+    if served.problems:
+        raise HostError("; ".join(served.problems))
 
 
 def taken_by_others(layout: Layout, owner: str) -> dict[str, str]:

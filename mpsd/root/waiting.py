@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mpsd.errors import ConfigError
+from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
@@ -12,6 +12,7 @@ from mpsd.spec import full_name
 from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, State, Status
 
 _POLL_S = 0.02
+_FIRST_WORD_S, _NEXT_WORD_S = 2.0, 10.0
 
 
 def await_status(
@@ -25,6 +26,28 @@ def await_status(
             break
         time.sleep(_POLL_S if waited_s < 10 else 5 * _POLL_S)
     return status
+
+
+def await_ready(
+    layout: Layout,
+    config: Path | None,
+    resource: str | None,
+    timeout_s: float | None,
+    say: Callable[[str], None],
+) -> None:
+    """Raises HostError at the timeout. With none, it gives the reason along the way."""
+    said, quiet_until = "", time.monotonic() + _FIRST_WORD_S
+
+    def is_final(status: Status) -> bool:
+        nonlocal said, quiet_until
+        reason = why_wait(status, config, resource)
+        if timeout_s is None and reason not in ("", said) and time.monotonic() > quiet_until:
+            say(f"waiting: {reason}")
+            said, quiet_until = reason, time.monotonic() + _NEXT_WORD_S
+        return not reason
+
+    if reason := why_wait(await_status(layout, is_final, timeout_s), config, resource):
+        raise HostError(f"not ready: {reason}")
 
 
 def why_wait(status: Status, config: Path | None, resource: str | None) -> str:

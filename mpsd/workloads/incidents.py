@@ -56,6 +56,14 @@ class IncidentRecord:
             file.write(line)
 
 
+def incidents_since(layout: Layout, moment: float) -> list[Incident]:
+    """Raises HostError where an empty list would only mean the wrong root."""
+    incidents = [each for each in read_incidents(layout) if each.at >= moment]
+    if not layout.own_dir.exists():
+        raise HostError(f"mpsd has not run on {layout.root} since the boot; pass its --root")
+    return incidents
+
+
 def read_incidents(layout: Layout) -> list[Incident]:
     """The oldest first."""
     directory, incidents = _directory(layout), []

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mpsd import codec
 from mpsd.errors import HostError
 from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 
 NOT_PERMITTED = "only root and mpsd's own user may evict; run this as root"
 
@@ -41,6 +42,8 @@ def line_of(message: Order | Answer) -> bytes:
 
 
 def send(layout: Layout, order: Order, timeout_s: float) -> Answer:
+    if order.pid and read_status(layout).pid == 0:
+        raise HostError("mpsd counts pids in another PID namespace; run this in its container")
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout_s)
