@@ -11,7 +11,7 @@ from integration.doubles.nvml import Error
 from integration.rig import DOUBLES, MPSD, sharing
 from integration.shares_rig import daemon_on, entries, per_gpu, start, tiers
 from integration.waiting import eventually
-from mpsd.shares import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
+from mpsd.nvidia import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 JOB = ("sh", "-c", f"echo ${VISIBLE}; exec cat")

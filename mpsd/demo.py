@@ -23,12 +23,12 @@ from mpsd.exec.request import ShareRequest
 from mpsd.gpu.model import Node
 from mpsd.host import config_file, files, linux, procfs
 from mpsd.host.process import Process
+from mpsd.nvidia import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
 from mpsd.plan import Plan
 from mpsd.root.waiting import await_status
-from mpsd.shares import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
 from mpsd.sim import control
 from mpsd.sim.gpus import SimulatedDriver, parse_node
-from mpsd.spec import OfferKind
+from mpsd.spec import OfferKind, short_name
 from mpsd.status import DaemonStatus, Status
 from mpsd.supervisor.daemon_task import STABLE_S
 
@@ -123,7 +123,7 @@ class _Demo:
         self._read_limits(self._await(supervisor, lambda status: status.in_force(digest)))
         for offer in plan.offers:
             if offer.kind is OfferKind.MPS:
-                self._show_client(offer.resource.rpartition("/")[2])
+                self._show_client(short_name(offer.resource))
 
     def _show_plan(self) -> Plan:
         node = self._driver.survey()

@@ -5,30 +5,18 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import needs_shared_shm
-from mpsd.spec import Offer, Priority, Share
+from mpsd.nvidia import (
+    MEMORY_VARIABLE,
+    PIPE_DIRECTORY,
+    PIPE_VARIABLE,
+    PRIORITY_VARIABLE,
+    SHM_DIRECTORY,
+    THREADS_VARIABLE,
+    VISIBLE_VARIABLE,
+)
+from mpsd.spec import Offer, Priority, Share, short_name
 
-__all__ = [
-    "CLIENT_VARIABLES",
-    "CONTAINER_ROOT",
-    "MEMORY_VARIABLE",
-    "PRIORITY_VARIABLE",
-    "THREADS_VARIABLE",
-    "ClientSetup",
-    "Mount",
-    "client_setup",
-    "held_by",
-    "narrowed",
-    "needs_shared_shm",
-    "offers_json",
-    "share_name",
-]
-
-CONTAINER_ROOT = "/mps"  # as with the stock plugin
-_PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
-THREADS_VARIABLE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
-MEMORY_VARIABLE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
-PRIORITY_VARIABLE = "CUDA_MPS_CLIENT_PRIORITY"
-CLIENT_VARIABLES = (_PIPE_VARIABLE, THREADS_VARIABLE, MEMORY_VARIABLE, PRIORITY_VARIABLE)
+CLIENT_VARIABLES = (PIPE_VARIABLE, THREADS_VARIABLE, MEMORY_VARIABLE, PRIORITY_VARIABLE)
 
 
 class Mount(NamedTuple):
@@ -51,12 +39,12 @@ def client_setup(
     """
     on_host = inside is None
     if share.daemon is None:  # a container may have several such devices, and sees no others
-        return ClientSetup({"CUDA_VISIBLE_DEVICES": share.uuid} if on_host else {})
+        return ClientSetup({VISIBLE_VARIABLE: share.uuid} if on_host else {})
     pipe_dir = _pipe_dir(root if inside is None else inside, share.daemon)
     several = share.daemon_gpus if on_host and not share.memory_by_variable else ()
     env = {
-        _PIPE_VARIABLE: pipe_dir,
-        "CUDA_VISIBLE_DEVICES": ",".join(several) or share.uuid,
+        PIPE_VARIABLE: pipe_dir,
+        VISIBLE_VARIABLE: ",".join(several) or share.uuid,
     }
     if share.active_thread_percentage:
         env[THREADS_VARIABLE] = str(share.active_thread_percentage)
@@ -67,12 +55,12 @@ def client_setup(
     if share.memory_limit_mib and (share.memory_by_variable or not may_miss):
         env[MEMORY_VARIABLE] = f"{share.uuid}={share.memory_limit_mib}M"
     if share.priority is Priority.LOW:
-        env[PRIORITY_VARIABLE] = "1"
+        env[PRIORITY_VARIABLE] = share.priority.number
     if on_host:
         return ClientSetup(env)
     mounts = [Mount(_pipe_dir(root, share.daemon), pipe_dir)]
     if needs_shared_shm(driver_version):
-        mounts.append(Mount(f"{root.rstrip('/')}/shm", "/dev/shm"))
+        mounts.append(Mount(f"{root.rstrip('/')}/{SHM_DIRECTORY}", "/dev/shm"))
     return ClientSetup(env, tuple(mounts))
 
 
@@ -116,7 +104,7 @@ def _check_within(asked: int, most: int | None, unit: str) -> None:
 def share_name(offer: Offer, share: Share) -> str:
     """A CDI device's name: gpu-small-4 on GPU 4, and mig-3g.40gb-7.1 on slice 7:1."""
     place = share.index if share.position is None else f"{share.index}.{share.position}"
-    return f"{offer.resource.rpartition('/')[2]}-{place}"
+    return f"{short_name(offer.resource)}-{place}"
 
 
 def held_by(limit: int | None, by_variable: bool) -> str | None:
@@ -155,4 +143,4 @@ def _share_json(offer: Offer, share: Share, root: str) -> dict[str, object]:
 
 
 def _pipe_dir(root: str, daemon: str) -> str:
-    return f"{root.rstrip('/')}/{daemon}/pipe"
+    return f"{root.rstrip('/')}/{daemon}/{PIPE_DIRECTORY}"

@@ -3,12 +3,19 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from mpsd.nvidia import RESOURCE_DOMAIN
+
 DEVICES_DIRECTORY = "devices"  # under the root, for the daemons that have one device each
 
 
 class Priority(StrEnum):
     NORMAL = "normal"
     LOW = "low"
+
+    @property
+    def number(self) -> str:
+        """As CUDA and the daemon write it."""
+        return "1" if self is Priority.LOW else "0"
 
 
 class GpuShare(NamedTuple):
@@ -130,4 +137,8 @@ def time_sliced(offers: tuple[Offer, ...]) -> dict[str, str]:
 
 
 def full_name(resource: str) -> str:
-    return resource if "/" in resource else f"nvidia.com/{resource}"
+    return resource if "/" in resource else f"{RESOURCE_DOMAIN}/{resource}"
+
+
+def short_name(resource: str) -> str:
+    return resource.rpartition("/")[2]

@@ -6,8 +6,9 @@ Times are seconds since the epoch. A new field needs a default, so that old file
 from enum import StrEnum
 from typing import NamedTuple
 
+from mpsd.errors import ConfigError, MpsdError
 from mpsd.spec import DaemonSpec, Offer, title
-from mpsd.text import count
+from mpsd.text import count, short_id
 
 IDLE_REASON = "MPS is off"
 NO_SLICE_REASON = "MPS is on, but the node has no slice to share yet"
@@ -51,6 +52,10 @@ class ReloadResult(StrEnum):
     REFUSED = "refused"  # the config's fault; the last good plan stays
     FAILED = "failed"  # the host's fault; it is tried again
 
+    @classmethod
+    def of(cls, error: MpsdError) -> "ReloadResult":
+        return cls.REFUSED if isinstance(error, ConfigError) else cls.FAILED
+
 
 class Reload(NamedTuple):
     """The outcome of reading the config, at start or later."""
@@ -61,6 +66,10 @@ class Reload(NamedTuple):
     digest: str  # of what was read, whether or not it was taken
     read_uptime: float | None = None  # `read_at` in seconds since the boot, which never step back
     applied_unasked: bool = False  # since the last SIGHUP, an edit was noticed and changed the plan
+
+    @property
+    def taken(self) -> bool:
+        return self.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED)
 
 
 class Client(NamedTuple):
@@ -78,7 +87,7 @@ class LostClient(NamedTuple):
     container_id: str | None = None
 
     def __str__(self) -> str:
-        container = self.container_id and f"container {self.container_id[:12]}"
+        container = self.container_id and f"container {short_id(self.container_id)}"
         details = ", ".join(filter(None, (self.command, self.pod_uid and f"pod {self.pod_uid}")))
         details += f", {container}" if container and not self.pod_uid else ""
         return f"pid {self.pid or 'hidden'}" + (details and f" ({details})")
@@ -128,6 +137,10 @@ class DaemonStatus(NamedTuple):
     @property
     def title(self) -> str:
         return title(self.resource, self.device)
+
+    @property
+    def condition(self) -> str:
+        return f"{self.title} is {self.state}" + (self.reason and f": {self.reason}")
 
 
 class HolderStatus(NamedTuple):

@@ -56,3 +56,8 @@ def say(text: str) -> None:
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         say(f"warning: {warning}")
+
+
+def short_id(container_id: str) -> str:
+    """As `docker ps` shows it."""
+    return container_id[:12]

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from mpsd.agent.options import Options
+from mpsd.agent.planning import unchecked_plan
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
 from mpsd.labels import MPS_READY, make_labels
-from mpsd.plan import make_plan
 from mpsd.service import Feedback, Service, Snapshot
 from mpsd.status import Status
 
@@ -43,14 +43,8 @@ class LabelsFile(NamedTuple):
     ) -> tuple[str, tuple[str, ...]]:
         """The first part, and the warnings that come with it."""
         strategy = self.mig_strategy
-        plan = make_plan(
-            config,
-            node.gpus,
-            mig_strategy=strategy,
-            standalone=self.standalone,
-            held=held,
-            driver_version=node.driver_version,
-        )
+        options = Options(mig_strategy=strategy, standalone=self.standalone)
+        plan = unchecked_plan(options, config, node, held)
         labels = make_labels(config, node.gpus, plan, mig_strategy=strategy)
         return labels.text(added_only=self.added_only), plan.warnings + labels.warnings
 

@@ -9,6 +9,7 @@ from mpsd.config.model import Config
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.plan import MissingGpuError, Plan, make_plan
+from mpsd.root.layout import Layout
 from mpsd.startup import driver_calls, nvml, simulated_gpus
 
 
@@ -27,14 +28,7 @@ def plan_node(
 ) -> Plan:
     """Raises ConfigError, or HostError if the config may mean a GPU that cannot be reached."""
     try:
-        plan = make_plan(
-            config,
-            node.gpus,
-            mig_strategy=options.mig_strategy,
-            standalone=options.standalone,
-            held=held,
-            driver_version=node.driver_version,
-        )
+        plan = unchecked_plan(options, config, node, held)
     except MissingGpuError as error:
         raise error.given(next(iter(node.faults), "")) from None
     layout = options.layout_for(config)
@@ -42,3 +36,22 @@ def plan_node(
         layout.check_fits(daemon.name)
     ignored = ignored_variables(os.environ, options.standalone, plan.daemons, str(layout.root))
     return plan._replace(warnings=(*plan.warnings, *ignored))
+
+
+def unchecked_plan(
+    options: Options, config: Config, node: Node, held: Mapping[str, str] | None = None
+) -> Plan:
+    """Whatever the root and the environment are: enough to describe the node, not to run it."""
+    return make_plan(
+        config,
+        node.gpus,
+        mig_strategy=options.mig_strategy,
+        standalone=options.standalone,
+        held=held,
+        driver_version=node.driver_version,
+    )
+
+
+def moves_root(options: Options, config: Config, plan: Plan, running: Layout) -> bool:
+    """Whether its daemons would lie under another root than the one that pods have mounted."""
+    return bool(plan.daemons) and options.layout_for(config) != running

@@ -1,23 +1,20 @@
 """What a config would do to the running node. It reads the status and the saved state, no more."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from mpsd import codec
 from mpsd.agent.options import Options
-from mpsd.agent.planning import plan_node
+from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
 from mpsd.errors import HostError
-from mpsd.gpu.model import ComputeMode, Gpu, Node
+from mpsd.gpu.model import ComputeMode, Node
 from mpsd.host import procfs
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold, read_holds
-from mpsd.root.layout import Layout
 from mpsd.spec import DaemonSpec, Offer, Share, time_sliced
 from mpsd.status import DaemonStatus, Phase, Status
-from mpsd.supervisor.state import DaemonRecord
+from mpsd.supervisor.state import peek_state
 from mpsd.workloads.clients import ClientDetails, describe_clients
 
 
@@ -44,22 +41,14 @@ class Change(NamedTuple):
         return self.action in (Effect.DRAIN, Effect.REPLACE)
 
 
-class _Saved(NamedTuple):
-    """The part of the saved state that the status lacks."""
-
-    gpus: tuple[Gpu, ...] = ()
-    daemons: tuple[DaemonRecord, ...] = ()
-    device_daemons: tuple[DaemonRecord, ...] = ()
-
-
 class LiveNode:
     def __init__(self, options: Options, status: Status, surveyed: Node) -> None:
         """Raises HostError if no supervisor speaks for the node."""
         if status.pid is None and status.phase is not Phase.IDLE:
             raise HostError(f"there is no running node to compare with: {status.reason}")
         self._options, self._status, self._layout = options, status, options.find_layout()
-        saved = _read_saved(self._layout)
-        self._records = {r.spec.name: r for r in (*saved.daemons, *saved.device_daemons)}
+        saved = peek_state(self._layout)
+        self._records = {r.spec.name: r for r in saved.daemons}
         self._surveyed = self.node = surveyed
         gpus = {gpu.uuid: gpu for gpu in surveyed.gpus}
         if any(gpu.uuid not in gpus for gpu in saved.gpus):  # a lost GPU is never planned away
@@ -73,7 +62,7 @@ class LiveNode:
             spec = self._spec(daemon)
             held |= dict.fromkeys(spec.uuids if spec else (), daemon.resource)
         plan = plan_node(self._options, config, self.node, held)
-        if plan.daemons and config.mps_root and Options().layout_for(config) != self._layout:
+        if config.mps_root and moves_root(Options(), config, plan, self._layout):
             moved = (
                 f"flags.mpsRoot is not the running node's root, {self._layout.root}; unless the "
                 "supervisor was given --root, it will refuse this config"
@@ -146,13 +135,6 @@ class LiveNode:
             if exclusive and gpu.uuid in wanted.uuids:
                 jobs = (job.pid for job in gpu.processes or () if job.pid not in servers)
                 yield from map(procfs.describe, jobs)
-
-
-def _read_saved(layout: Layout) -> _Saved:
-    try:
-        return codec.decode(_Saved, json.loads(layout.state_file.read_bytes()))
-    except (OSError, ValueError, RecursionError):
-        return _Saved()
 
 
 def _indices(spec: DaemonSpec) -> tuple[int, ...]:

@@ -73,7 +73,7 @@ def _is_final(status: Status, request: _Request, layout: Layout) -> bool:
     reload = request.answer(status)
     if reload is None:
         return False
-    if reload.result in (ReloadResult.REFUSED, ReloadResult.FAILED):
+    if not reload.taken:
         return True
     held = {hold.daemon for hold in read_holds(layout)}
     occupied = [d.clients or d.key in held for d in status.daemons if d.state is State.DRAINING]

@@ -2,7 +2,9 @@
 
 import logging
 import signal
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -10,7 +12,6 @@ from anyio.abc import TaskStatus
 
 from mpsd import startup
 from mpsd.agent import services
-from mpsd.agent.lock_wait import take_root
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
 from mpsd.control.daemon import WarmServer
@@ -67,7 +68,7 @@ def serve(
 ) -> Phase:
     """Supervise until the end. With `stop`, only tear down what an earlier supervisor left."""
     patience_s = options.stop_timeout if options.holder else 0.0
-    with descriptors.shortage_as_error(), take_root(layout, patience_s) as lock:
+    with descriptors.shortage_as_error(), _take_root(layout, patience_s) as lock:
         outcome = anyio.run(_serve, options, layout, source, driver, lock, stop)
     if isinstance(outcome, MpsdError):
         raise outcome
@@ -155,6 +156,24 @@ async def _serve(
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # a late one must not change the exit
         tasks.cancel_scope.cancel()
     return outcome
+
+
+def _take_root(layout: Layout, patience_s: float) -> InstanceLock:
+    """Wait for a supervisor that is still leaving: an exit would cost a pod the kubelet's back-off.
+
+    A blocked SIGINT or SIGTERM ends the wait.
+    """
+    deadline, said = time.monotonic() + patience_s, False
+    while time.monotonic() < deadline and signal.sigpending().isdisjoint(
+        (signal.SIGINT, signal.SIGTERM)
+    ):
+        with suppress(AlreadyRunningError):
+            return InstanceLock(layout)
+        if not said:
+            log.info("another mpsd has %s; waiting up to %g s for it", layout.root, patience_s)
+        said = True
+        time.sleep(0.05)
+    return InstanceLock(layout)
 
 
 def _settings(options: Options) -> Settings:

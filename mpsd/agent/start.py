@@ -64,8 +64,7 @@ def _run(options: Options, driver: Driver | None) -> Phase:
             return Phase.IDLE
         return _supervise(options, driver, layout, source, config if fresh else None)
     except MpsdError as error:
-        result = ReloadResult.REFUSED if isinstance(error, ConfigError) else ReloadResult.FAILED
-        reload = as_off._replace(result=result, message=str(error))
+        reload = as_off._replace(result=ReloadResult.of(error), message=str(error))
         last_word.announce_failure(options, layout, source.name, before, reload)
         raise
 

@@ -4,22 +4,27 @@ from collections.abc import Mapping, Sequence
 
 from mpsd.config import hints
 from mpsd.control import visible
-from mpsd.control.binary import PIPE_VARIABLE
+from mpsd.nvidia import (
+    LOG_VARIABLE,
+    MEMORY_VARIABLE,
+    MPS_PREFIX,
+    PIPE_VARIABLE,
+    PRIORITY_VARIABLE,
+    THREADS_VARIABLE,
+)
 from mpsd.spec import DaemonSpec
 from mpsd.text import printable
 
-_THREADS = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
-_LOG = "CUDA_MPS_LOG_DIRECTORY"
 _INSTEAD = {
     visible.VARIABLE: "to share only some GPUs, list them in `devices`",
-    _THREADS: "set `activeThreadPercentage` in the config",
-    "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "set `pinnedDeviceMemoryLimit` in the config",
-    "CUDA_MPS_CLIENT_PRIORITY": "set `priority` in the config",
+    THREADS_VARIABLE: "set `activeThreadPercentage` in the config",
+    MEMORY_VARIABLE: "set `pinnedDeviceMemoryLimit` in the config",
+    PRIORITY_VARIABLE: "set `priority` in the config",
     PIPE_VARIABLE: "the pipes are under --root, and `mpsd exec` points a job at them",
-    _LOG: "the logs are under --root, and mpsd copies their notable lines into its own",
+    LOG_VARIABLE: "the logs are under --root, and mpsd copies their notable lines into its own",
 }
 _OFF_AT_ZERO = (
-    "CUDA_MPS_CLIENT_PRIORITY",
+    PRIORITY_VARIABLE,
     "CUDA_MPS_ENABLE_PER_CTX_DEVICE_MULTIPROCESSOR_PARTITIONING",
 )
 
@@ -39,7 +44,7 @@ def ignored_variables(
         return []
     warnings = []
     for name, value in sorted(environment.items()):
-        is_ours = name == visible.VARIABLE or (name.startswith("CUDA_MPS_") and value != "")
+        is_ours = name == visible.VARIABLE or (name.startswith(MPS_PREFIX) and value != "")
         if is_ours and not _agrees(name, value, daemons or (), root):
             instead = _INSTEAD.get(name, "it does not reach the daemon, so set it for the jobs")
             if name == visible.VARIABLE and not standalone:
@@ -49,9 +54,9 @@ def ignored_variables(
 
 
 def _agrees(name: str, value: str, daemons: Sequence[DaemonSpec], root: str | None) -> bool:
-    if name in (PIPE_VARIABLE, _LOG):
+    if name in (PIPE_VARIABLE, LOG_VARIABLE):
         return root is not None and value.startswith(root.rstrip("/") + "/")
-    if name == _THREADS:
+    if name == THREADS_VARIABLE:
         return {str(daemon.active_thread_percentage) for daemon in daemons} == {value}
     if name == visible.VARIABLE:
         shared = {gpu for daemon in daemons for gpu in daemon.gpus}

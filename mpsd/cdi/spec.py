@@ -6,8 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from mpsd import codec
+from mpsd.nvidia import CONTAINER_ROOT, VISIBLE_VARIABLE
 from mpsd.root.layout import Layout
-from mpsd.shares import CONTAINER_ROOT, client_setup
+from mpsd.shares import client_setup
 from mpsd.spec import Share
 
 KIND = "mpsd.local/share"
@@ -36,7 +37,7 @@ def device(
     `servers_shm` is the host's path of the servers' /dev/shm, if not the root's `shm`.
     """
     if share.daemon is None:  # a device needs an edit, and the container may have all GPUs
-        return {"name": name, "containerEdits": {"env": [f"CUDA_VISIBLE_DEVICES={share.uuid}"]}}
+        return {"name": name, "containerEdits": {"env": [f"{VISIBLE_VARIABLE}={share.uuid}"]}}
     env, mounts = client_setup(
         share, root=str(layout.root), driver_version=driver_version, inside=CONTAINER_ROOT
     )

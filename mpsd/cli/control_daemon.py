@@ -17,9 +17,10 @@ from collections.abc import Sequence
 
 from mpsd import __version__
 from mpsd.host import linux
+from mpsd.nvidia import CONTAINER_ROOT
 from mpsd.startup import cli_main
 
-DEFAULTS = {"MPSD_ROOT": "/mps", "MPSD_WHEN_IDLE": "wait", "MPSD_NO_WATCH": "true"}
+DEFAULTS = {"MPSD_ROOT": CONTAINER_ROOT, "MPSD_WHEN_IDLE": "wait", "MPSD_NO_WATCH": "true"}
 
 # Go reads a flag with one dash as it does with two.
 _GO_SPELLINGS = ("-config-file", "-mig-strategy", "-help", "-version")

@@ -8,6 +8,7 @@ from mpsd import keep_released_names
 from mpsd.agent.options import Options
 from mpsd.cli.parser import listen_address
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+from mpsd.nvidia import MIG_STRATEGIES
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def add_config(parser: ArgumentParser) -> None:
 def add_mig_strategy(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--mig-strategy",
-        choices=("none", "single", "mixed"),
+        choices=MIG_STRATEGIES,
         help="as given to the device plugin; also MIG_STRATEGY (default: flags.migStrategy)",
     )
 

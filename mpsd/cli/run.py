@@ -13,8 +13,8 @@ from mpsd.agent.start import EXIT_DETACHED as EXIT_DETACHED
 from mpsd.cli import options
 from mpsd.cli.parser import add_log_format, duration, positive_duration
 from mpsd.gpu.driver import Driver
-from mpsd.host import selinux
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
+from mpsd.nvidia import SELINUX_LABEL
 
 EXAMPLES = f"""
 mpsd run --config-file {DEFAULT_CONFIG_FILE}
@@ -83,7 +83,7 @@ def add_selinux_label(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--selinux-label",
         metavar="LABEL|off",
-        default=selinux.DEFAULT_LABEL,
+        default=SELINUX_LABEL,
         help="for the pipe directory and shm, where SELinux is on (default: %(default)s)",
     )
 

@@ -8,8 +8,8 @@ from mpsd.agent.report import Report, is_unwatched
 from mpsd.cli.colour import GREEN, RED, YELLOW, paint
 from mpsd.spec import DaemonSpec, OfferKind, Share
 from mpsd.startup import shares
-from mpsd.status import DaemonStatus, ReloadResult, State, Status
-from mpsd.text import format_duration, printable, table
+from mpsd.status import DaemonStatus, State, Status
+from mpsd.text import format_duration, printable, short_id, table
 from mpsd.workloads.clients import ClientDetails
 from mpsd.workloads.usage import PROCESS
 
@@ -57,8 +57,7 @@ def _summary(status: Status, now: float) -> Iterator[str]:
         use = "idle, so it can be replaced" if holder.idle else "in use"
         yield f"holder: pid {holder.pid}, version {printable(holder.version)}{stale}, {use}"
     if reload := status.last_reload:
-        taken = reload.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED)
-        result = reload.result if taken else paint(reload.result, RED)
+        result = reload.result if reload.taken else paint(reload.result, RED)
         detail = f": {printable(reload.message)}" if reload.message else ""
         ago = format_duration(now - reload.read_at)
         yield f"config: {printable(status.config_file)}, {result} {ago} ago{detail}"
@@ -176,7 +175,7 @@ def _clients(report: Report) -> Iterator[str]:
 def _workload(client: ClientDetails) -> str:
     if client.pod_uid:
         return f"pod {client.pod_uid}"
-    return f"container {client.container_id[:12]}" if client.container_id else "-"
+    return f"container {short_id(client.container_id)}" if client.container_id else "-"
 
 
 def _remarks(report: Report, now: float) -> Iterator[str]:

@@ -10,7 +10,6 @@ from mpsd.compare.advice import Advice, Objective, advise
 from mpsd.compare.copies import RunError, Trial, processes_on, run_copies
 from mpsd.compare.results import Result, Run, Setup, in_turn, setups_for, summarize
 from mpsd.control import visible
-from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.control.cuda import cuda_init
 from mpsd.control.log import whole_news
 from mpsd.errors import HostError, MpsdError
@@ -20,6 +19,7 @@ from mpsd.host import procfs
 from mpsd.job.plan import JobLimits, JobPlan, check_clients, plan_job, visible_devices
 from mpsd.job.rank import Rank
 from mpsd.job.run import look_at_node
+from mpsd.nvidia import MPS_PREFIX, PIPE_VARIABLE
 from mpsd.plan.devices import name_devices
 from mpsd.root.layout import Layout
 
@@ -54,7 +54,7 @@ class Comparison:
         self._node, self._supervisor_of = look_at_node()
         self._device = visible_devices(self._node, os.environ)[0]
         self._name = name_devices([self._device])
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_MPS_")}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(MPS_PREFIX)}
         self._environment = inherited | {visible.VARIABLE: self._device.uuid}
         self._neighbours = 1 if options.trial.neighbour else 0
         self._warnings: list[str] = []

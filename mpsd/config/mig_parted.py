@@ -8,12 +8,12 @@ import re
 from mpsd.config import hints
 from mpsd.config.model import MigRule, MigSettings
 from mpsd.config.tree import MAX_INTEGER, Field
+from mpsd.nvidia import PCI_VENDOR
 
 KEY = "mig-configs"
 _RULE_KEYS = ("devices", "device-filter", "mig-enabled", "mig-devices")
 _PROFILE = r"([0-9]{1,2}c\.)?[0-9]{1,2}g\.[0-9]{1,4}gb([-+][a-zA-Z][a-zA-Z0-9.,]{0,40})?"
 _PCI_ID = "0[xX][0-9a-fA-F]{1,8}"
-_NVIDIA = 0x10DE
 
 
 def layouts(document: Field) -> dict[str, Field]:
@@ -109,6 +109,6 @@ def _pci_id(field: Field) -> int:
         number = int(value, 16)
     if not 0xFFFF < number <= 0xFFFFFFFF:
         field.expected('a PCI id, device then vendor, such as "0x20B010DE"')
-    if number & 0xFFFF != _NVIDIA:
+    if number & 0xFFFF != PCI_VENDOR:
         field.warn("matches no GPU; an NVIDIA id ends in 10DE, as in 0x20B010DE")
     return number

@@ -67,6 +67,11 @@ class Sharing(NamedTuple):
         """The entry that counts for each name: of several, the larger, then the later."""
         return {e.name: e for e in sorted(self.entries, key=lambda entry: entry.replicas)}
 
+    def one_at_most(self, *, under_mps: bool) -> bool:
+        """Whether a container may have only one replica. The default goes by the section."""
+        stated = self.fail_requests_greater_than_one
+        return under_mps if stated is None else stated
+
     def offered_as(self, name: str) -> str:
         return name + SHARED_SUFFIX if self.rename_by_default else name
 

@@ -11,9 +11,9 @@ from typing import Any
 from mpsd.config import hints, values
 from mpsd.config.model import SHARED_SUFFIX, Config, Entry, Pattern, Sharing
 from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
+from mpsd.nvidia import MIG_STRATEGIES
 from mpsd.spec import Priority
 
-MIG_STRATEGIES = ("none", "single", "mixed")
 ID_STRATEGIES = ("uuid", "index")
 LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 MPS_WITH_MIXED = (

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mpsd.config import hints, plugin
 from mpsd.config.tree import Field, TreeNode
+from mpsd.nvidia import MIG_STRATEGIES
 
 CHART_NAME = re.compile("(nvidia|k8s).?device.?plugin|gpu.?operator|nvdp", re.IGNORECASE)
 
@@ -158,7 +159,7 @@ def flags(releases: Sequence[Release]) -> dict[str, str]:
     """What the releases pass in the plugin's environment, where it beats the config."""
     found = {}
     if strategy := agreed((r, r.values.get(*r.dialect.strategy)) for r in releases):
-        found["migStrategy"] = strategy.as_choice(plugin.MIG_STRATEGIES)
+        found["migStrategy"] = strategy.as_choice(MIG_STRATEGIES)
     if root := agreed((r, r.values.get(*r.dialect.root)) for r in releases):
         found["mpsRoot"] = plugin.mps_root(root)
     return found

@@ -9,6 +9,7 @@ from mpsd.config.model import Config, Entry, Sharing
 from mpsd.config.plugin import LAYOUT, MPS_WITH_MIXED
 from mpsd.config.yaml_tree import resolve
 from mpsd.errors import ConfigError
+from mpsd.nvidia import HOST_ROOT
 
 
 class _Dumper(yaml.SafeDumper):
@@ -21,7 +22,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def render(config: Config, *, mps_root: str = "/run/nvidia/mps", standalone: bool = False) -> str:
+def render(config: Config, *, mps_root: str = HOST_ROOT, standalone: bool = False) -> str:
     """YAML that the plugin starts on, and that reads back as the same plan.
 
     The plugin needs a root for MPS: `mps_root` is written if the config names none.
@@ -57,11 +58,10 @@ def plugin_view(config: Config) -> str:
     flags["migStrategy"] = config.mig_strategy
     view: list[object] = [flags, config.imex, config.sharing_strategy]
     if sharing := config.sharing:
-        one_at_most = sharing.fail_requests_greater_than_one
         view += [
             {name: entry.replicas for name, entry in sharing.by_name().items()},
             sharing.rename_by_default,
-            config.wants_mps if one_at_most is None else one_at_most,
+            sharing.one_at_most(under_mps=config.wants_mps),
         ]
     return json.dumps(view, sort_keys=True)
 

@@ -4,8 +4,9 @@ import re
 
 from mpsd.config.model import MemoryLimit
 from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
+from mpsd.nvidia import RESOURCE_DOMAIN
 
-_PREFIX = "nvidia.com/"
+_PREFIX = f"{RESOURCE_DOMAIN}/"
 _MAX_NAME = 63
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _UUID = "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"

@@ -5,11 +5,15 @@ from pathlib import Path
 
 from mpsd.control import visible
 from mpsd.errors import HostError
+from mpsd.nvidia import (
+    LOG_VARIABLE,
+    PIPE_VARIABLE,
+    THREADS_VARIABLE,
+)
 from mpsd.root.layout import CONTROL_BINARY, ResourceLayout
 from mpsd.spec import DaemonSpec
 from mpsd.startup import shutil
 
-PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 MULTI_USER_FLAG = "-multiuser-server"
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -51,7 +55,7 @@ def front_end_environment(binary: Path, paths: ResourceLayout) -> dict[str, str]
     environment = {
         "PATH": os.pathsep.join(search_path(binary)),
         PIPE_VARIABLE: str(paths.pipe_dir),
-        "CUDA_MPS_LOG_DIRECTORY": str(paths.log_dir),
+        LOG_VARIABLE: str(paths.log_dir),
     }
     if libraries := os.environ.get("LD_LIBRARY_PATH"):
         environment["LD_LIBRARY_PATH"] = libraries
@@ -62,5 +66,5 @@ def daemon_environment(binary: Path, paths: ResourceLayout, spec: DaemonSpec) ->
     return front_end_environment(binary, paths) | {
         visible.VARIABLE: ",".join(spec.uuids),
         # In force from the first instant, for a client that connects before the limits are set.
-        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(spec.active_thread_percentage),
+        THREADS_VARIABLE: str(spec.active_thread_percentage),
     }

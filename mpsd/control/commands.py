@@ -14,7 +14,7 @@ from mpsd.status import Client
 SENTINEL = "get_default_active_thread_percentage"
 GET_PRIORITY = "get_default_client_priority"
 
-_PRIORITIES = {Priority.NORMAL: "0", Priority.LOW: "1"}
+_PRIORITIES = {priority: priority.number for priority in Priority}
 _PERCENTAGE = re.compile(r"[0-9]+\.[0-9]+")
 _MEMORY = re.compile(r"[0-9]+[MG]")
 _PID = re.compile(r"[0-9]{1,9}")

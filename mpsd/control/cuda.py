@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.host import linux
 from mpsd.host.child import ChildCall
+from mpsd.nvidia import PIPE_VARIABLE
+from mpsd.root.layout import ResourceLayout
 from mpsd.startup import ctypes
 
 SERVER_NOT_READY = 807  # from a server in FAULT
@@ -39,7 +40,7 @@ def cuda_init(pipe_dir: Path, timeout_s: float, *, uid: int | None = None) -> Ch
         partial(_init, pipe_dir, uid),
         what="cuInit",
         timeout_s=timeout_s,
-        fix=f"see {pipe_dir.parent / 'log' / 'control.log'} for a server that is stuck",
+        fix=f"see {ResourceLayout(pipe_dir.parent).control_log} for a server that is stuck",
     )
 
 

@@ -16,11 +16,10 @@ from mpsd.control.log import whole_news
 from mpsd.control.quiet import QuietWatch
 from mpsd.host import files, procfs
 from mpsd.host.process import Process
+from mpsd.nvidia import SOCKETS
 from mpsd.root.layout import ResourceLayout
 from mpsd.spec import DaemonSpec
 from mpsd.status import Client
-
-SOCKETS = ("control", "control_privileged")
 
 _WARM_POLL_S = 0.05
 

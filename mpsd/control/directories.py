@@ -7,15 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpsd.host import files, selinux
-from mpsd.root.layout import Layout, root_error
+from mpsd.nvidia import CONTROL_LOCK, SOCKETS
+from mpsd.root.layout import CONTROL_BINARY, Layout, root_error
 
-_DAEMON_FILES = (
-    "control",
-    "control_privileged",
-    "control_lock",
-    "log",
-    "nvidia-cuda-mps-control.pid",
-)
+_DAEMON_FILES = (*SOCKETS, CONTROL_LOCK, "log", f"{CONTROL_BINARY}.pid")
 
 
 def prepare(layout: Layout, resource: str, label: str | None) -> None:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.control import visible
-from mpsd.control.binary import MULTI_USER_FLAG, PIPE_VARIABLE
+from mpsd.control.binary import MULTI_USER_FLAG
 from mpsd.control.visible import are_uuids as are_uuids
 from mpsd.gpu.simulation import simulated_node
 from mpsd.host import files, procfs
+from mpsd.nvidia import PIPE_VARIABLE
 from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY, Layout, ResourceLayout, owner_of
 
 
@@ -50,8 +51,7 @@ def identify(pid: int, pipe_dir: str) -> Identity | None:
 
 
 def is_running(process: Identity) -> bool:
-    found = procfs.stat(process.pid)
-    return found is not None and found.start_ticks == process.start_ticks and found.state != "Z"
+    return procfs.is_running(process.pid, process.start_ticks)
 
 
 def sight(pid: int, program: str = CONTROL_BINARY) -> Sighting | None:
@@ -79,6 +79,15 @@ def own_lock_holder(paths: ResourceLayout, program: str = CONTROL_BINARY) -> Sig
         return None
     owner = owner_of(seen.identity.pipe_dir)
     return None if owner and Path(owner.name).name != paths.base.name else seen  # through a link
+
+
+def lock_holders(layout: Layout) -> dict[str, int]:
+    """By name, the running daemons, whoever started them. 0 is one in another PID namespace."""
+    holders = {
+        resource: files.lock_holder_at(layout.of(resource).control_lock)
+        for resource in layout.resources_on_disk()
+    }
+    return {resource: pid for resource, pid in holders.items() if pid is not None}
 
 
 def peer_daemons() -> list[Sighting]:
@@ -116,7 +125,7 @@ def dead_daemon_of(pid: int, paths: ResourceLayout) -> Identity | None:
 def servers_of(daemon: Identity) -> list[Identity]:
     """Its live MPS servers. They keep its session id, whether or not it is alive."""
     holder = procfs.stat(daemon.pid)
-    if holder and holder.start_ticks != daemon.start_ticks and holder.state != "Z":
+    if holder and holder.start_ticks != daemon.start_ticks and not holder.is_dead:
         return []  # the number is used again, which it is only once its session is empty
     servers = []
     for pid in procfs.session_members(daemon.session):
@@ -135,7 +144,7 @@ def _is_peer_named(pid: int, *programs: str) -> bool:
 
 def _is_server(pid: int, found: procfs.ProcessStat) -> bool:
     """The kernel cuts the names of both of NVIDIA's programs to the same."""
-    named = found.is_named(SERVER_BINARY) and found.state not in "ZX"
+    named = found.is_named(SERVER_BINARY) and not found.is_dead
     return named and procfs.executable(pid) != CONTROL_BINARY
 
 

@@ -50,7 +50,7 @@ class HostNeighbours:
 
     def who(self, pid: int) -> LostClient | None:
         found = procfs.stat(pid)
-        if found is None or found.state in "ZX":
+        if found is None or found.is_dead:
             return None
         return LostClient(pid, found.name, *workload_of(procfs.cgroups(pid)))
 
@@ -134,7 +134,7 @@ def daemon_suspects(apart_from: Collection[int] = ()) -> list[int]:
     parents = {
         pid: found.parent
         for pid in procfs.named(CONTROL_BINARY)
-        if (found := procfs.stat(pid)) and found.state != "Z"
+        if (found := procfs.stat(pid)) and not found.is_dead
     }
     ours = os.getpid()  # our children are our daemons and front ends
     others = (pid for pid, parent in parents.items() if parent != ours and parent not in parents)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from mpsd.gpu.model import Gpu
+from mpsd.nvidia import VISIBLE_VARIABLE
 
-VARIABLE = "CUDA_VISIBLE_DEVICES"
+VARIABLE = VISIBLE_VARIABLE
 
 _UUID_CHARS = 36  # without its GPU- or MIG-, which Jetson leaves out
 

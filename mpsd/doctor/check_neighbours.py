@@ -7,15 +7,14 @@ from itertools import pairwise
 from pathlib import Path
 
 from mpsd.control import identity, visible
-from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.control.neighbours import daemon_suspects
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
 from mpsd.gpu.model import Gpu
 from mpsd.host import files, procfs
+from mpsd.nvidia import CONTAINER_ROOT, CONTROL_LOCK, PIPE_VARIABLE
 from mpsd.root.layout import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR, DEFAULT_ROOT, Layout, owner_of
 from mpsd.root.status_file import read_status
-from mpsd.shares import CONTAINER_ROOT
 from mpsd.stock_plugin.process import search
 
 _NVIDIA_SUPERVISOR = "mps-control-daemon"
@@ -51,7 +50,7 @@ def check_other_daemons(facts: NodeFacts) -> Findings:
             )
             continue
         pipe_dir = environment.get(PIPE_VARIABLE, CUDA_DEFAULT_PIPE_DIR)
-        if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, "control_lock")) == pid:
+        if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, CONTROL_LOCK)) == pid:
             end = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
         message = f"pid {pid} is a control daemon on another pipe directory, {pipe_dir}"
         if root := _root_of_other_mpsd(pid, Path(pipe_dir)):
@@ -90,9 +89,11 @@ def check_plugin(facts: NodeFacts) -> Findings:
             yield fail(
                 f"{who} does not see {root} at {_root_inside(pid)}, so it finds no daemon; mount "
                 "it there, and restart the plugin if the directory has been made anew",
-                f"systemctl edit {shell(settings.plugin.unit)}  # add BindPaths={shell(root)}:/mps"
+                f"systemctl edit {shell(settings.plugin.unit)}  "
+                f"# add BindPaths={shell(root)}:{CONTAINER_ROOT}"
                 if settings.plugin.unit
-                else f"findmnt --task {pid} /mps  # then correct the hostPath or BindPaths",
+                else f"findmnt --task {pid} {CONTAINER_ROOT}  "
+                "# then correct the hostPath or BindPaths",
             )
         elif (handed := _root_handed_to_pods(pid)) and _differ(
             Path(f"/proc/1/root/{handed}"), root

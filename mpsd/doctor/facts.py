@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from mpsd.config.model import Config
 from mpsd.control import identity
-from mpsd.control.binary import PIPE_VARIABLE
 from mpsd.doctor.finding import shell
 from mpsd.gpu.model import Gpu, Node
-from mpsd.host import files, procfs
+from mpsd.host import procfs
+from mpsd.nvidia import PIPE_VARIABLE
 from mpsd.plan import Plan
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.status import DaemonStatus, Status
@@ -62,12 +62,7 @@ class NodeFacts(NamedTuple):
         return sorted(names | self.daemon_pids().keys())
 
     def daemon_pids(self) -> dict[str, int]:
-        """The running daemons, whoever started them. 0 is one in another PID namespace."""
-        holders = {
-            resource: files.lock_holder_at(self.layout.of(resource).control_lock)
-            for resource in self.layout.resources_on_disk()
-        }
-        return {resource: pid for resource, pid in holders.items() if pid is not None}
+        return identity.lock_holders(self.layout)
 
     def published(self, resource: str) -> DaemonStatus | None:
         daemons = self.status.daemons if self.supervised else ()

@@ -14,9 +14,11 @@ from mpsd.exec import seats
 from mpsd.exec.request import ShareRequest
 from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import procfs
+from mpsd.host.linux import PYTHON_IGNORES
+from mpsd.nvidia import PRIORITY_VARIABLE
 from mpsd.root.layout import Layout
 from mpsd.root.waiting import await_status, why_not_ready
-from mpsd.shares import CLIENT_VARIABLES, PRIORITY_VARIABLE, client_setup
+from mpsd.shares import CLIENT_VARIABLES, client_setup
 from mpsd.spec import Share
 from mpsd.status import DaemonStatus, Phase, Status
 
@@ -156,8 +158,8 @@ def _unreachable(path: Path) -> str:
 
 
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):  # an exec would keep that
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+    for signum in PYTHON_IGNORES:
+        signal.signal(signum, signal.SIG_DFL)
     try:
         os.execvpe(command[0], list(command), environment)
     except OSError as cause:

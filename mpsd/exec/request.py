@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from mpsd.control import visible
 from mpsd.errors import ConfigError
-from mpsd.shares import MEMORY_VARIABLE, THREADS_VARIABLE, narrowed
+from mpsd.nvidia import MEMORY_VARIABLE, THREADS_VARIABLE
+from mpsd.shares import narrowed
 from mpsd.spec import Offer, OfferKind, Priority, Share, full_name
 from mpsd.status import DaemonStatus, State, Status
 

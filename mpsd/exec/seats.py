@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.host import procfs
-from mpsd.spec import Share
+from mpsd.spec import Share, short_name
 from mpsd.status import DaemonStatus
 
 _SEAT = re.compile(rb" @mpsd-seat (\S+) (\S+) ([0-9]{1,9})$", re.MULTILINE)
@@ -33,7 +33,7 @@ class Seat(NamedTuple):
     @classmethod
     def of(cls, resource: str, share: Share) -> "Seat":
         """This process's. A socket's name has 107 bytes."""
-        return cls(share.uuid[-24:], resource.rpartition("/")[2], os.getpid())
+        return cls(share.uuid[-24:], short_name(resource), os.getpid())
 
 
 def take_least_used(

@@ -12,7 +12,7 @@ from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import read_gpu
 
 _DEVICE_FILE = "/dev/nvidia{}"
-_KEPT_OUT = (nvml_session.NO_PERMISSION, 17)  # or NVML_ERROR_OPERATING_SYSTEM
+_KEPT_OUT = (nvml_session.NO_PERMISSION, nvml_session.OPERATING_SYSTEM)
 
 
 def callers_numbers() -> dict[str, int] | None:

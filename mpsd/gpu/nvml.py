@@ -23,7 +23,7 @@ from mpsd.gpu.nvml_session import (
     optional,
     session,
 )
-from mpsd.gpu.partitions import profile_name, profile_suffix
+from mpsd.gpu.partitions import profile_name, profile_suffix, slice_name
 from mpsd.host.pid_namespace import in_host_pid_namespace
 
 _MIB = 1 << 20
@@ -205,8 +205,7 @@ def _mig_device(
     handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index)
     shape = nvml.nvmlDeviceGetAttributes(handle)
     name = profile_name(shape.gpuInstanceSliceCount, shape.memorySizeMB, gpu_memory_mib)
-    if shape.computeInstanceSliceCount != shape.gpuInstanceSliceCount:
-        name = f"{shape.computeInstanceSliceCount}c.{name}"
+    name = slice_name(name, shape.gpuInstanceSliceCount, shape.computeInstanceSliceCount)
     instance_id = nvml.nvmlDeviceGetGpuInstanceId(handle)
     if instance := optional(nvml, nvml.nvmlDeviceGetGpuInstanceById, gpu, instance_id):  # root only
         name += suffixes.get(nvml.nvmlGpuInstanceGetInfo(instance).profileId, "")

@@ -17,6 +17,7 @@ NO_PERMISSION = 4
 NOT_FOUND = 6
 FUNCTION_NOT_FOUND = 13
 RESET_REQUIRED = 16
+OPERATING_SYSTEM = 17
 IN_USE = 19
 
 NO_ID = 0xFFFFFFFF  # in place of a GPU or compute instance
@@ -35,7 +36,8 @@ _CAUSES = {
     FUNCTION_NOT_FOUND: "the driver is too old for that call; upgrade it",
     15: f"the GPU has fallen off the bus; {_LOOK_IN_DMESG}, then reset it or reboot",
     RESET_REQUIRED: "the GPU needs a reset; run `nvidia-smi --gpu-reset` on it, or reboot",
-    17: "the operating system blocks access to the GPU; allow /dev/nvidia* in the device cgroup",
+    OPERATING_SYSTEM: "the operating system blocks access to the GPU; allow /dev/nvidia* in the "
+    "device cgroup",
     18: "the library and the kernel driver are of different versions, as after an upgrade; "
     "reboot, or reload the nvidia modules",
     IN_USE: "it is in use; stop what has the GPU open (`fuser -v /dev/nvidia*` lists it)",

@@ -28,7 +28,7 @@ class MigProfile(NamedTuple):
     starts: tuple[int, ...] = ()  # where it may be placed; empty if the driver does not say
 
     def slice_name(self, compute_slices: int) -> str:
-        return self.name if compute_slices == self.slices else f"{compute_slices}c.{self.name}"
+        return slice_name(self.name, self.slices, compute_slices)
 
 
 class ComputeInstance(NamedTuple):
@@ -94,3 +94,8 @@ def profile_name(slices: int, memory_mib: int, gpu_memory_mib: int | None) -> st
         return f"{slices}g.{nominal_gb(memory_mib)}gb"
     eighths = math.ceil(8 * memory_mib / gpu_memory_mib)
     return f"{slices}g.{(eighths * nominal_gb(gpu_memory_mib) + 4) // 8}gb"
+
+
+def slice_name(profile: str, slices: int, compute_slices: int) -> str:
+    """As in 1c.3g.20gb, for a part of a GPU instance."""
+    return profile if compute_slices == slices else f"{compute_slices}c.{profile}"

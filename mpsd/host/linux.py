@@ -12,7 +12,7 @@ from mpsd.startup import ctypes
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture with NVIDIA drivers
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-
+PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)  # and a program that it starts would inherit that
 _named_pid: int | None = None  # the process that others find by its name, to send it SIGHUP
 
 

@@ -34,6 +34,10 @@ class ProcessStat(NamedTuple):
     def age_s(self) -> float:
         return uptime() - self.started_at
 
+    @property
+    def is_dead(self) -> bool:
+        return self.state in "ZX"
+
     def is_named(self, program: str) -> bool:
         return self.name == program[:_NAME_BYTES]
 
@@ -54,7 +58,13 @@ def stat(pid: int) -> ProcessStat | None:
 
 def is_alive(pid: int) -> bool:
     found = stat(pid)
-    return found is not None and found.state not in "ZX"
+    return found is not None and not found.is_dead
+
+
+def is_running(pid: int, start_ticks: int | None) -> bool:
+    """That very process, and not a later one with its pid."""
+    found = stat(pid)
+    return found is not None and found.start_ticks == start_ticks and not found.is_dead
 
 
 def command_line(pid: int) -> list[str]:

@@ -10,8 +10,9 @@ import stat
 from pathlib import Path
 
 from mpsd.errors import HostError
+from mpsd.nvidia import SELINUX_LABEL
 
-DEFAULT_LABEL = "system_u:object_r:container_file_t:s0"
+DEFAULT_LABEL = SELINUX_LABEL
 SELINUXFS = Path("/sys/fs/selinux")
 
 _ATTRIBUTE = "security.selinux"

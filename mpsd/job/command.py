@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Self
 
 from mpsd.errors import cannot_run
+from mpsd.host.linux import PYTHON_IGNORES
 from mpsd.host.process import Process
 from mpsd.host.tether import tether
 
@@ -19,7 +20,6 @@ RELAYED = frozenset(
     for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU")
 )
 
-_PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 GRACE_S = 1.0  # between SIGTERM and SIGKILL
 
 
@@ -34,7 +34,7 @@ def run(command: Sequence[str], environment: Mapping[str, str], lifeline: socket
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
     try:
         pid = os.posix_spawnp(
-            command[0], [*command], environment, setsigmask=callers_mask, setsigdef=_PYTHON_IGNORES
+            command[0], [*command], environment, setsigmask=callers_mask, setsigdef=PYTHON_IGNORES
         )
     except OSError as cause:
         raise cannot_run(command[0], cause) from None

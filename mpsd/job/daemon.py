@@ -23,6 +23,7 @@ from mpsd.job import stragglers
 from mpsd.job.command import GRACE_S
 from mpsd.job.directory import private_directory
 from mpsd.job.plan import JobPlan
+from mpsd.nvidia import PIPE_VARIABLE
 from mpsd.plan.devices import name_devices
 from mpsd.root.layout import SERVER_BINARY, Layout
 from mpsd.spec import DaemonSpec
@@ -93,7 +94,7 @@ class PrivateDaemon:
     def _stragglers(self) -> Iterator[Process]:
         daemon = self.control.identity
         return stragglers.marked(
-            binary.PIPE_VARIABLE,
+            PIPE_VARIABLE,
             daemon.pipe_dir,
             since_ticks=daemon.start_ticks,
             spared_session=daemon.session,

@@ -7,10 +7,11 @@ from mpsd.config.model import WHOLE_GPU, Config, Entry, MemoryLimit, Sharing
 from mpsd.control import visible
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import ComputeMode, Node
+from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.plan import make_plan
 from mpsd.plan.devices import Device, devices_of, name_devices
 from mpsd.plan.limits import most_clients
-from mpsd.shares import MEMORY_VARIABLE, client_setup
+from mpsd.shares import client_setup
 from mpsd.spec import DaemonSpec, Share
 
 _STRATEGY = "single"  # GPUs and slices then have one name

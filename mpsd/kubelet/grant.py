@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.kubelet import api
-from mpsd.shares import CONTAINER_ROOT, client_setup
+from mpsd.nvidia import CONTAINER_ROOT
+from mpsd.shares import client_setup
 from mpsd.spec import Share
 
 # What NVIDIA's container runtime looks for.

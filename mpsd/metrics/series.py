@@ -104,8 +104,7 @@ def _samples(status: Status, node: Node | None, heartbeat: float) -> Iterator[_S
     for result in ReloadResult:
         yield "mpsd_reloads_total", {"result": result}, status.reloads.get(result, 0)
     if reload := status.last_reload:
-        taken = reload.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED)
-        yield "mpsd_last_reload_successful", {}, taken
+        yield "mpsd_last_reload_successful", {}, reload.taken
         yield "mpsd_last_reload_timestamp_seconds", {}, reload.read_at
     for daemon in status.daemons:
         whose = {"resource": daemon.resource} | ({"daemon": daemon.name} if daemon.device else {})

@@ -9,6 +9,7 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.partitions import MigGpu, MigProfile, media_conflict, nominal_gb
 from mpsd.mig.placement import Wanted, arrange
+from mpsd.mig.words import title
 
 # ECC and the driver keep part of the memory. The closest sizes of one model differ by more.
 _SIZE_TOLERANCE = 0.07
@@ -152,7 +153,7 @@ def _no_room(rule: MigRule, gpu: Gpu, cause: str) -> ConfigError:
 
 
 def _refused(rule: MigRule, gpu: Gpu, problem: str) -> ConfigError:
-    return ConfigError(f"{rule.where}: GPU {gpu.index} ({gpu.name}) {problem}")
+    return ConfigError(f"{rule.where}: {title(gpu)} {problem}")
 
 
 def _choice_for(gpu: Gpu, settings: MigSettings) -> MigChoice | None:
@@ -189,7 +190,7 @@ def _refusal(seen: MigGpu, choice: MigChoice) -> str:
     )
     counts = sorted({profile.max_count for profile in _plain(seen)})
     return (
-        f"{choice.where}: GPU {seen.gpu.index} ({seen.gpu.name}) {problem}; choose a profile "
+        f"{choice.where}: {title(seen.gpu)} {problem}; choose a profile "
         f"({', '.join(profile.name for profile in _plain(seen))}), a count "
         f"({', '.join(map(str, counts))}) or {DYNAMIC}"
     )

@@ -7,7 +7,7 @@ from mpsd.control import identity, visible
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.partitions import MigGpu, MigNode
-from mpsd.host import files, procfs
+from mpsd.host import procfs
 from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
 from mpsd.mig import nvml
 from mpsd.mig.plan import Planner
@@ -48,11 +48,10 @@ class Host(NamedTuple):
     def _mps_daemons(self, gpus: Sequence[Gpu], but: set[str]) -> dict[str, str]:
         """A daemon without clients has no server, so the driver does not list it."""
         daemons: dict[str, str] = {}
-        for resource in sorted(set(self.layout.resources_on_disk()) - but):
-            paths = self.layout.of(resource)
-            if (pid := files.lock_holder_at(paths.control_lock)) is not None:
+        for resource, pid in identity.lock_holders(self.layout).items():
+            if resource not in but:
                 name = f"the MPS daemon of {resource}" + (f" (pid {pid})" if pid else "")
-                seen = identity.own_lock_holder(paths)
+                seen = identity.own_lock_holder(self.layout.of(resource))
                 daemons |= {gpu.uuid: name for gpu in _served(seen.uuids if seen else (), gpus)}
         return daemons
 

@@ -9,6 +9,7 @@ from mpsd.config.model import MigRule, MigSettings
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
 from mpsd.mig.goal import Goal, goal_for
 from mpsd.mig.placement import Wanted
+from mpsd.mig.words import title
 
 
 class Action(Enum):
@@ -203,7 +204,7 @@ def layout_warnings(
     for gpu in (plan.seen.gpu for plan in plans if plan.goal.unselected):
         model = f'device-filter: "0x{gpu.pci_device_id:08X}"' if gpu.pci_device_id else "no filter"
         yield (
-            f"no item of the layout selects GPU {gpu.index} ({gpu.name}), so it is left as it "
+            f"no item of the layout selects {title(gpu)}, so it is left as it "
             f"is; to manage it, add one with `devices: [{gpu.index}]` or {model}"
         )
     indices = {plan.seen.gpu.index for plan in plans}

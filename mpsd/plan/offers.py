@@ -45,9 +45,7 @@ def offers_of(
     served_by = {uuid: daemon for daemon in daemons for uuid in daemon.uuids}
     offers = []
     for claim in claims:
-        one_at_most = claim.section.fail_requests_greater_than_one
-        if one_at_most is None:
-            one_at_most = claim.kind is OfferKind.MPS
+        one_at_most = claim.section.one_at_most(under_mps=claim.kind is OfferKind.MPS)
         for tier, resource in zip(claim.tiers, claim.resources, strict=True):
             shares = tuple(
                 _under_mps(claim.entry, tier, device, served_by[device.uuid])

@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from mpsd import nvidia
 from mpsd.errors import ConfigError, HostError
 from mpsd.spec import DEVICES_DIRECTORY
 
-DEFAULT_ROOT = Path("/run/nvidia/mps")
+DEFAULT_ROOT = Path(nvidia.HOST_ROOT)
 CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"  # where CUDA looks without CUDA_MPS_PIPE_DIRECTORY
 CONTROL_BINARY = "nvidia-cuda-mps-control"
 SERVER_BINARY = "nvidia-cuda-mps-server"
@@ -16,7 +17,7 @@ SERVER_BINARY = "nvidia-cuda-mps-server"
 # The daemon's longest socket name must fit sockaddr_un. Past this it exits without a word.
 MAX_PIPE_DIR_BYTES = 87
 
-KINDS = ("nvidia.com", DEVICES_DIRECTORY)  # the directories that hold those of the daemons
+KINDS = (nvidia.RESOURCE_DOMAIN, DEVICES_DIRECTORY)  # they hold the daemons' directories
 _FIXES = {
     errno.ENOSPC: "free some space on that file system",
     errno.EROFS: "mount that file system read-write, or pass another --root",
@@ -40,15 +41,15 @@ class ResourceLayout(NamedTuple):
 
     @property
     def pipe_dir(self) -> Path:
-        return self.base / "pipe"
+        return self.base / nvidia.PIPE_DIRECTORY
 
     @property
     def control_socket(self) -> Path:
-        return self.pipe_dir / "control"
+        return self.pipe_dir / nvidia.CONTROL_SOCKET
 
     @property
     def control_lock(self) -> Path:
-        return self.pipe_dir / "control_lock"
+        return self.pipe_dir / nvidia.CONTROL_LOCK
 
     @property
     def log_dir(self) -> Path:
@@ -68,7 +69,7 @@ class Layout(NamedTuple):
 
     @property
     def shm(self) -> Path:
-        return self.root / "shm"
+        return self.root / nvidia.SHM_DIRECTORY
 
     @property
     def own_dir(self) -> Path:
@@ -129,6 +130,9 @@ class PipeOwner(NamedTuple):
 def owner_of(pipe_dir: str) -> PipeOwner | None:
     """`Layout.of`, backwards. None for a pipe directory that is laid out otherwise."""
     path = Path(pipe_dir)
-    if not (path.is_absolute() and any(path.match(f"{kind}/*/pipe") for kind in KINDS)):
+    if not (
+        path.is_absolute()
+        and any(path.match(f"{kind}/*/{nvidia.PIPE_DIRECTORY}") for kind in KINDS)
+    ):
         return None
     return PipeOwner(path.parents[2], "/".join(path.parts[-3:-1]))

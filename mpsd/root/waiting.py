@@ -66,7 +66,7 @@ def why_not_ready(status: Status, resource: str | None = None) -> str:
     daemons = status.daemons_of(name)
     for daemon in [each for each in daemons if each.planned] or daemons:
         if daemon.state is not State.READY:
-            return f"{daemon.title} is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
+            return daemon.condition
     offers = {offer.resource: offer for offer in status.offers}
     if name in offers and not daemons:
         return next((share.reason for share in offers[name].devices if not share.healthy), "")
@@ -86,7 +86,7 @@ def why_not_applied(status: Status, path: Path, resource: str | None) -> str:
     except ConfigError as error:
         return str(error)
     digest, last = config_file.digest(data), status.last_reload
-    if resource and last and last.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED):
+    if resource and last and last.taken:
         # `config_digest` waits for every resource, and another's trouble is not this one's.
         pending = any(each.limits_pending for each in status.daemons_of(full_name(resource)))
         status = status._replace(config_digest="" if pending else last.digest)

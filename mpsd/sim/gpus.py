@@ -11,11 +11,11 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import ComputeMode, Gpu, MigDevice, Node
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu, MigProfile, media_conflict
 from mpsd.host.files import make_dirs, write_atomically
+from mpsd.nvidia import PCI_VENDOR
 from mpsd.sim.models import MODELS, MULTIPROCESSORS_PER_SLICE, Model
 
 DRIVER_VERSION = "550.163.01"
 MAX_GPUS = 128
-_NVIDIA = 0x10DE  # as a PCI vendor
 
 
 def parse_node(text: str) -> Node:
@@ -155,6 +155,6 @@ def _gpu(index: int, model: Model, mig_enabled: bool, slices: Sequence[MigProfil
         mig_enabled=mig_enabled,
         mig_devices=devices,
         mps_clients=() if model.capability >= (7, 0) else None,  # NVML lists them from Volta on
-        pci_device_id=model.pci_device and model.pci_device << 16 | _NVIDIA,
+        pci_device_id=model.pci_device and model.pci_device << 16 | PCI_VENDOR,
         minor=index,
     )

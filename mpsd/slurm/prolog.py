@@ -13,9 +13,10 @@ from mpsd.errors import HostError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import files
+from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.plan import make_plan
 from mpsd.plan.limits import has_multi_user
-from mpsd.shares import THREADS_VARIABLE, narrowed
+from mpsd.shares import narrowed
 from mpsd.slurm import supervisors
 from mpsd.slurm.jobs import Job, SlurmState, job_from, number
 

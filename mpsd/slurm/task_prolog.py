@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 
 from mpsd.control.connect import try_connect
 from mpsd.errors import HostError
+from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.root.waiting import await_status, why_not_ready
-from mpsd.shares import THREADS_VARIABLE, client_setup
+from mpsd.shares import client_setup
 from mpsd.slurm.jobs import Job, SlurmState, number
 from mpsd.status import Status
 from mpsd.text import printable

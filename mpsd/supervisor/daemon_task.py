@@ -21,6 +21,7 @@ from mpsd.spec import DaemonSpec
 from mpsd.status import DaemonStatus, Hazard, State
 from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.gpu_claims import GpuClaims
+from mpsd.supervisor.headline import log_level, log_line
 from mpsd.supervisor.launcher import Launcher
 from mpsd.supervisor.lifecycle import Event, Life, Outcome
 from mpsd.supervisor.offers import Offers
@@ -31,12 +32,6 @@ from mpsd.supervisor.timing import Backoff, Bell, first_of, until_beat
 STABLE_S = 1.0  # a daemon that was ready for this long is restarted at once
 _STARTING_SERVER_POLL_S = 0.2
 _HELD = "its GPUs are held under an earlier config"
-_LEVELS = {
-    Event.LOST: logging.WARNING,
-    Event.OBSTRUCTED: logging.ERROR,
-    Event.FAILED: logging.ERROR,
-}
-
 log = logging.getLogger(__name__)
 
 
@@ -357,21 +352,7 @@ class DaemonTask:
             self._polls.reset()
         self._keep_drain_clock()
         retry = outcome.event in (Event.DELAY_ELAPSED, Event.FREED)
-        if not retry and (line := _describe(self.status())) != self._logged:
+        if not retry and (line := log_line(self.status())) != self._logged:
             self._logged = line  # so that a fault that is retried for ever is logged once
-            log.log(_LEVELS.get(outcome.event, logging.INFO), "%s", line)
+            log.log(log_level(outcome.event), "%s", line)
         self._owner.changed(urgent=moved and before is State.READY)
-
-
-def _describe(status: DaemonStatus) -> str:
-    detail = status.reason
-    if status.state is State.READY and (limits := status.limits) and not detail:
-        threads = f"{limits.active_thread_percentage} % of threads each"
-        detail = (
-            f"{'adopted pid' if status.adopted else 'pid'} {status.pid}, {limits.replicas} "
-            f"replicas, {threads if limits.limits_enforced else 'with no limits before Volta'}"
-        )
-    line = f"{status.title}: {status.state}" + (f": {detail}" if detail else "")
-    if status.degraded and status.degraded_reason != detail:
-        line += f" (degraded: {status.degraded_reason})"
-    return line

@@ -14,7 +14,7 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.plan import Plan
 from mpsd.service import RETRY_S, Mishap, Publisher, Service, Snapshot
 from mpsd.spec import OfferKind
-from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Client, Phase, ReloadResult, State, Status
+from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Client, Phase, State, Status
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.hazards import Hazards
@@ -296,8 +296,7 @@ class Supervisor:
         if self._ending:
             phase, reason = self._ending, self._end_reason
         elif plan is None:
-            failed = last and last.result in (ReloadResult.FAILED, ReloadResult.REFUSED)
-            phase, reason = Phase.STARTING, last.message if last and failed else "starting"
+            phase, reason = Phase.STARTING, last.message if last and not last.taken else "starting"
         elif self._is_idle():
             phase, reason = Phase.IDLE, IDLE_REASON
         elif self._is_turning_off():

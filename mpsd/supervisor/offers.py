@@ -124,7 +124,7 @@ def _why_not_serving(daemon: DaemonStatus | None, share: Share) -> str:
     if daemon is None:
         return "its daemon is yet to start"
     if daemon.state is not State.READY:
-        return f"{daemon.title} is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
+        return daemon.condition
     if daemon.limits_pending:
         return f"the limits of {daemon.title} are being changed"
     if daemon.limits is None or share.uuid not in daemon.limits.uuids:

@@ -127,8 +127,7 @@ class Reloader:
             plan = await self._target.plan_for(config)
         except (ConfigError, HostError) as error:
             kept = " (the running plan is unchanged)" if self._target.keep_last_plan(error) else ""
-            refused = isinstance(error, ConfigError)
-            return ReloadResult.REFUSED if refused else ReloadResult.FAILED, f"{error}{kept}"
+            return ReloadResult.of(error), f"{error}{kept}"
         if self._target.would_drain(plan):
             await anyio.sleep(HOLD_STILL_S)
             if self._file_changed():
@@ -144,8 +143,7 @@ class Reloader:
 
     def _report(self, reload: Reload) -> None:
         if reload != self.last:  # not for each retry of the same fault
-            good = reload.result in (ReloadResult.APPLIED, ReloadResult.UNCHANGED)
-            level = logging.INFO if good else logging.ERROR
+            level = logging.INFO if reload.taken else logging.ERROR
             subject = "cannot plan yet" if reload.result is ReloadResult.FAILED else "config"
             verdict = "" if reload.result is ReloadResult.FAILED else f" {reload.result}"
             log.log(level, "%s%s: %s", subject, verdict, reload.message)

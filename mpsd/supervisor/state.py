@@ -112,6 +112,14 @@ class StateFile:
         self._written, self._stamp = state, files.stamp(self._path)
 
 
+def peek_state(layout: Layout) -> SavedState:
+    """For another process than the supervisor: it sets nothing aside. Empty if unreadable."""
+    try:
+        return codec.decode(SavedState, _joined(json.loads(layout.state_file.read_bytes())))
+    except (OSError, ValueError, AttributeError, TypeError, RecursionError):
+        return SavedState()
+
+
 def _split(state: SavedState) -> dict[str, Any]:
     """The first release knows a daemon by its resource, so a device's own has keys apart."""
     plan = tuple(spec for spec in state.plan if spec.device_name)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import files, procfs
+from mpsd.nvidia import CONTROL_LOCK
 from mpsd.systemd import manager, units
 
 _PIPE_MOUNT = units.mount_unit_at(units.DEFAULT_PIPE_DIR)
@@ -70,7 +71,7 @@ def _leaves_its_root(directory: Path, wanted: dict[str, str]) -> bool:
 
 def _check_default_pipe_is_free() -> None:
     pipe_dir = units.DEFAULT_PIPE_DIR
-    holder = files.lock_holder_at(pipe_dir / "control_lock")
+    holder = files.lock_holder_at(pipe_dir / CONTROL_LOCK)
     # One that is still mounted from an earlier installation shows mpsd's own daemon.
     if holder is not None and manager.state_of(_PIPE_MOUNT).active != "active":
         raise HostError(

@@ -33,9 +33,7 @@ class Member(NamedTuple):
 
     @property
     def is_running(self) -> bool:
-        """That very process, and not a later one with its pid."""
-        found = procfs.stat(self.pid)
-        return bool(found and found.start_ticks == self.start_ticks and found.state not in "ZX")
+        return procfs.is_running(self.pid, self.start_ticks)
 
     @classmethod
     def lost(cls, client: LostClient, daemon: DaemonSpec) -> "Member":

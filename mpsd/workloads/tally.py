@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from mpsd.gpu.model import Node
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
+from mpsd.text import short_id
 from mpsd.workloads.clients import ClientDetails, GpuUse
 from mpsd.workloads.members import Member
 from mpsd.workloads.usage import CONTAINER, JOB, POD, PROCESS, DeviceUse, Workload
 
 Uses = Mapping[int, Sequence[GpuUse]]  # by pid
-
-_SHORT_ID = 12
 
 
 class Group(NamedTuple):
@@ -97,7 +96,7 @@ def _named(member: Member) -> Workload:
     if pod_uid:
         return known._replace(kind=POD, name=pod_uid)
     if container_id:
-        return known._replace(kind=CONTAINER, name=container_id[:_SHORT_ID])
+        return known._replace(kind=CONTAINER, name=short_id(container_id))
     return known._replace(name=member.command or "unknown")
 
 

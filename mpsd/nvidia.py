@@ -1,0 +1,24 @@
+"""The names that NVIDIA's programs go by, and that mpsd has to spell as they do."""
+
+# CUDA's variables.
+VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
+MPS_PREFIX = "CUDA_MPS_"
+PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+LOG_VARIABLE = "CUDA_MPS_LOG_DIRECTORY"
+THREADS_VARIABLE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+MEMORY_VARIABLE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+PRIORITY_VARIABLE = "CUDA_MPS_CLIENT_PRIORITY"
+
+# The control daemon's files, in its pipe directory.
+CONTROL_SOCKET = "control"
+SOCKETS = (CONTROL_SOCKET, "control_privileged")
+CONTROL_LOCK = "control_lock"
+
+# The device plugin's.
+HOST_ROOT, CONTAINER_ROOT = "/run/nvidia/mps", "/mps"
+PIPE_DIRECTORY, SHM_DIRECTORY = "pipe", "shm"  # under a resource's directory; under the root
+RESOURCE_DOMAIN = "nvidia.com"
+MIG_STRATEGIES = ("none", "single", "mixed")
+SELINUX_LABEL = "system_u:object_r:container_file_t:s0"
+
+PCI_VENDOR = 0x10DE
