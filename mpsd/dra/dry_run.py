@@ -3,7 +3,7 @@
 from mpsd.dra.options import DraOptions
 from mpsd.dra.slices import Json, devices_of, slice_of
 from mpsd.errors import HostError
-from mpsd.kubelet.health import is_supervised
+from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import chosen, has_own_daemon
 from mpsd.root.holds import DRA, taken_by_others
 from mpsd.root.status_file import read_status
@@ -12,8 +12,8 @@ from mpsd.root.status_file import read_status
 def current_slices(options: DraOptions) -> list[Json]:
     """Raises HostError if no supervisor speaks for the node."""
     status, taken = read_status(options.layout), taken_by_others(options.layout, DRA)
-    if not is_supervised(status):
-        raise HostError(status.reason or f"mpsd is {status.phase}")
+    if reason := why_unsupervised(status):
+        raise HostError(reason)
     offers = chosen(status.offers, options.resources, has_own_daemon)
     devices = devices_of(offers).values()
     listed = (each for each in devices if each.largest.healthy and each.largest.uuid not in taken)
