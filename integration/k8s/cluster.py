@@ -1,37 +1,32 @@
-"""A cluster of one node in the guest, with the real control binary and two simulated GPUs."""
+"""A cluster of one node, which has the real control binary and two simulated GPUs.
+
+The node is the guest. The control plane is outside it, where it is not emulated: inside, it would
+take most of the guest's processor.
+"""
 
 import json
 import shlex
-import subprocess
 import time
 from pathlib import Path
 
 from integration.doubles.control import fetched
 from integration.doubles.nvml import LIBRARY, FakeNvml
+from integration.k8s.loopback import GATE, NODE, SERVICE, Loopback
 from integration.manifests import tool
 from integration.vm.guest import Guest
-from integration.vm.image import Image, build_image
+from integration.vm.image import build_image
 from integration.waiting import eventually
 from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
 
-NODE = Path(__file__).with_name("node")
-PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet")
 PACKAGES = ("containerd", "containernetworking-plugins", "curl", "iproute2", "runc")
-SLOW_S = 1200
+SLOW_S = 600
 NVML = "/driver/nvml"
 
 
-def node_image() -> Image:
-    programs = [*map(tool, PROGRAMS), *(fetched("containerd") / "usr/bin").iterdir()]
-    return build_image(packages=PACKAGES, files={f"/usr/bin/{p.name}": p for p in programs})
-
-
-def make_certificate(directory: Path, address: str):
-    """cert.pem and key.pem, for an API server."""
-    names = f"subjectAltName=IP:{address}"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    output = ["-keyout", directory / "key.pem", "-out", directory / "cert.pem"]
-    subprocess.run(["openssl", *request.split(), "-addext", names, *output], check=True)
+def node_guest(control: Loopback) -> Guest:
+    programs = [tool("kubelet"), *(fetched("containerd") / "usr/bin").iterdir()]
+    image = build_image(packages=PACKAGES, files={f"/usr/bin/{p.name}": p for p in programs})
+    return Guest(image, memory_mib=2048, forward=(f"{SERVICE}:443", control.port))
 
 
 def until(check):
@@ -55,20 +50,21 @@ def containers(pod):
 
 
 class Cluster:
-    """The API is called with curl: kubectl takes many seconds to start under emulation."""
-
-    def __init__(self, guest: Guest):
-        self.guest = guest
+    def __init__(self, control: Loopback, guest: Guest):
+        self.control, self.guest = control, guest
 
     def start(self, images: Path, scratch: Path):
+        self.control.start_api_server(GATE)
+        self.control.start_scheduler(GATE)
+        self.control.start_controllers(GATE)
         self._install_driver(scratch)
-        make_certificate(scratch, "10.96.0.1")
-        files = [*NODE.iterdir(), *scratch.glob("*.pem")]
+        files = [*NODE.iterdir(), self.control.certificate]
         self.guest.put({f"/etc/kubernetes/{path.name}": path for path in files})
         self.guest.run("cp /etc/kubernetes/containerd.toml /etc/containerd/config.toml")
         self.guest.run("systemctl restart containerd")
         self.import_image(images / "pause.tar")
-        self.guest.run("/etc/kubernetes/start", timeout_s=SLOW_S)
+        self.guest.run(f"/etc/kubernetes/start {GATE}")
+        until(lambda: self.call("GET", "/api/v1/nodes")["items"])
 
     def import_image(self, archive: Path):
         script = "ctr --namespace k8s.io images import -"
@@ -101,11 +97,7 @@ class Cluster:
     # The API
 
     def call(self, method, path, body=None, content_type="application/json"):
-        command = ["curl", "--config", "/etc/kubernetes/curlrc", "--request", method]
-        if body is not None:
-            command += ["--header", f"Content-Type: {content_type}", "--data-binary", "@-"]
-        script = shlex.join([*command, f"https://10.96.0.1{path}"])
-        return json.loads(self.guest.run(script, stdin=json.dumps(body).encode()))
+        return json.loads(self.control.request(method, path, body, content_type))
 
     def apply(self, *objects, dry_run=False):
         """As `kubectl apply --server-side`; a field that the server does not know is an error."""

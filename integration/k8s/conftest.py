@@ -1,8 +1,13 @@
+from contextlib import closing
+
 import pytest
 
-from integration.k8s.cluster import Cluster, node_image
+from integration.doubles.control import STAND_IN
+from integration.k8s.cluster import Cluster, node_guest, until
 from integration.k8s.images import build_images
-from integration.vm.guest import Guest
+from integration.k8s.loopback import Loopback
+from integration.k8s.release import Release
+from integration.rig import Node
 
 
 @pytest.fixture(scope="session")
@@ -14,10 +19,12 @@ def images(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cluster(images, tmp_path_factory):
-    with Guest(node_image(), memory_mib=3072) as guest:
-        cluster = Cluster(guest)
-        cluster.start(images, tmp_path_factory.mktemp("cluster"))
-        yield cluster
+    with closing(Node(STAND_IN)) as machine:
+        control = Loopback(machine)
+        with node_guest(control) as guest:
+            cluster = Cluster(control, guest)
+            cluster.start(images, tmp_path_factory.mktemp("cluster"))
+            yield cluster
 
 
 @pytest.hookimpl(wrapper=True)
@@ -26,3 +33,15 @@ def pytest_runtest_makereport(item):
     if report.failed and "cluster" in item.funcargs:
         report.sections.append(("the cluster's logs", item.funcargs["cluster"].logs()))
     return report
+
+
+@pytest.fixture(scope="module")
+def release(request, cluster, images, tmp_path_factory):
+    """mpsd's own chart, with the `VALUES` of the test's module."""
+    release = Release(cluster, images, tmp_path_factory.mktemp("release"))
+    release.install(request.module.VALUES)
+    yield release
+    release.end(*(pod for pod in cluster.pods() if pod["metadata"]["namespace"] != "own"))
+    release.uninstall()
+    until(lambda: not cluster.pods())
+    cluster.reset_driver(tmp_path_factory.mktemp("driver"))

@@ -5,10 +5,11 @@ GPU 1's control daemon is NVIDIA's. GPU 0's is the stand-in, which alone can hav
 
 import json
 import shlex
+import subprocess
 
 import yaml
 
-from integration.k8s.cluster import NVML, SLOW_S, containers, is_ready, until
+from integration.k8s.cluster import NVML, containers, is_ready, until
 from integration.manifests import DEPLOY, OWN_CHART, OWN_IMAGE, tool
 from integration.rig import DOUBLES
 from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT, SERVER_BINARY
@@ -50,24 +51,25 @@ class Release:
                 f"/driver/usr/bin/{CONTROL_BINARY}": _CONTROL.format(gpu_0=self.uuids[0][:12]),
                 f"{NVML}/stand-in/{CONTROL_BINARY}": _STAND_IN.format("front_end"),
                 f"{NVML}/stand-in/{SERVER_BINARY}": _STAND_IN.format("server"),
-                "/usr/bin/helm": tool("helm").resolve(),
-                "/root/chart": OWN_CHART,
             }
         )
         cluster.import_image(images / "standalone.tar")
 
-    def helm(self, command, values=None):
-        script = f"helm --kubeconfig /etc/kubernetes/kubeconfig --namespace own {command}"
-        script += " --values -" if values else ""
-        return self.guest.run(script, stdin=yaml.safe_dump(values).encode(), timeout_s=SLOW_S)
+    def helm(self, *words, values=None):
+        argv = [tool("helm"), f"--kubeconfig={self.cluster.control.kubeconfig}", "--namespace=own"]
+        argv += [*words, "--values=-"] if values else words
+        subprocess.run(argv, input=yaml.safe_dump(values), text=True, check=True)
 
-    def install(self):
-        self._values = SAMPLE | PATIENT
-        self.helm("install mpsd /root/chart --create-namespace", self._values)
+    def install(self, values):
+        self._values = values | PATIENT
+        self.helm("install", "mpsd", OWN_CHART, "--create-namespace", values=self._values)
+
+    def uninstall(self):
+        self.helm("uninstall", "mpsd", "--ignore-not-found")
 
     def upgrade(self, **values):
         self._values |= values
-        self.helm("upgrade mpsd /root/chart", self._values)
+        self.helm("upgrade", "mpsd", OWN_CHART, values=self._values)
 
     def retag(self, tag):
         """The same image under a new name, which is all that a DaemonSet sees of a new one."""

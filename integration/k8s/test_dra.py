@@ -7,7 +7,7 @@ import yaml
 
 from integration.dra.rig import ANY_SIZE, request
 from integration.k8s.cluster import containers, until
-from integration.k8s.release import PATIENT, PYTHON, Release
+from integration.k8s.release import PYTHON
 from integration.manifests import DEPLOY, OWN_IMAGE
 from integration.rig import DOUBLES
 from mpsd.root.layout import DEFAULT_ROOT
@@ -18,24 +18,13 @@ TEMPLATE, _, POD = yaml.safe_load_all((DEPLOY / "samples/claims.yaml").read_text
 SIZES = {"alpha": (8192, 50), "beta": (4096, 25), "gamma": (2048, 10)}
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 CONFIG = ANY_SIZE.replace("name: gpu,", "name: gpu, devices: [0, 1], rename: gpu-any,")
-
-
-@pytest.fixture(scope="module")
-def release(cluster, images, tmp_path_factory):
-    release = Release(cluster, images, tmp_path_factory.mktemp("release"))
-    values = PATIENT | {"config": CONFIG, "dra": {"enabled": True}}
-    release.helm("install mpsd /root/chart --create-namespace", values)
-    until(lambda: len(published(cluster)) == 2)
-    yield release
-    release.end(*(pod for pod in cluster.pods() if "resourceClaims" in pod["spec"]))
-    release.helm("uninstall mpsd --ignore-not-found")
-    release.end(*cluster.pods())
-    cluster.reset_driver(tmp_path_factory.mktemp("driver"))
+VALUES = {"config": CONFIG, "dra": {"enabled": True}}
 
 
 @pytest.fixture(scope="module")
 def three(cluster, release):
     """The first has a connected client."""
+    until(lambda: len(published(cluster)) == 2)
     script = 'exec "$0" -c "$1" "$CUDA_MPS_PIPE_DIRECTORY"'
     client = ["sh", "-c", script, PYTHON, (DOUBLES / "client.py").read_text()]
     for name, (memory_mib, threads) in SIZES.items():

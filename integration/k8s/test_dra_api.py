@@ -12,14 +12,12 @@ import yaml
 
 from integration.doubles.api_server import NODE
 from integration.dra.rig import ANY_SIZE, DraSite, request
-from integration.k8s.cluster import SLOW_S
-from integration.k8s.loopback import Loopback
+from integration.k8s.loopback import GATE, Loopback
 from integration.manifests import DEPLOY, own_chart, tool
 from integration.waiting import eventually
 
 pytestmark = pytest.mark.k8s
 
-GATE = "--feature-gates=DRAConsumableCapacity=true"
 RELEASE = '{"status": {"allocation": null, "reservedFor": null}}'  # as the controller would
 
 
@@ -42,8 +40,7 @@ class Control(Loopback):
 
     def start(self, *flags):
         off = "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
-        self.api = self.start_api_server("--authorization-mode=RBAC", off, *flags)
-        eventually(lambda: self.kubectl("get", "--raw", "/readyz"), within_s=SLOW_S / 4)
+        self.api = self.start_api_server(off, *flags)
 
     def install(self):
         """The kubeconfig of the driver's pod."""
@@ -105,8 +102,7 @@ def control(node):
 def test_the_scheduler_keeps_the_sum_within_each_gpu(node, control):
     control.start(GATE)
     site = DraSite(node, control.install())
-    client = f"--kubeconfig={control.kubeconfig}", "--leader-elect=false", "--secure-port=0"
-    node.spawn(tool("kube-scheduler"), GATE, *client, name="scheduler")
+    control.start_scheduler(GATE)
     node.wait_ready()
     plugin = site.start()
     site.wait_problem("")

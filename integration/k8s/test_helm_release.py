@@ -11,11 +11,9 @@ import subprocess
 import pytest
 import yaml
 
-from integration.k8s.cluster import SLOW_S
 from integration.k8s.loopback import Loopback
 from integration.manifests import CHART_MPS, DEPLOY, IMAGE, chart, with_config
 from integration.rig import CHECKOUT
-from integration.waiting import eventually
 
 pytestmark = [pytest.mark.k8s, pytest.mark.stock]
 
@@ -45,7 +43,6 @@ def shell(node):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    eventually(lambda: run("kubectl get --raw /readyz"), within_s=SLOW_S / 10)
     run("kubectl create namespace nvidia")
     return run
 

@@ -3,25 +3,16 @@
 import pytest
 
 from integration.k8s.cluster import containers, until
-from integration.k8s.release import PYTHON, SAMPLE, Release
+from integration.k8s.release import PYTHON, SAMPLE
 from integration.kubelet.offers import DEV, GPU, LARGE, SMALL
 from mpsd.gpu.model import ComputeMode
 
 pytestmark = pytest.mark.k8s
 
+VALUES = SAMPLE
 EVERYTHING = {GPU: 1, LARGE: 2, SMALL: 10, DEV: 10}
 EXCLUSIVE, DEFAULT = ComputeMode.EXCLUSIVE_PROCESS, ComputeMode.DEFAULT
 ASK = "echo get_default_active_thread_percentage | nvidia-cuda-mps-control"
-
-
-@pytest.fixture(scope="module")
-def release(cluster, images, tmp_path_factory):
-    release = Release(cluster, images, tmp_path_factory.mktemp("release"))
-    release.install()
-    yield release
-    release.helm("uninstall mpsd --ignore-not-found")
-    release.end(*cluster.pods())
-    cluster.reset_driver(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +107,7 @@ def test_uninstalling_leaves_no_daemon_and_restores_the_modes(cluster, release):
     release.upgrade(**SAMPLE)
     release.offers(EVERYTHING)
     assert cluster.compute_modes() == [EXCLUSIVE, EXCLUSIVE, DEFAULT, DEFAULT]
-    release.helm("uninstall mpsd")
+    release.uninstall()
     until(lambda: not cluster.pods())
     assert cluster.guest.attempt("pgrep --full --list-full 'nvidia-cuda-mp[s]'").output == ""
     assert cluster.compute_modes() == [DEFAULT] * 4

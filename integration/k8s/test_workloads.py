@@ -5,20 +5,12 @@ import json
 import pytest
 
 from integration.k8s.cluster import containers, until
-from integration.k8s.release import Release
+from integration.k8s.release import SAMPLE
 from integration.kubelet.offers import DEV, GPU, LARGE, SMALL
 
 pytestmark = pytest.mark.k8s
 
-
-@pytest.fixture
-def release(cluster, images, tmp_path_factory):
-    release = Release(cluster, images, tmp_path_factory.mktemp("release"))
-    release.install()
-    yield release
-    release.helm("uninstall mpsd --ignore-not-found")
-    release.end(*cluster.pods())
-    cluster.reset_driver(tmp_path_factory.mktemp("driver"))
+VALUES = SAMPLE
 
 
 def test_a_pod_is_named_and_evicted_while_its_neighbour_goes_on(cluster, release):

@@ -30,6 +30,15 @@ _SELINUX = {
 }
 
 
+def _network(forward):
+    if not forward:
+        return "-nic", "none"
+    inside, port = forward
+    subnet = inside.rpartition(".")[0] + ".0/24"
+    relay = f"guestfwd=tcp:{inside}-cmd:socat STDIO TCP:127.0.0.1:{port}"
+    return "-nic", f"user,model=virtio-net-pci,restrict=on,ipv6=off,net={subnet},{relay}"
+
+
 class GuestError(AssertionError):
     """A command failed or a wait ran out."""
 
@@ -43,12 +52,19 @@ class Guest:
     """Boots on entering `with`, and is gone after it, or as soon as this process is."""
 
     def __init__(
-        self, image: Image, *, selinux: str = "enforcing", memory_mib: int = 1024, cpus: int = 1
+        self,
+        image: Image,
+        *,
+        selinux: str = "enforcing",
+        memory_mib: int = 1024,
+        cpus: int = 1,
+        forward: tuple[str, int] | None = None,
     ) -> None:
+        """`forward`: the one `address:port` that it can reach, and the loopback port behind it."""
         disk = str(image.disk).replace(",", ",,")
         self._command = [
             *("setpriv", "--pdeathsig=KILL", "qemu-system-x86_64"),
-            *("-accel", "tcg", "-nic", "none", "-nodefaults", "-display", "none"),
+            *("-accel", "tcg", "-nodefaults", "-display", "none", *_network(forward)),
             *("-smp", str(cpus), "-m", str(memory_mib), "-serial", "stdio"),
             *("-kernel", str(image.kernel)),
             *("-append", f"{_KERNEL_OPTIONS} {_SELINUX[selinux]}"),
