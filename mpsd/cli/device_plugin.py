@@ -10,7 +10,7 @@ from pathlib import Path
 from mpsd.cli import kubelet_flags
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.plugin import serve
-from mpsd.kubelet.units import Policy
+from mpsd.kubelet.units import AllocationPolicy
 from mpsd.root.holds import DEVICE_PLUGIN, require_serving
 from mpsd.root.layout import Layout
 
@@ -25,8 +25,8 @@ def configure(parser: ArgumentParser) -> None:
     kubelet_flags.add(parser)
     parser.add_argument(
         "--allocation-policy",
-        choices=[each.value for each in Policy],
-        default=Policy.SPREAD.value,
+        choices=[each.value for each in AllocationPolicy],
+        default=AllocationPolicy.SPREAD.value,
         help="put a pod on the least used GPU, or on the most used (default: %(default)s)",
     )
     parser.add_argument(
@@ -61,7 +61,7 @@ def execute(args: Namespace) -> int:
             args.pod_resources.absolute(),
             args.resources,
             kubelet_flags.injection(args),
-            Policy(args.allocation_policy),
+            AllocationPolicy(args.allocation_policy),
             args.log_format,
             args.leave_to_dra,
         )

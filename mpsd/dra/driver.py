@@ -9,7 +9,7 @@ import anyio
 from mpsd.dra.cluster import Cluster
 from mpsd.dra.options import DraOptions
 from mpsd.dra.prepared import PreparedClaims, check_cdi_dir
-from mpsd.dra.publisher import Publisher
+from mpsd.dra.publisher import SlicePublisher
 from mpsd.dra.service import ClaimService
 from mpsd.dra.slices import DRIVER
 from mpsd.dra.sockets import Sockets, socket_paths
@@ -17,7 +17,7 @@ from mpsd.dra.users import ClaimUsers
 from mpsd.errors import HostError
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet import process
-from mpsd.kubelet.offers import RETRY_S, Bell, LiveOffers, chosen, has_own_daemon
+from mpsd.kubelet.offers import RETRY_S, Broadcast, LiveOffers, chosen, has_own_daemon
 from mpsd.kubelet.rivals import listener
 from mpsd.root.holds import DRA, ServedRecord
 
@@ -42,21 +42,23 @@ def serve(options: DraOptions) -> None:
             with suppress(OSError):
                 if listener(path) is None:
                     path.unlink()
-    process.run(lambda: Driver(options, cluster, record, suffix).run(), options.log_format)
+    process.run(lambda: DraDriver(options, cluster, record, suffix).run(), options.log_format)
 
 
-class Driver:
+class DraDriver:
     def __init__(
         self, options: DraOptions, cluster: Cluster, record: ServedRecord, suffix: str
     ) -> None:
         self._options = options
-        self._stirred, self._problems = Bell(), process.Problems(record)
+        self._stirred, self._problems = Broadcast(), process.Problems(record)
         self._paths = socket_paths(options.kubelet_root, suffix)
         self._offers = LiveOffers(options.layout, record, options.resources, has_own_daemon)
         prepared = PreparedClaims(options)
         claims = ClaimService(cluster, self._offers, prepared)
         self._sockets = Sockets(self._paths, claims, self._stirred.ring)
-        self._publisher = Publisher(cluster, options.node_name, self._offers, self._stirred.ring)
+        self._publisher = SlicePublisher(
+            cluster, options.node_name, self._offers, self._stirred.ring
+        )
         self._users = ClaimUsers(prepared, cluster, options.pod_resources)
         self._noted: list[str] = []
 

@@ -12,7 +12,7 @@ from http import HTTPStatus
 import anyio
 
 from mpsd.dra.cluster import Cluster, ClusterError
-from mpsd.dra.slices import MISSING_GATE, Device, Json, devices_of, slice_of
+from mpsd.dra.slices import MISSING_GATE, DraDevice, Json, devices_of, slice_of
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.pods import as_given
 
@@ -25,7 +25,7 @@ _NO_GATE = f"the API server drops the fields that let claims share a device; {MI
 log = logging.getLogger(__name__)
 
 
-class Publisher:
+class SlicePublisher:
     def __init__(
         self, cluster: Cluster, node_name: str, offers: LiveOffers, on_change: Callable[[], None]
     ) -> None:
@@ -54,15 +54,15 @@ class Publisher:
         self.problems = problems
         self._on_change()
 
-    def _listed(self) -> list[Device]:
+    def _listed(self) -> list[DraDevice]:
         health = self._offers.health
         return [
-            Device(resource, as_given(largest))
+            DraDevice(resource, as_given(largest))
             for resource, largest in devices_of(health.offers.values()).values()
             if health.is_listed(health.offers[resource], largest.uuid)
         ]
 
-    async def _wait(self, published: list[Device], version: str) -> None:
+    async def _wait(self, published: list[DraDevice], version: str) -> None:
         """Until our devices or the stored slices change."""
         failure = None
 
@@ -83,7 +83,7 @@ class Publisher:
         if failure and failure.code is not None:  # if the server is away, the next list says so
             raise failure
 
-    async def _reconcile(self, devices: list[Device], found: list[Json]) -> list[str]:
+    async def _reconcile(self, devices: list[DraDevice], found: list[Json]) -> list[str]:
         """What is wrong with the cluster, if anything."""
         stored = {each["metadata"]["name"]: each for each in found}
         slices = (slice_of(self._node_name, device) for device in devices)

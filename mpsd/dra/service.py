@@ -13,7 +13,7 @@ from grpclib.const import Handler
 from mpsd.dra.allocation import Allocation, allocation_of, still_has
 from mpsd.dra.cluster import Cluster, ClusterError
 from mpsd.dra.prepared import PreparedClaims
-from mpsd.dra.slices import Device, Json, devices_of, name_of
+from mpsd.dra.slices import DraDevice, Json, devices_of, name_of
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.kubelet.api import Message, message, unary
 from mpsd.kubelet.health import why_unsupervised
@@ -158,7 +158,7 @@ class ClaimService:
         log.info("claim %s/%s has its share of %s", claim.namespace, claim.name, share.uuid)
         return hold
 
-    def _device(self, allocation: Allocation) -> Device:
+    def _device(self, allocation: Allocation) -> DraDevice:
         """Raises unless it is in the slices."""
         health = self._offers.health
         device = devices_of(health.offers.values()).get(allocation.device)

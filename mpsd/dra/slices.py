@@ -21,19 +21,19 @@ _LONGEST_TEXT = 63
 Json = dict[str, Any]
 
 
-class Device(NamedTuple):
+class DraDevice(NamedTuple):
     resource: str  # of tiers, the first
     largest: Share  # the most that one claim can have
 
 
-def devices_of(offers: Iterable[Offer]) -> dict[str, Device]:
+def devices_of(offers: Iterable[Offer]) -> dict[str, DraDevice]:
     """By name. A GPU's tiers become one device, as they have one daemon."""
     tiers, resources = defaultdict(list), dict[str, str]()
     for offer in offers:
         for share in offer.devices:
             tiers[share.uuid].append(share)
             resources.setdefault(share.uuid, offer.resource)
-    return {name_of(uuid): Device(resources[uuid], _largest(its)) for uuid, its in tiers.items()}
+    return {name_of(uuid): DraDevice(resources[uuid], _largest(its)) for uuid, its in tiers.items()}
 
 
 def name_of(uuid: str) -> str:
@@ -53,7 +53,7 @@ def _largest(tiers: Sequence[Share]) -> Share:
     )
 
 
-def slice_of(node_name: str, device: Device) -> Json:
+def slice_of(node_name: str, device: DraDevice) -> Json:
     """Each device has a slice and a pool to itself, so a change of one disturbs no other.
 
     Besides, the scheduler of 1.34 tests a claim against the room left on a slice's first device,
@@ -76,7 +76,7 @@ def slice_of(node_name: str, device: Device) -> Json:
     }
 
 
-def _describe(device: Device) -> Json:
+def _describe(device: DraDevice) -> Json:
     share, facts = device.largest, device.largest.facts
     texts = {"resource": device.resource, "uuid": share.uuid, "parentUUID": share.parent}
     attributes: Json = {"index": {"int": share.index}}

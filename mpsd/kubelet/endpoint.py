@@ -12,6 +12,7 @@ from mpsd.errors import HostError
 from mpsd.host import files
 from mpsd.kubelet import api
 from mpsd.kubelet.service import OPTIONS, ResourceService
+from mpsd.spec import short_name
 
 _REGISTER_TIMEOUT_S = 15.0  # the kubelet dials back meanwhile, and gives that 10 s
 _FIRST_WATCH_S = 5.0
@@ -26,7 +27,7 @@ class Endpoint:
         self.service = service
         # Short, for sockaddr_un, and yet unique.
         digest = f"{zlib.crc32(service.resource.encode()):08x}"
-        self.path = directory / f"mpsd-{service.resource.rpartition('/')[2][:24]}-{digest}.sock"
+        self.path = directory / f"mpsd-{short_name(service.resource)[:24]}-{digest}.sock"
         self.problem = ""
         self.due: float | None = None  # when `keep` has more to do, even if nothing happens
         self._kubelet = directory / api.KUBELET_SOCKET

@@ -22,7 +22,7 @@ RETRY_S = 5.0
 log = logging.getLogger(__name__)
 
 
-class Bell:
+class Broadcast:
     """Wakes whoever waits. A waiter takes `next` before it looks, so that it misses no ring."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class LiveOffers:
         self.status = Status(ready=False)
         self.health = Health()
         self.problems: list[str] = []
-        self.changed = Bell()
+        self.changed = Broadcast()
 
     def get(self, resource: str) -> Offer | None:
         return self.health.offers.get(resource)

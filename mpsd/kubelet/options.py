@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.kubelet.grant import Injection
-from mpsd.kubelet.units import Policy
+from mpsd.kubelet.units import AllocationPolicy
 from mpsd.root.layout import Layout
 
 
@@ -14,6 +14,6 @@ class PluginOptions(NamedTuple):
     pod_resources: Path
     resources: tuple[str, ...]  # none means all
     injection: Injection
-    policy: Policy
+    policy: AllocationPolicy
     log_format: str
     leave_to_dra: bool = False

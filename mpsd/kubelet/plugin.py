@@ -9,7 +9,7 @@ from mpsd.errors import HostError
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet import api, process
 from mpsd.kubelet.endpoint import Endpoint
-from mpsd.kubelet.offers import Bell, LiveOffers, has_own_daemon
+from mpsd.kubelet.offers import Broadcast, LiveOffers, has_own_daemon
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds
 from mpsd.kubelet.rivals import Rivals
@@ -45,7 +45,7 @@ class DevicePlugin:
         self._rivals = Rivals(options.kubelet_dir, options.pod_resources, self._offers)
         self._endpoints: dict[str, Endpoint] = {}
         self._problems = process.Problems(record)
-        self._stirred = Bell()
+        self._stirred = Broadcast()
 
     async def run(self) -> None:
         kubelet = FileWatch(self._options.kubelet_dir / api.KUBELET_SOCKET)

@@ -12,7 +12,7 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.kubelet import api, units
-from mpsd.kubelet.offers import RETRY_S, Bell, LiveOffers
+from mpsd.kubelet.offers import RETRY_S, Broadcast, LiveOffers
 from mpsd.root.holds import DEVICE_PLUGIN, Hold, holds_dir, read_holds, remove_hold, write_hold
 from mpsd.root.layout import Layout
 from mpsd.spec import OfferKind, Share
@@ -45,8 +45,8 @@ class PodHolds:
         ours = (hold for hold in read_holds(layout) if hold.owner == DEVICE_PLUGIN)
         self._holds = {(hold.resource, hold.device_id): hold for hold in ours}
         self.problem = ""
-        self._stirred = Bell()
-        self.changed = Bell()  # a hold has ended, or `problem` is another
+        self._stirred = Broadcast()
+        self.changed = Broadcast()  # a hold has ended, or `problem` is another
 
     def get(self, resource: str, unit_id: str) -> Hold | None:
         return self._holds.get((resource, unit_id))

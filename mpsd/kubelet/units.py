@@ -12,7 +12,7 @@ from mpsd.spec import Offer, OfferKind, Share
 _SEPARATOR = "::"
 
 
-class Policy(StrEnum):
+class AllocationPolicy(StrEnum):
     SPREAD = "spread"
     PACK = "pack"
 
@@ -40,7 +40,7 @@ def share_of(offer: Offer | None, unit_id: str) -> Share | None:
 
 def prefer(
     offer: Offer,
-    policy: Policy,
+    policy: AllocationPolicy,
     available: Iterable[str],
     required: Sequence[str],
     size: int,
@@ -65,7 +65,7 @@ def prefer(
             # Units of MPS give one share however many they are; others give their devices.
             (share in mine) != (offer.kind is OfferKind.MPS),
             all(share.numa_node != other.numa_node for other in mine),
-            used[share.uuid] if policy is Policy.SPREAD else -used[share.uuid],
+            used[share.uuid] if policy is AllocationPolicy.SPREAD else -used[share.uuid],
         )
 
     while len(chosen) < size and (left := [shares[uuid] for uuid in spare if spare[uuid]]):

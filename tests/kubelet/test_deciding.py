@@ -5,7 +5,7 @@ import pytest
 from integration.kubelet.offers import SMALL, mps, running, sliced, uuid, whole
 from mpsd.kubelet.health import Health
 from mpsd.kubelet.pods import has_ended
-from mpsd.kubelet.units import Policy, prefer, unit_ids, uuid_of
+from mpsd.kubelet.units import AllocationPolicy, prefer, unit_ids, uuid_of
 from mpsd.root.holds import Hold
 from mpsd.spec import OfferKind, Share
 from mpsd.status import Phase, Status
@@ -58,7 +58,7 @@ def test_a_name_that_changes_its_kind_inherits_no_grace():
 )
 def test_preferences(offer, size, required, gpus):
     available = [each for share in offer.devices for each in unit_ids(offer.kind, share)]
-    chosen = prefer(offer, Policy.SPREAD, ["unknown", *available], required, size, {})
+    chosen = prefer(offer, AllocationPolicy.SPREAD, ["unknown", *available], required, size, {})
     assert list(map(uuid_of, chosen)) == list(map(uuid, gpus))
     assert len(set(chosen)) == len(chosen)
 
