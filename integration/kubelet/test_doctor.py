@@ -1,8 +1,16 @@
 """What `mpsd doctor` says of the kubelet's servers."""
 
 import json
+import sys
 
 from mpsd.root.holds import DEVICE_PLUGIN, DRA, ServedRecord
+
+# In a process of its own, since a process does not see its own locks.
+SERVED = """
+import json, pathlib, sys
+from mpsd.root import holds, layout
+print(json.dumps(holds.read_served(layout.Layout(pathlib.Path(sys.argv[1])))[holds.DRA]))
+"""
 
 
 def test_the_doctor_passes_on_what_each_server_says_of_itself(node):
@@ -24,3 +32,15 @@ def test_the_doctor_passes_on_what_each_server_says_of_itself(node):
         ("ok", "mpsd device-plugin serves 0 devices"),
         ("ok", "mpsd dra serves 2 devices"),
     ]
+
+
+def test_two_of_a_server_that_overlap_in_an_upgrade_both_count(node):
+    old, new = (ServedRecord(node.layout, DRA, suffix) for suffix in (".1", ".2"))
+    assert old.begin() and new.begin()
+    old.claim(["GPU-0", "GPU-1"])
+    new.claim(["GPU-1", "GPU-2"])
+    old.report(["the API server is away"])
+    new.report([])
+    served = node.spawn(sys.executable, "-c", SERVED, node.root)
+    assert served.finish() == 0
+    assert json.loads(served.log) == [["GPU-0", "GPU-1", "GPU-2"], ["the API server is away"]]

@@ -120,12 +120,14 @@ def served_dir(layout: Layout) -> Path:
 
 def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
     """By owner, for the servers that run. A server leaves itself out, or it would lose its lock."""
-    found = {}
+    found: dict[str, Served] = {}
     for path in sorted(served_dir(layout).glob("*.json")):
         owner = path.name.partition(".")[0]
         if owner != but and files.lock_holder_at(path) is not None:
             with suppress(OSError, ValueError):
-                found[owner] = codec.decode(Served, json.loads(path.read_bytes()))
+                served = codec.decode(Served, json.loads(path.read_bytes()))
+                both = zip(found.get(owner, Served()), served, strict=True)  # as in an upgrade
+                found[owner] = Served(*(tuple(dict.fromkeys(old + new)) for old, new in both))
     return found
 
 
