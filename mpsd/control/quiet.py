@@ -7,11 +7,13 @@ if it has only mpsd's own, nothing can have changed. In any doubt the caller ask
 import os
 import select
 import socket
+import time
 
 from mpsd.control.log import worth_reading
 from mpsd.root.layout import ResourceLayout
 
 GLANCE_S = 0.02  # for which it blocks, at the most; a daemon takes a tenth of a millisecond
+LOG_DELAY_S = 0.003  # and then for the log: a daemon may write it after closing the connection
 
 _MAX_NEWS_BYTES = 1 << 14
 
@@ -37,7 +39,11 @@ class QuietWatch:
     def nothing_happened(self) -> bool:
         ours, self._own_front_ends = self._own_front_ends, 0
         try:
-            news = self._news() if self._takes_a_connection() else b""
+            if not self._takes_a_connection():
+                return False
+            deadline = time.monotonic() + LOG_DELAY_S
+            while not (news := self._news()) and time.monotonic() < deadline:
+                time.sleep(0.0003)
         except OSError:
             return False
         # A log that has stopped growing shows nothing.
@@ -48,7 +54,7 @@ class QuietWatch:
             client.connect(self._socket)
             client.shutdown(socket.SHUT_WR)  # or it would wait for us, and serve nobody
             poller = select.poll()
-            poller.register(client, select.POLLIN)
+            poller.register(client, select.POLLRDHUP)  # its greeting comes too early
             return bool(poller.poll(GLANCE_S * 1000))
 
     def _news(self) -> bytes:

@@ -181,9 +181,9 @@ class Supervisor:
         """Notice GPUs and slices that go, come or lose their mode, and finish restoring modes."""
         hardware, backoff = self.hardware, Backoff()
         interval_s = self.settings.probe_interval_s
-        fault = ""
+        fault, followed = "", None
         while True:
-            await self._hardware_bell.wait(
+            rung = await self._hardware_bell.wait(
                 backoff.next() if fault else until_beat(_SURVEY_WHEN_FAULTY * interval_s)
             )
             if self._node.plan is None or hardware.neighbours.partitioning():
@@ -192,10 +192,10 @@ class Supervisor:
             often = faulty or self._node.follows_slices or self.offers.awaits_a_mode
             try:
                 if not self._node.is_off or self.settings.always_survey:
-                    await hardware.survey(
-                        max_age_s=interval_s * (1 if often else _SURVEY_WHEN_WELL)
-                    )
-                    self._node.follow_devices()
+                    max_age_s = interval_s * (1 if often else _SURVEY_WHEN_WELL)
+                    if (node := await hardware.survey(max_age_s=max_age_s)) is not followed or rung:
+                        self._node.follow_devices()
+                    followed = node
                 if not any(task.state is State.STARTING for task in self._daemons):
                     await hardware.settle()
                 fault = ""
