@@ -105,7 +105,7 @@ else:
     psutil = _Deferred("psutil")
     pynvml = _Deferred("pynvml")  # in a child alone
     sdnotify = _Deferred("sdnotify")
-    shutil = _Deferred("shutil", without=("bz2", "lzma"))  # 1 % of the supervisor's memory
+    shutil = _Deferred("shutil", without=("bz2", "lzma", "zlib"))  # 1 % of the supervisor's memory
     subprocess = _Deferred("subprocess")
 
     child = _Deferred("mpsd.host.child")
@@ -136,6 +136,11 @@ def load_event_loop() -> None:
     anyio.run(anyio.sleep, 0)
 
 
+def load_driver_library() -> None:
+    """For a child that is waiting to call it. This opens nothing."""
+    importlib.import_module("pynvml")
+
+
 def load_supervisor_during(survey: "ChildCall[Node]") -> "Node | None":
     """The driver wakes up in its child while we do. Its answer, unless that is slow."""
     importlib.import_module("mpsd.agent.serve")
@@ -153,6 +158,12 @@ def set_modules_aside() -> None:
     """Spares a quick command from walking every module's objects as it exits."""
     gc.freeze()
     gc.enable()
+
+
+def collect_early() -> None:
+    """Later imports reuse the parser's memory. That is 1 % of the supervisor's, for 2 ms."""
+    gc.unfreeze()
+    gc.collect()
 
 
 def stop_collecting() -> None:

@@ -7,7 +7,10 @@ import pytest
 
 from integration.doubles.control import GET_THREADS, on_real
 from integration.faults.scene import TRAIN
+from integration.rig import GPU
 from integration.waiting import eventually
+from mpsd.control import quiet
+from mpsd.gpu.model import ComputeMode
 
 
 def front_ends(node):
@@ -21,6 +24,28 @@ def test_an_idle_daemon_is_asked_at_one_probe_in_twelve(scene, node):
     before = front_ends(node)
     scene.probes(39, resource=TRAIN)
     assert 2 <= front_ends(node) - before < 13  # a busy machine makes it doubt now and then
+
+
+@on_real
+def test_a_glance_waits_for_the_log_line_that_it_causes(node, monkeypatch):
+    for patience in ("GLANCE_S", "LOG_DELAY_S"):
+        monkeypatch.setattr(quiet, patience, 10.0)  # for a busy machine
+    watch = quiet.QuietWatch(node.layout.of(GPU))
+    node.start("--probe-interval", "1h")
+    node.wait_ready()
+    eventually(lambda: watch.begin() or watch.nothing_happened())
+    for _ in range(100):
+        eventually(lambda: node.daemon_log().endswith("valid credentials\n"))
+        watch.begin()
+        assert watch.nothing_happened()
+
+
+def test_a_gpu_that_is_exclusive_already_leaves_no_spare_process(node):
+    for gpu in range(2):
+        node.nvml.set_compute_mode(gpu, ComputeMode.EXCLUSIVE_PROCESS)
+    mpsd = node.start()
+    node.wait_ready()
+    eventually(lambda: set(node.processes()) == {mpsd.pid, node.daemon_pid()})
 
 
 def test_a_command_from_anyone_else_brings_a_full_probe_at_once(scene, node):

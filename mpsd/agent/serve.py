@@ -142,7 +142,7 @@ async def _serve(
     outcome: Phase | MpsdError
     async with anyio.create_task_group() as tasks:
         await tasks.start(_obey_signals, actions)
-        tasks.start_soon(_do_chores, lock, supervisor)
+        tasks.start_soon(_do_chores, lock, supervisor, driver)
         for service in everyone.values():
             tasks.start_soon(service.run)
         try:
@@ -207,9 +207,10 @@ async def _obey_signals(
             actions[signum]()
 
 
-async def _do_chores(lock: InstanceLock, supervisor: Supervisor) -> None:
+async def _do_chores(lock: InstanceLock, supervisor: Supervisor, driver: ChildDriver) -> None:
     while True:
         await anyio.sleep(until_beat(supervisor.settings.tick_s))
+        driver.expect_nothing()
         reap_strays()
         logs.flush()
         try:

@@ -31,6 +31,7 @@ def run(options: Options, driver: Driver | None = None) -> int:
     # Held until the supervisor can act on them: an early SIGHUP must not end the process.
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
     os.umask(0o022)
+    startup.collect_early()
     startup.stop_collecting()
     logs.set_up(options.log_format)
     try:
@@ -84,8 +85,14 @@ def _supervise(
     linux.require_pidfds()
     descriptors.require_enough()
     child_driver = driver_calls.ChildDriver(driver or nvml.NvmlDriver(), options.driver_timeout)
-    if first_config and first_config.wants_mps:
-        with suppress(HostError):  # the supervisor waits for a driver, and for an unreachable GPU
-            if node := startup.load_supervisor_during(child_driver.survey_early()):
-                plan_node(options, first_config, node)
-    return serve.serve(options, layout, source, child_driver)
+    try:
+        if first_config and first_config.wants_mps:
+            with suppress(HostError):  # the supervisor waits for a driver, or an unreachable GPU
+                survey = child_driver.survey_early()
+                if options.compute_mode == "exclusive":
+                    child_driver.expect_mode_change()
+                if node := startup.load_supervisor_during(survey):
+                    plan_node(options, first_config, node)
+        return serve.serve(options, layout, source, child_driver)
+    finally:
+        child_driver.expect_nothing()

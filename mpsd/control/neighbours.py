@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 import time
-import zlib
+from binascii import crc32
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -117,7 +117,7 @@ class HostNeighbours:
         }
 
     def _byte(self, uuid: str) -> int:
-        return zlib.crc32(os.fsencode(self._node)) << 30 ^ zlib.crc32(os.fsencode(uuid))
+        return crc32(os.fsencode(self._node)) << 30 ^ crc32(os.fsencode(uuid))
 
 
 def other_root(daemon: Sighting, layout: Layout) -> Path | None:
@@ -143,13 +143,18 @@ def daemon_suspects(apart_from: Collection[int] = ()) -> list[int]:
 
 def closed_directories(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
     """Those on the way to these that other users cannot enter, and what follows from that."""
-    ends = [end for path in paths for end in (path, Path(os.path.realpath(path)))]
-    for directory in sorted({step for end in ends for step in (end, *end.parents)}):
+    steps = {"/"}  # as text, since pathlib's cost shows in an idle supervisor's
+    ends = [end for path in paths for end in (str(path), os.path.realpath(path))]
+    while ends:
+        if (end := ends.pop()) and end not in steps:
+            steps.add(end)
+            ends.append(os.path.dirname(end))
+    for directory in sorted(steps):
         with suppress(OSError):
-            mode = directory.lstat().st_mode
+            mode = os.lstat(directory).st_mode
             if stat.S_ISDIR(mode) and not mode & stat.S_IXOTH:
                 yield (
-                    directory,
+                    Path(directory),
                     f"other users cannot enter {directory} (mode {stat.S_IMODE(mode):04o}), so "
                     "their servers cannot start, or their jobs run without MPS",
                 )

@@ -10,7 +10,7 @@ import pickle
 import signal
 import time
 from collections.abc import Callable
-from typing import Generic, NoReturn, TypeVar, cast
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 from mpsd import startup
 from mpsd.errors import HostError, MpsdError
@@ -18,7 +18,10 @@ from mpsd.host import descriptors, linux
 from mpsd.host.process import Process
 from mpsd.startup import anyio
 
+A = TypeVar("A")
 T = TypeVar("T")
+
+_GO = signal.SIGUSR1
 
 
 class ChildTimeoutError(HostError):
@@ -37,7 +40,7 @@ class ChildCall(Generic[T]):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         linux.require_pidfds()
         self._reply, pid = -1, 0
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # for good, in the child
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP, _GO})  # the child's stays
         try:
             self._reply = linux.memory_file()
             pid = os.fork()
@@ -95,10 +98,35 @@ class ChildCall(Generic[T]):
             raise HostError(
                 f"the call to {self._what} {self._process.describe_exit()}; {self._fix}"
             )
-        outcome = pickle.loads(os.pread(self._reply, os.fstat(self._reply).st_size, 0))
-        if isinstance(outcome, MpsdError):
+        if isinstance(outcome := self._message(), MpsdError):
             raise outcome
         return cast(T, outcome)
+
+    def _message(self) -> Any:
+        return pickle.loads(os.pread(self._reply, os.fstat(self._reply).st_size, 0))
+
+
+class WaitingCall(ChildCall[T], Generic[A, T]):
+    """Runs `prepare` at once, and the function when `go` brings its argument."""
+
+    def __init__(
+        self, prepare: Callable[[], None], function: Callable[[A], T], **terms: Any
+    ) -> None:
+        def call_when_told() -> T:
+            prepare()
+            signal.sigwait({_GO})
+            return function(self._message())
+
+        super().__init__(call_when_told, **terms)
+
+    def go(self, argument: A) -> bool:
+        """False if the child has died meanwhile. The deadline counts from now."""
+        self._deadline = time.monotonic() + self._timeout_s
+        try:
+            os.pwrite(self._reply, pickle.dumps(argument), 0)
+        except OSError:
+            return False
+        return not self._process.exited() and self._process.send_signal(_GO)
 
 
 def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -> NoReturn:

@@ -1,7 +1,7 @@
 """Small tools for waiting."""
 
 import asyncio
-import random
+import os
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
@@ -20,7 +20,7 @@ class Backoff:
         self._cap_s = cap_s
 
     def next(self) -> float:
-        delay_s = min(self._next_s, self._cap_s / 1.1) * random.uniform(1.0, 1.1)
+        delay_s = min(self._next_s, self._cap_s / 1.1) * (1 + os.urandom(1)[0] / 2560)
         self._next_s = min(2 * self._next_s, self._cap_s)
         return delay_s
 

@@ -7,7 +7,7 @@ import pytest
 
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import linux, procfs
-from mpsd.host.child import ChildCall
+from mpsd.host.child import ChildCall, WaitingCall
 from mpsd.host.process import Process
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")  # pytest's threads
@@ -70,3 +70,28 @@ def test_a_python_built_without_pidfds_does_the_same(monkeypatch):
         assert process.exited(within_s=60)
         assert process.describe_exit() == "was killed by signal 9"
     os.close(output)
+
+
+def waiting(prepare, function, timeout_s=60):
+    return WaitingCall(prepare, function, what="the thing", timeout_s=timeout_s, fix="mend it")
+
+
+def test_a_waiting_call_is_prepared_first_and_gets_its_argument_later():
+    steps = []
+    spare = waiting(lambda: steps.append("prepared"), lambda word: [*steps, word[:6]])
+    assert spare.go("called" + "." * 1000)  # longer than the result that is written over it
+    assert (spare.result(), steps) == (["prepared", "called"], [])
+
+
+def test_the_time_that_it_has_waited_does_not_count_against_its_deadline(monkeypatch):
+    spare = waiting(lambda: None, str.upper)
+    monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + 3600)
+    assert spare.go("late")
+    assert spare.result() == "LATE"
+
+
+def test_one_that_has_died_meanwhile_says_so():
+    spare = waiting(lambda: 1 / 0, str.upper)
+    assert spare.peek(60) is None
+    assert not spare.go("anyone")
+    spare.cancel()
