@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from integration.doubles.control import on_real
 from integration.waiting import eventually
 from mpsd.host import procfs
 from mpsd.status import State
@@ -24,17 +23,6 @@ def test_ready_waits_for_the_server_and_the_first_client_finds_it_with_its_limit
     assert (job.server, job.threads, job.memory_mib) == (server, 25, {0: 4096, 1: 4096})
 
 
-def test_a_warm_server_that_dies_comes_back_and_ends_readiness_while_it_cannot(node):
-    node.start(*WARM)
-    before = node.wait_daemon()
-    node.control.switch("servers-fail")
-    os.kill(before.servers[0], signal.SIGKILL)
-    assert "no CUDA-capable device" in node.wait_daemon(State.BLOCKED).reason
-    node.control.switch("servers-fail", on=False)
-    after = node.wait_daemon(lambda daemon: daemon.state is State.READY and daemon.servers)
-    assert after.pid == before.pid
-
-
 @pytest.mark.root
 def test_the_server_that_follows_a_dead_one_is_for_the_same_user(node, libcuda):
     node.add_library(libcuda)
@@ -43,13 +31,6 @@ def test_the_server_that_follows_a_dead_one_is_for_the_same_user(node, libcuda):
     os.kill(first, signal.SIGKILL)
     (second,) = node.wait_daemon(lambda daemon: set(daemon.servers) - {first}).servers
     eventually(lambda: procfs.uid(second) == 1234)
-
-
-@on_real
-def test_nvidias_server_cannot_start_without_a_gpu_so_the_node_is_never_ready(node):
-    mpsd = node.start(*WARM)
-    mpsd.wait_log(f"the server of --warm-server {os.getuid()} cannot start")
-    assert ": ready" not in mpsd.log
 
 
 def test_a_name_is_refused_with_the_way_to_its_number(node):

@@ -200,3 +200,10 @@ def test_a_flooded_log_is_kept_under_its_cap(scene, node):
     scene.undisturbed(pid)
     assert len(scene.mpsd.log) < 50_000
     assert "\x1b" not in scene.mpsd.log
+
+
+@on_real
+def test_nvidias_server_cannot_start_without_a_gpu_so_the_node_is_never_ready(node):
+    mpsd = node.start("--warm-server", os.getuid(), "--probe-interval", "0.05")
+    mpsd.wait_log(f"the server of --warm-server {os.getuid()} cannot start")
+    assert ": ready" not in mpsd.log

@@ -239,3 +239,17 @@ def test_a_server_whose_memory_cannot_be_read_does_not_block_the_loop(mount, sce
     assert procfs.is_alive(job.server)
     job.leave()
     scene.converge(other_than=pid)
+
+
+def test_a_warm_server_that_dies_comes_back_and_ends_readiness_while_it_cannot(node):
+    node.start("--warm-server", os.getuid(), "--probe-interval", "0.05")
+    before = node.wait_daemon()
+    node.control.switch("servers-fail")
+    logged = len(node.daemon_log())
+    os.kill(before.servers[0], signal.SIGKILL)
+    assert "no CUDA-capable device" in node.wait_daemon(State.BLOCKED).reason
+    until_asked = node.daemon_log()[logged:].partition("start_server")[0]
+    assert "valid credentials" not in until_asked  # no probe has passed over the idle daemon
+    node.control.switch("servers-fail", on=False)
+    after = node.wait_daemon(lambda daemon: daemon.state is State.READY and daemon.servers)
+    assert after.pid == before.pid

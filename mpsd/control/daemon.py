@@ -137,7 +137,7 @@ class ControlDaemon:
             f"the server of --warm-server {warm.uid} "
             + (f"has not started in {warm.timeout_s:g} s" if servers else "cannot start")
             + (said and f" ({said!r})")
-            + "; run `mpsd doctor --client`"
+            + "; see its log/control.log, and run `mpsd doctor`"
         )
 
     async def _with_server(

@@ -163,7 +163,8 @@ class DaemonRun:
             if reading.mismatch:
                 self.record = known._replace(verified=False)
                 raise TamperedError(f"someone changed its limits: it reports {reading.mismatch}")
-            if self._probes % _PROBES_PER_REFRESH == 0:
+            lost_server = self.servers and not reading.servers  # a warm one is started again
+            if lost_server or self._probes % _PROBES_PER_REFRESH == 0:
                 reading = await daemon.apply(spec)
         if reading.mismatch:
             self.record = self.record._replace(verified=False)
