@@ -19,6 +19,9 @@ _REFERENCE = re.compile(
     r"\S+\.(ya?ml|gotmpl)|(\$\{|\{\{).*+\s*+"
 )  # a file, or a template's variable
 _ELSEWHERE_KEY = re.compile("valuesFrom|values?_?files?", re.IGNORECASE)
+_OWN_CHART = (
+    " (NVIDIA's chart, that is; for mpsd's own, leave it, and plan what `helm template` prints)"
+)
 
 
 class Held(NamedTuple):
@@ -253,10 +256,11 @@ class Search:
             field = field.get("sharing") or field
             key = field.path.rpartition(".")[2]
             what = f"`{key}`" if key in (*_CONFIG_KEYS, "mps", "timeSlicing") else "a config"
+            is_own = re.fullmatch(r"config(s\.[^.]+)?\.sharing", field.path)
             self._warn(
                 field,
                 f"the chart ignores {what} here; it belongs in `{place.home}`, "
-                "in a config under a name such as `default: |-`",
+                f"in a config under a name such as `default: |-`{_OWN_CHART if is_own else ''}",
             )
 
     def _misplaced_layouts(self, field: Field) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from pathlib import Path
 
 import pytest
 import yaml
@@ -380,3 +381,9 @@ def test_the_parts_can_be_used_alone():
 def test_a_config_under_a_made_up_kind_is_still_the_plugins_own():
     config = read("kind: Config\nflags: {migStrategy: single}\n" + FOUR)
     assert (config.wants_mps, config.plugin_form, config.mig_strategy) == (True, True, "single")
+
+
+def test_the_values_of_mpsds_own_chart_are_not_advised_away():
+    values = (Path(__file__).parents[2] / "deploy/samples/values.yaml").read_text()
+    (warning,) = read(values).warnings
+    assert "for mpsd's own, leave it, and plan what `helm template` prints" in warning
