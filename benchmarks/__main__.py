@@ -94,7 +94,8 @@ def collect(
             due = len(samples[series]) * total < number * rounds[series]
             if due and samples[series] != [inf]:
                 samples[series].append(sample(series))
-    if waits := [series for series in rounds if series.together for _ in range(rounds[series])]:
+    for batch in sorted({series.together for series in rounds} - {0}):
+        waits = [each for each in rounds if each.together == batch for _ in range(rounds[each])]
         print(f"{len(waits)} long waits, side by side", file=sys.stderr)
         with ThreadPoolExecutor(len(waits)) as pool:
             values = pool.map(sample, waits)

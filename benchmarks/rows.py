@@ -24,7 +24,7 @@ class Series(NamedTuple):
     function: Callable[..., float]
     arguments: tuple[object, ...] = ()
     rounds: int = 45  # a start varies by a third on a shared host, and the targets are close
-    together: bool = False  # its rounds mostly wait, so they run side by side
+    together: int = 0  # its rounds mostly wait, so they run side by side, in this batch
     released: bool = False  # of the first release, which later ones must keep up with
 
     @property
@@ -75,7 +75,8 @@ def _against_release(key: str, title: str, unit: Unit, series: Series, limit: fl
 
 
 def _idle(daemons: int) -> Series:
-    return _of(MPSD, samples.idle_cpu, daemons, rounds=3, together=True)
+    """A batch for each size, since an mpsd looks at every other control daemon on the machine."""
+    return _of(MPSD, samples.idle_cpu, daemons, rounds=3, together=1 + daemons)
 
 
 _FLOOR = Series(Who.FLOOR, samples.floor_time)
@@ -215,7 +216,7 @@ ROWS = [
         _idle(1),
         0.001,
         beside=tuple(
-            _of(who, samples.idle_cpu, rounds=3, together=True) for who in (Who.BARE, NVIDIA)
+            _of(who, samples.idle_cpu, rounds=3, together=2) for who in (Who.BARE, NVIDIA)
         ),
     ),
     *(

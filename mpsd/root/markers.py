@@ -1,6 +1,7 @@
 """`.ready` and each resource's `.started`, as NVIDIA's programs know them."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from mpsd.root.layout import Layout, root_error
@@ -10,7 +11,8 @@ from mpsd.status import State
 
 class Markers(Service):
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self._ready = layout.ready
+        self._started = cache(lambda name: layout.of(name).started)  # pathlib is slow
         # Whoever ran here before may have left markers for resources that we never hear of.
         self._maybe_marked = set(layout.resources_on_disk())
 
@@ -20,14 +22,14 @@ class Markers(Service):
         verified = {daemon.key for daemon in status.daemons if daemon.state is State.READY}
         self._maybe_marked |= verified
         if not status.ready:
-            _remove(self._layout.ready)
+            _remove(self._ready)
         for resource in self._maybe_marked - verified:
-            _remove(self._layout.of(resource).started)
+            _remove(self._started(resource))
             self._maybe_marked.remove(resource)
         for resource in verified:
-            _create(self._layout.of(resource).started)
+            _create(self._started(resource))
         if status.ready:
-            _create(self._layout.ready)
+            _create(self._ready)
 
 
 def _create(marker: Path) -> None:

@@ -31,6 +31,7 @@ _SURVEY_WHEN_WELL, _SURVEY_WHEN_FAULTY = 60, 4
 _SCAN = 11.5  # for other programs' daemons: at every third look at the hardware
 _ADOPTION_S = 1.0  # how long the last supervisor's markers stand while its daemons are checked
 _PAUSE_PER_DAEMON_S = 0.0002  # between publications, whose cost grows with the daemons
+_AFTER_BEAT_S = 0.002  # so that the news of a beat, if it brings any, is that beat's publication
 
 log = logging.getLogger(__name__)
 
@@ -258,7 +259,8 @@ class Supervisor:
                 self._end(Phase.IDLE, IDLE_REASON)
             await anyio.sleep(_PAUSE_PER_DAEMON_S * max(len(self._daemons) - 1, 0))
             soon = self._publisher.failing or anyio.current_time() < self._quiet_until
-            await self._news.wait(min(until_beat(self.settings.tick_s), RETRY_S if soon else 1e9))
+            tick_s = until_beat(self.settings.tick_s) + _AFTER_BEAT_S
+            await self._news.wait(min(tick_s, RETRY_S) if soon else tick_s)
 
     def _publish(self) -> None:
         node = self._node

@@ -46,7 +46,7 @@ class Reloader:
         self._draft: Draft | None = None
         self._due = False  # a request has come since the file was read
         self._asked, self._answered = 1, 0  # requests that are not the watcher's; the start is one
-        self._applied_unasked = False
+        self._applied_unasked = self._exit_waits = False
         self._patience = Backoff()
         self.loading = True
 
@@ -56,7 +56,11 @@ class Reloader:
 
     def has_work(self) -> bool:
         """Whether the plan may be about to change, so that this is no time to exit."""
-        return self.loading or self._due or (self._watching and self._file_changed())
+        if self.loading or self._due:
+            return True
+        changed = self._watching and self._file_changed()
+        self._exit_waits |= changed
+        return changed
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -74,8 +78,9 @@ class Reloader:
             await self._source.touched()
             if self._file_changed():
                 self._read_again()
-            else:
-                self._target.changed()  # `has_work` may have seen a change that is now undone
+            elif self._exit_waits:
+                self._exit_waits = False
+                self._target.changed()  # the change that `has_work` saw is undone
 
     def _file_changed(self) -> bool:
         return self._source.read() != self._draft
