@@ -19,8 +19,8 @@ _KEPT_LINES = 200
 _LINE_CHARS = 300
 _STARTED = b"Starting control daemon"
 
-_PREFIX = re.compile(r"\[[0-9: .-]+ (?:Control|Server|Other) +[0-9]+\] ?")
-_NOISE = re.compile(
+_PREFIX = r"\[[0-9: .-]+ (?:Control|Server|Other) +[0-9]+\] ?"
+_NOISE = (
     r"Accepting connection\.\.\.|NEW UI|UI closed|Cmd:.*|[0-9. ]*|[0-9]+[MG]"
     r"|No default pinned memory limit.*|User did not send valid credentials|Server \d+ not found!?"
     r"|Starting control daemon using socket.*|To connect CUDA applications to this daemon.*"
@@ -28,7 +28,7 @@ _NOISE = re.compile(
     r"|Device pinned memory limit for device .*|Active Threads? Percentage .*"
 )
 # What a healthy client causes as it comes and goes, in the words of drivers 470 to 595.
-_ROUTINE = re.compile(
+_ROUTINE = (
     r"(?:Volta )?(?:MPS(?: Server)?: )?(?:"
     r"NEW CLIENT .*|Received new client request.*|Creating worker thread.*|.* is associated"
     r"|Status of client .* is ACTIVE|Priority level of client .*|.*assuming client.* exit"
@@ -36,12 +36,12 @@ _ROUTINE = re.compile(
     r"|Number of active client contexts is .*"
     r")"
 )
-_ARRIVAL = re.compile(r"NEW CLIENT ([0-9]{1,9}) from user ([0-9]{1,10}):")
-_DEPARTURE = re.compile(r"Client process ([0-9]{1,9}) disconnected")
-_FAULT = re.compile(r"fatal GPU|teardown|sticky error|will be reset|GPU exception|MMU fault")
-_CULPRIT = re.compile(r"Client \{PID: ([0-9]{1,9}),.* encountered a fatal GPU error")
-_SERVER_EXIT = re.compile(r"Server [0-9]+ exited with status (-?[0-9]+)")
-_SERVER_ERROR = re.compile(r"Failed to start|fatal exception|[Ff]ailed to ")
+_ARRIVAL = r"NEW CLIENT ([0-9]{1,9}) from user ([0-9]{1,10}):"
+_DEPARTURE = r"Client process ([0-9]{1,9}) disconnected"
+_FAULT = r"fatal GPU|teardown|sticky error|will be reset|GPU exception|MMU fault"
+_CULPRIT = r"Client \{PID: ([0-9]{1,9}),.* encountered a fatal GPU error"
+_SERVER_EXIT = r"Server [0-9]+ exited with status (-?[0-9]+)"
+_SERVER_ERROR = r"Failed to start|fatal exception|[Ff]ailed to "
 
 log = logging.getLogger(__name__)
 
@@ -59,21 +59,23 @@ class LogNews(NamedTuple):
 
 def message(line: str) -> str:
     """A line without its time and pid."""
-    prefix = _PREFIX.match(line)
+    prefix = re.match(_PREFIX, line)
     return line[prefix.end() if prefix else 0 :][:_LINE_CHARS].strip()
 
 
 def worth_reading(data: bytes) -> list[str]:
     """The lines that are not a front end's traffic."""
     lines = data.decode(errors="replace").split("\n")
-    return [line[: 2 * _LINE_CHARS] for line in lines if not _NOISE.fullmatch(message(line))]
+    return [line[: 2 * _LINE_CHARS] for line in lines if not re.fullmatch(_NOISE, message(line))]
 
 
 def summarize(lines: list[str]) -> LogNews:
     messages = [message(line) for line in lines]
-    statuses = [match[1] for text in messages if (match := _SERVER_EXIT.match(text))]
-    errors = [text for text in messages if _SERVER_ERROR.search(text) and not is_routine(text)]
-    calm = takewhile(lambda text: not (_FAULT.search(text) or _SERVER_EXIT.match(text)), messages)
+    statuses = [match[1] for text in messages if (match := re.match(_SERVER_EXIT, text))]
+    errors = [text for text in messages if re.search(_SERVER_ERROR, text) and not is_routine(text)]
+    calm = takewhile(
+        lambda text: not (re.search(_FAULT, text) or re.match(_SERVER_EXIT, text)), messages
+    )
     causes = [text for text in errors if text.startswith("Failed to start")] or errors
     return LogNews(
         server_exits=len(statuses),
@@ -81,18 +83,18 @@ def summarize(lines: list[str]) -> LogNews:
         server_error=causes[-1] if causes else "",
         last_line=messages[-1] if messages else "",
         arrivals=_arrivals("\n".join(messages)),
-        departures=tuple(int(match[1]) for text in calm if (match := _DEPARTURE.search(text))),
-        fault=any(map(_FAULT.search, messages)),
-        culprits=tuple(int(match[1]) for text in messages if (match := _CULPRIT.search(text))),
+        departures=tuple(int(match[1]) for text in calm if (match := re.search(_DEPARTURE, text))),
+        fault=any(re.search(_FAULT, text) for text in messages),
+        culprits=tuple(int(match[1]) for text in messages if (match := re.search(_CULPRIT, text))),
     )
 
 
 def is_routine(text: str) -> bool:
-    return _ROUTINE.fullmatch(text) is not None
+    return re.fullmatch(_ROUTINE, text) is not None
 
 
 def _arrivals(text: str) -> tuple[tuple[int, int], ...]:
-    return tuple({int(pid): int(uid) for pid, uid in _ARRIVAL.findall(text)}.items())
+    return tuple({int(pid): int(uid) for pid, uid in re.findall(_ARRIVAL, text)}.items())
 
 
 class LogFollower:
