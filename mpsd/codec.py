@@ -1,9 +1,10 @@
-"""Named tuples to JSON values and back, for the saved state and the published status.
+"""Named tuples to JSON values and back, for every file and message of mpsd's own.
 
 Decoding ignores unknown keys and fills missing ones from the defaults. So a format that only
 gains keys, each with a default, opens in both older and newer releases.
 """
 
+import json
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
@@ -29,6 +30,19 @@ def decode(kind: type[T], value: object) -> T:
         return cast(T, _decode(kind, value))
     except TypeError as error:
         raise ValueError(str(error)) from None
+
+
+def pack(value: Any) -> bytes:
+    """One line of JSON, without its newline."""
+    return json.dumps(encode(value)).encode()
+
+
+def unpack(kind: type[T], data: bytes) -> T:
+    """Raises ValueError, whatever the bytes."""
+    try:
+        return decode(kind, json.loads(data))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def _decode(kind: Any, value: Any) -> Any:

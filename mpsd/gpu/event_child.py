@@ -1,6 +1,5 @@
 """The one child that keeps the driver open: it waits for Xids, and reports through a pipe."""
 
-import json
 import math
 import os
 import signal
@@ -44,7 +43,7 @@ class EventChild(ChildCall[None]):
         with suppress(BlockingIOError):
             self._unread += os.read(self._pipe[0], 1 << 16)  # all that a pipe holds
         *lines, self._unread = self._unread.split(b"\n")
-        return (codec.decode(XidReport, json.loads(line)) for line in lines)
+        return (codec.unpack(XidReport, line) for line in lines)
 
     async def death(self) -> str:
         """Its cause."""
@@ -71,6 +70,4 @@ class EventChild(ChildCall[None]):
 
 def _listen(indices: Collection[int], wait_s: float, way_back: str) -> None:
     with open(way_back, "w", buffering=1) as pipe:
-        events.listen(
-            indices, wait_s, lambda report: print(json.dumps(codec.encode(report)), file=pipe)
-        )
+        events.listen(indices, wait_s, lambda report: print(codec.pack(report).decode(), file=pipe))

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import anyio
 
-from mpsd import __version__
+from mpsd import __version__, codec
 from mpsd.errors import HostError
 from mpsd.holder import messages
 from mpsd.holder.messages import HolderReply, Request
@@ -75,7 +75,7 @@ class HolderClient(Service):
             with messages.new_socket() as connection:
                 connection.setblocking(False)
                 connection.connect(str(self._path))
-                connection.send(messages.pack(request))
+                connection.send(codec.pack(request))
                 yield connection
         except (OSError, ValueError, HostError) as error:
             self._saw(HolderStatus(), self._explain(error))
@@ -84,7 +84,7 @@ class HolderClient(Service):
     def _receive(self, connection: socket.socket) -> HolderReply:
         if not (packet := connection.recv(messages.MAX_BYTES)):
             raise ConnectionResetError
-        return messages.unpack(HolderReply, packet)
+        return codec.unpack(HolderReply, packet)
 
     def _saw(self, seen: HolderStatus, fault: str) -> None:
         if (seen, fault) != (self._seen, self.fault):

@@ -4,17 +4,13 @@ The two may be years apart. So keys are only ever added, each with a default, an
 those that it does not know. What an old holder must not skip needs a new `verb`, which it refuses.
 """
 
-import json
 import re
 import socket
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from mpsd import codec
 from mpsd.root.layout import KINDS, Layout
 from mpsd.spec import DaemonSpec, GpuShare
-
-T = TypeVar("T")
 
 DESCRIBE, START = "describe", "start"
 MAX_BYTES = 1 << 16
@@ -70,15 +66,3 @@ def socket_path(layout: Layout) -> Path:
 
 def new_socket() -> socket.socket:
     return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-
-
-def pack(message: Request | HolderReply) -> bytes:
-    return json.dumps(codec.encode(message)).encode()
-
-
-def unpack(kind: type[T], packet: bytes) -> T:
-    """Raises ValueError."""
-    try:
-        return codec.decode(kind, json.loads(packet))
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mpsd import __version__
+from mpsd import __version__, codec
 from mpsd.control import binary
 from mpsd.control.launch import launch
 from mpsd.errors import HostError
@@ -120,7 +120,7 @@ class Holder:
                 return
             reply = self._reply(packet, peer_of(connection).pid)
             try:
-                connection.send(messages.pack(reply))
+                connection.send(codec.pack(reply))
             except OSError:
                 if reply.started:  # nobody knows of it
                     self._daemons[reply.started].kill()
@@ -136,7 +136,7 @@ class Holder:
                     f"it serves only its own user and PID namespace; for each of the two, "
                     f"{HOW_TO_JOIN}"
                 )
-            request = messages.unpack(Request, packet)
+            request = codec.unpack(Request, packet)
             if request.verb == messages.START:
                 return reply._replace(started=self._start(request))
             if request.verb == messages.DESCRIBE:

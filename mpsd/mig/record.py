@@ -1,7 +1,6 @@
 """What must outlive a reboot: the modes that wait for one, and the reboot already spent on them."""
 
 import fcntl
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -76,15 +75,15 @@ class StateDir(NamedTuple):
     def load(self) -> Record:
         """A record that cannot be read may have told of a reboot, so it counts as one."""
         try:
-            return codec.decode(Record, json.loads(self.record_file.read_bytes()))
+            return codec.unpack(Record, self.record_file.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return Record()
-        except (OSError, ValueError, RecursionError):
+        except (OSError, ValueError):
             return Record(rebooted_for=Modes("unknown", {"unreadable record": True}))
 
     def save(self, record: Record) -> None:
         """On the disk when this returns."""
-        data = json.dumps(codec.encode(record)).encode()
+        data = codec.pack(record)
         with self._explained(), ExitStack() as cleanup:
             files.write_atomically(self.record_file, data, durable=True)
             for directory in (self.path, self.path.parent):

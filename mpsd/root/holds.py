@@ -5,7 +5,6 @@ the supervisor publishes a withdrawal and then reads the holds. So one always se
 """
 
 import fcntl
-import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -89,7 +88,7 @@ def read_holds(
         for name in sorted(os.listdir(directory)):
             if name.endswith(".json") and name.rpartition(",")[2].startswith(id_start):
                 with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-                    holds.append(codec.decode(Hold, json.loads((directory / name).read_bytes())))
+                    holds.append(codec.unpack(Hold, (directory / name).read_bytes()))
     except FileNotFoundError:
         return ()
     except OSError:
@@ -100,7 +99,7 @@ def read_holds(
 def write_hold(layout: Layout, hold: Hold) -> None:
     path = _path(layout, hold)
     with _writing(path):
-        files.write_atomically(path, json.dumps(codec.encode(hold)).encode())
+        files.write_atomically(path, codec.pack(hold))
 
 
 def remove_hold(layout: Layout, hold: Hold) -> None:
@@ -125,7 +124,7 @@ def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
         owner = path.name.partition(".")[0]
         if owner != but and files.lock_holder_at(path) is not None:
             with suppress(OSError, ValueError):
-                served = codec.decode(Served, json.loads(path.read_bytes()))
+                served = codec.unpack(Served, path.read_bytes())
                 both = zip(found.get(owner, Served()), served, strict=True)  # as in an upgrade
                 found[owner] = Served(*(tuple(dict.fromkeys(old + new)) for old, new in both))
     return found
@@ -182,7 +181,7 @@ class ServedRecord:
 
     def _write(self, served: Served) -> None:
         if served != self._served or self._fd is None or not os.fstat(self._fd).st_nlink:
-            fd = files.write_and_hold(self._path, json.dumps(codec.encode(served)).encode())
+            fd = files.write_and_hold(self._path, codec.pack(served))
             if self._fd is not None:
                 os.close(self._fd)
             self._fd, self._served = fd, served

@@ -7,7 +7,6 @@ across PID namespaces, where a pid means nothing.
 """
 
 import errno
-import json
 import os
 import time
 from pathlib import Path
@@ -36,7 +35,7 @@ class StatusFile(Service):
             and files.stamp(self._path) == self._stamp
         ):
             return
-        data = json.dumps(codec.encode(status)).encode()
+        data = codec.pack(status)
         try:
             try:
                 self._replace(data)
@@ -69,7 +68,7 @@ def read_status(layout: Layout) -> Status:
     except FileNotFoundError:
         reason = f"mpsd is not running on {layout.root}; start it, or pass its --root"
         return Status(ready=False, phase=Phase.STOPPED, reason=reason)
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         reason = f"cannot read {layout.status_file}: {error}; check its permissions or restart mpsd"
         return Status(ready=False, phase=Phase.STOPPED, reason=reason)
     if holder is None and (status.phase is not Phase.IDLE or status.stays_for_offers):
@@ -89,7 +88,7 @@ def left_serving(layout: Layout) -> tuple[str, ...] | None:
     """The GPUs of the daemons in this boot's last status: empty if it cannot tell, None if none."""
     try:
         daemons = _read(layout)[0].daemons
-    except (OSError, ValueError, RecursionError):
+    except (OSError, ValueError):
         return None
     if not any(daemon.since > time.time() - procfs.uptime() for daemon in daemons):
         return None
@@ -103,7 +102,7 @@ def _read(layout: Layout) -> tuple[Status, int | None]:
             data = file.read()
             holder = files.lock_holder(file.fileno())
             if holder is not None or os.fstat(file.fileno()).st_nlink:  # else: just replaced
-                return codec.decode(Status, json.loads(data)), holder
+                return codec.unpack(Status, data), holder
 
 
 def _turned_on_since(idle: Status) -> bool:

@@ -1,6 +1,5 @@
 """The devices that have had a fatal Xid since the boot: a file each, so no restart forgets one."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +31,7 @@ def read_marks(layout: Layout) -> dict[str, Mark]:
     try:
         for path in sorted(_directory(layout).glob("*.json")):
             with suppress(FileNotFoundError, ValueError):
-                marks.append(codec.decode(Mark, json.loads(path.read_bytes())))
+                marks.append(codec.unpack(Mark, path.read_bytes()))
     except OSError as error:
         raise root_error(f"read {error.filename}", error) from None
     return {mark.uuid: mark for mark in marks if mark.boot_id == procfs.boot_id()}
@@ -52,7 +51,7 @@ def write_mark(layout: Layout, mark: Mark) -> None:
     path = _path(layout, mark)
     try:
         files.make_dirs(path.parent)
-        files.write_atomically(path, json.dumps(codec.encode(mark)).encode())
+        files.write_atomically(path, codec.pack(mark))
     except OSError as error:
         raise root_error(f"write {path}", error) from None
 

@@ -1,6 +1,5 @@
 """What the prolog knows of a job, kept for the task prolog and the epilog."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +32,7 @@ class SlurmState(NamedTuple):
         return self.path / f"gpu{gpu}.log"
 
     def save(self, job: Job) -> None:
-        write_output(self._file(job.id), json.dumps(codec.encode(job)))
+        write_output(self._file(job.id), codec.pack(job).decode())
 
     def forget(self, job_id: int) -> None:
         self._file(job_id).unlink(missing_ok=True)
@@ -68,5 +67,5 @@ def number(environment: Mapping[str, str], name: str) -> int:
 
 def _read(path: Path) -> Job | None:
     with suppress(OSError, ValueError):
-        return codec.decode(Job, json.loads(path.read_bytes()))
+        return codec.unpack(Job, path.read_bytes())
     return None

@@ -1,6 +1,5 @@
 """Keep the device plugin in step with the daemons. `policy` decides, and this acts."""
 
-import json
 import logging
 from contextlib import suppress
 from math import inf
@@ -137,10 +136,10 @@ class PluginService(Service):
 
     def _recall(self) -> View | None:
         with suppress(OSError, ValueError):
-            return codec.decode(View, json.loads(self._memo.read_bytes()))
+            return codec.unpack(View, self._memo.read_bytes())
         return None
 
     def _remember(self, told: View) -> None:
         with suppress(OSError):  # without the file, the next mpsd sends one signal too many
             self._memo.unlink(missing_ok=True)
-            files.write_atomically(self._memo, json.dumps(codec.encode(told)).encode())
+            files.write_atomically(self._memo, codec.pack(told))

@@ -1,6 +1,5 @@
 """The supervisor's end of the socket for `mpsd evict`."""
 
-import json
 import os
 import socket
 from collections.abc import Awaitable, Callable
@@ -83,7 +82,7 @@ class Desk:
         if uid not in (0, os.geteuid()):
             return Answer(error=NOT_PERMITTED)
         try:
-            order = codec.decode(Order, json.loads(line))
-        except (ValueError, RecursionError):
+            order = codec.unpack(Order, line)
+        except ValueError:
             return Answer(error="that is no order; use the `mpsd evict` of the running release")
         return await self._obey(order, uid)

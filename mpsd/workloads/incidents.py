@@ -1,6 +1,5 @@
 """The record of incidents. Each kind has two files of its own, so no flood buries another kind."""
 
-import json
 import os
 from collections import deque
 from contextlib import suppress
@@ -48,7 +47,7 @@ class IncidentRecord:
 
     def _append(self, incident: Incident) -> None:
         path = self._directory / f"{incident.kind}.jsonl"
-        line = f"\n{json.dumps(codec.encode(incident))}".encode()  # the last may have been cut off
+        line = b"\n" + codec.pack(incident)  # the last may have been cut off
         files.make_dirs(self._directory)
         if path.exists() and path.stat().st_size + len(line) > MAX_FILE_BYTES:
             os.replace(path, path.with_suffix(".1.jsonl"))
@@ -72,7 +71,7 @@ def read_incidents(layout: Layout) -> list[Incident]:
             with suppress(FileNotFoundError):  # it has just been rotated
                 for line in (directory / name).read_bytes().splitlines():
                     with suppress(ValueError):
-                        incidents.append(codec.decode(Incident, json.loads(line)))
+                        incidents.append(codec.unpack(Incident, line))
     except FileNotFoundError:
         return []
     except OSError as error:

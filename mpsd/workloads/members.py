@@ -1,6 +1,5 @@
 """Each client process: which one it is, whose it is, and the limits that it was given."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -62,7 +61,7 @@ class Members:
         self._earlier_limits: dict[str, DaemonSpec] = {}
         self._unsaved = False
         with suppress(OSError, ValueError):
-            saved = codec.decode(_Saved, json.loads(self._path.read_bytes()))
+            saved = codec.unpack(_Saved, self._path.read_bytes())
             if saved.boot_id == procfs.boot_id():
                 self._inherited = {(each.daemon, each.pid): each for each in saved.members}
 
@@ -114,8 +113,7 @@ class Members:
             return
         try:
             if members := (*self, *self._inherited.values()):
-                saved = codec.encode(_Saved(procfs.boot_id(), members))
-                files.write_atomically(self._path, json.dumps(saved).encode())
+                files.write_atomically(self._path, codec.pack(_Saved(procfs.boot_id(), members)))
             else:
                 self._path.unlink(missing_ok=True)
         except OSError as error:

@@ -1,6 +1,5 @@
 """An order to evict, and how it reaches the supervisor: a line of JSON each way, on a socket."""
 
-import json
 import socket
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +37,7 @@ def socket_path(layout: Layout) -> Path:
 
 
 def line_of(message: Order | Answer) -> bytes:
-    return f"{json.dumps(codec.encode(message))}\n".encode()
+    return codec.pack(message) + b"\n"
 
 
 def send(layout: Layout, order: Order, timeout_s: float) -> Answer:
@@ -50,7 +49,7 @@ def send(layout: Layout, order: Order, timeout_s: float) -> Answer:
             connection.connect(str(socket_path(layout)))
             connection.sendall(line_of(order))
             with connection.makefile("rb") as reply:
-                return codec.decode(Answer, json.loads(reply.readline()))
+                return codec.unpack(Answer, reply.readline())
     except PermissionError:
         raise HostError(NOT_PERMITTED) from None
     except (FileNotFoundError, ConnectionRefusedError):
