@@ -6,7 +6,8 @@ import sys
 from integration.doubles.api_server import NODE
 from integration.doubles.dra_kubelet import Plugin
 from integration.waiting import eventually
-from mpsd.root.holds import DRA, read_holds, read_served
+from mpsd.root.holds import DRA, read_holds
+from mpsd.root.served import read_served
 
 ANY_SIZE = """\
 version: v1

@@ -3,13 +3,14 @@
 import json
 import sys
 
-from mpsd.root.holds import DEVICE_PLUGIN, DRA, ServedRecord
+from mpsd.root.holds import DEVICE_PLUGIN, DRA
+from mpsd.root.served import ServedRecord
 
 # In a process of its own, since a process does not see its own locks.
 SERVED = """
 import json, pathlib, sys
-from mpsd.root import holds, layout
-print(json.dumps(holds.read_served(layout.Layout(pathlib.Path(sys.argv[1])))[holds.DRA]))
+from mpsd.root import layout, served
+print(json.dumps(served.read_served(layout.Layout(pathlib.Path(sys.argv[1])))["dra"]))
 """
 
 

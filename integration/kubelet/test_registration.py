@@ -11,7 +11,7 @@ import pytest
 from integration.doubles import plugin_api as api
 from integration.kubelet.offers import DEV, GPU, LARGE, SMALL, mps, sliced, uuid, whole
 from integration.waiting import eventually
-from mpsd.root.holds import ServedRecord, read_served
+from mpsd.root.served import ServedRecord, read_served
 from mpsd.status import Phase, Status
 
 

@@ -11,8 +11,9 @@ from mpsd.cli import kubelet_flags
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.plugin import serve
 from mpsd.kubelet.units import AllocationPolicy
-from mpsd.root.holds import DEVICE_PLUGIN, require_serving
+from mpsd.root.holds import DEVICE_PLUGIN
 from mpsd.root.layout import Layout
+from mpsd.root.served import require_serving
 
 EXAMPLES = """
 mpsd device-plugin

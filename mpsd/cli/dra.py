@@ -14,8 +14,9 @@ from mpsd.cli import kubelet_flags
 from mpsd.dra.dry_run import current_slices
 from mpsd.dra.options import DraOptions
 from mpsd.errors import HostError
-from mpsd.root.holds import DRA, require_serving
+from mpsd.root.holds import DRA
 from mpsd.root.layout import Layout
+from mpsd.root.served import require_serving
 from mpsd.startup import dra_driver
 
 EXAMPLES = """

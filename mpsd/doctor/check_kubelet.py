@@ -3,7 +3,7 @@
 from mpsd.doctor.check_neighbours import check_plugin
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, warn
-from mpsd.root.holds import STARTING, read_served
+from mpsd.root.served import STARTING, read_served
 from mpsd.text import count
 
 

@@ -19,7 +19,8 @@ from mpsd.host.watch import FileWatch
 from mpsd.kubelet import process
 from mpsd.kubelet.offers import RETRY_S, Broadcast, LiveOffers, chosen, has_own_daemon
 from mpsd.kubelet.rivals import listener
-from mpsd.root.holds import DRA, ServedRecord
+from mpsd.root.holds import DRA
+from mpsd.root.served import ServedRecord
 
 # In an upgrade the old driver and the new may overlap, each with sockets and a record of its own.
 _SUFFIXES = ("", ".1", ".2")

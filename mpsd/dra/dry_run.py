@@ -5,7 +5,8 @@ from mpsd.dra.slices import Json, devices_of, slice_of
 from mpsd.errors import HostError
 from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import chosen, has_own_daemon
-from mpsd.root.holds import DRA, taken_by_others
+from mpsd.root.holds import DRA
+from mpsd.root.served import taken_by_others
 from mpsd.root.status_file import read_status
 
 

@@ -18,7 +18,8 @@ from mpsd.host import files
 from mpsd.host.output import write_output
 from mpsd.kubelet import api
 from mpsd.kubelet.grant import grant
-from mpsd.root.holds import Claim, Hold, alone, read_holds, remove_hold, write_hold
+from mpsd.root.holds import Claim, Hold, read_holds, remove_hold, write_hold
+from mpsd.root.served import alone
 from mpsd.spec import Share
 
 CDI_KIND = f"{DRIVER}/claim"

@@ -11,8 +11,8 @@ from mpsd.errors import HostError
 from mpsd.host import files
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet.health import Health, why_unsupervised
-from mpsd.root.holds import ServedRecord
 from mpsd.root.layout import Layout
+from mpsd.root.served import ServedRecord
 from mpsd.root.status_file import read_status
 from mpsd.spec import Offer, Share
 from mpsd.status import Status

@@ -14,7 +14,8 @@ from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds
 from mpsd.kubelet.rivals import Rivals
 from mpsd.kubelet.service import ResourceService
-from mpsd.root.holds import DEVICE_PLUGIN, ServedRecord
+from mpsd.root.holds import DEVICE_PLUGIN
+from mpsd.root.served import ServedRecord
 
 _LAST_LIST_S = 0.2  # for a removed resource's empty list to reach the kubelet
 _RIVAL_POLL_S = 0.5

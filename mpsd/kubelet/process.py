@@ -8,7 +8,7 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.host import logs
-from mpsd.root.holds import STARTING, ServedRecord
+from mpsd.root.served import STARTING, ServedRecord
 
 log = logging.getLogger(__name__)
 

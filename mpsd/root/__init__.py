@@ -1,1 +1,1 @@
-"""mpsd's directory: its layout, lock, status file, markers and holds."""
+"""mpsd's directory: its layout, and the files through which its processes hear of each other."""
