@@ -28,6 +28,19 @@ def write_and_hold(path: Path, data: bytes) -> int:
     return _replace(path, data, durable=False, locked=True)
 
 
+def read_held(path: Path) -> tuple[bytes, int | None]:
+    """What `write_and_hold` wrote last, and its `lock_holder`. Raises OSError.
+
+    A read lock, which any user can take, does not count. Not for the writer's own process, where
+    closing the file would drop the lock.
+    """
+    while True:
+        with open(path, "rb") as file:
+            data, holder = file.read(), lock_holder(file.fileno())
+            if holder is not None or os.fstat(file.fileno()).st_nlink:  # else: just replaced
+                return data, holder
+
+
 def write_if_different(path: Path, data: bytes, *, durable: bool = False) -> bool:
     """Write atomically unless the file holds these bytes already. True if it wrote."""
     with suppress(OSError):

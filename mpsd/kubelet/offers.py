@@ -69,7 +69,7 @@ class LiveOffers:
         """With no `resources`, it serves them all."""
         self._takes = takes
         self._layout, self._record, self._resources = layout, record, resources
-        self._file: tuple[bytes, bool] | None = None
+        self._file: tuple[bytes, int | None] | None = None
         self._due = inf
         self._said: dict[tuple[str, str], bool] = {}
         self._absent: list[str] = []
@@ -100,10 +100,10 @@ class LiveOffers:
 
     def refresh(self) -> None:
         """Catch up now. It costs little when there is nothing new."""
-        path, data, now = self._layout.status_file, b"", anyio.current_time()
+        file: tuple[bytes, int | None] = b"", None
         with suppress(OSError):
-            data = path.read_bytes()
-        file = data, files.lock_holder_at(path) is None
+            file = files.read_held(self._layout.status_file)
+        now = anyio.current_time()
         if file == self._file and now < self._due:
             return
         self._file, self.status = file, read_status(self._layout)

@@ -19,10 +19,10 @@ def partitioning_file(layout: Layout) -> Path:
 
 
 def being_partitioned(layout: Layout) -> tuple[str, ...]:
-    path = partitioning_file(layout)
     with suppress(OSError, ValueError):
-        if files.lock_holder_at(path) is not None:
-            return tuple(path.read_text().split())
+        data, holder = files.read_held(partitioning_file(layout))
+        if holder is not None:
+            return tuple(data.decode().split())
     return ()
 
 

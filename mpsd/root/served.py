@@ -32,12 +32,18 @@ def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
     found: dict[str, Served] = {}
     for path in sorted(served_dir(layout).glob("*.json")):
         owner = path.name.partition(".")[0]
-        if owner != but and files.lock_holder_at(path) is not None:
-            with suppress(OSError, ValueError):
-                served = codec.unpack(Served, path.read_bytes())
-                both = zip(found.get(owner, Served()), served, strict=True)  # as in an upgrade
-                found[owner] = Served(*(tuple(dict.fromkeys(old + new)) for old, new in both))
+        if owner != but and (served := _of_live_server(path)):
+            both = zip(found.get(owner, Served()), served, strict=True)  # as in an upgrade
+            found[owner] = Served(*(tuple(dict.fromkeys(old + new)) for old, new in both))
     return found
+
+
+def _of_live_server(path: Path) -> Served | None:
+    with suppress(OSError, ValueError):
+        data, holder = files.read_held(path)
+        if holder is not None:
+            return codec.unpack(Served, data)
+    return None
 
 
 def require_serving(layout: Layout, owner: str, title: str) -> None:
@@ -70,7 +76,7 @@ class ServedRecord:
     def begin(self) -> bool:
         """False if another process is this server already."""
         with alone(self._layout):
-            if files.lock_holder_at(self._path) is not None:
+            if _of_live_server(self._path):
                 return False
             self._write(Served(problems=(STARTING,)))
         return True

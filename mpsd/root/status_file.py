@@ -97,12 +97,8 @@ def left_serving(layout: Layout) -> tuple[str, ...] | None:
 
 
 def _read(layout: Layout) -> tuple[Status, int | None]:
-    while True:
-        with open(layout.status_file, "rb") as file:
-            data = file.read()
-            holder = files.lock_holder(file.fileno())
-            if holder is not None or os.fstat(file.fileno()).st_nlink:  # else: just replaced
-                return codec.unpack(Status, data), holder
+    data, holder = files.read_held(layout.status_file)
+    return codec.unpack(Status, data), holder
 
 
 def _turned_on_since(idle: Status) -> bool:
@@ -141,7 +137,6 @@ def _without_supervisor(last: Status, layout: Layout) -> Status:
         )
         for offer in last.offers
     )
-    last = last._replace(offers=offers)
-    last = last._replace(holder=None)
+    last = last._replace(offers=offers, holder=None)
     phase = Phase.DETACHED if last.phase is Phase.DETACHED else Phase.STOPPED
     return last._replace(ready=False, phase=phase, reason=reason, pid=None, daemons=tuple(daemons))

@@ -95,12 +95,9 @@ class UsageFile:
 def read_usage(layout: Layout) -> Usage:
     """Empty unless a supervisor vouches for it."""
     with suppress(OSError, ValueError, TypeError):
-        while True:
-            with open(_path(layout), "rb") as file:
-                if files.lock_holder(file.fileno()) is not None:
-                    return _from_rows(*json.load(file))
-                if os.fstat(file.fileno()).st_nlink:  # else it has just been replaced
-                    break
+        data, holder = files.read_held(_path(layout))
+        if holder is not None:
+            return _from_rows(*json.loads(data))
     return Usage()
 
 
