@@ -1,6 +1,7 @@
 """Who a daemon's clients are. The supervisor publishes their pids; /proc and NVML know the rest."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from mpsd.host import procfs
@@ -19,6 +20,9 @@ class GpuUse(NamedTuple):
     memory_mib: int | None
 
 
+Uses = Mapping[int, Sequence[GpuUse]]  # by pid
+
+
 class ClientDetails(NamedTuple):
     """`Client`, and what could be found out about it."""
 
@@ -32,12 +36,22 @@ class ClientDetails(NamedTuple):
     gpus: tuple[GpuUse, ...] = ()
 
 
+def uses_on(node: "Node") -> dict[int, list[GpuUse]]:
+    uses = defaultdict(list)
+    for gpu in node.gpus:
+        for device in gpu.mig_devices or (gpu,):
+            for process in device.mps_clients or ():
+                uses[process.pid].append(GpuUse(gpu.index, device.uuid, process.memory_mib))
+    return dict(uses)
+
+
 def describe_clients(
     daemon: DaemonStatus, node: "Node | None", *, same_pids: bool = True
 ) -> tuple[ClientDetails, ...]:
     """Without `same_pids` the supervisor's pids would name other processes here."""
+    uses = uses_on(node) if node else {}
     return tuple(
-        _describe(client, node) if same_pids and client.pid else _bare(client)
+        _describe(client, uses) if same_pids and client.pid else _bare(client)
         for client in daemon.clients
     )
 
@@ -46,7 +60,7 @@ def _bare(client: Client) -> ClientDetails:
     return ClientDetails(client.pid, client.server, client.old_limits)
 
 
-def _describe(client: Client, node: "Node | None") -> ClientDetails:
+def _describe(client: Client, uses: Uses) -> ClientDetails:
     found = procfs.stat(client.pid)
     workload = workload_of(procfs.cgroups(client.pid))
     return _bare(client)._replace(
@@ -54,12 +68,5 @@ def _describe(client: Client, node: "Node | None") -> ClientDetails:
         command=found.name if found else None,
         pod_uid=workload.pod_uid,
         container_id=workload.container_id,
-        gpus=tuple(_uses(client.pid, node)) if node else (),
+        gpus=tuple(uses.get(client.pid, ())),
     )
-
-
-def _uses(pid: int, node: "Node") -> Iterator[GpuUse]:
-    for gpu in node.gpus:
-        for process in gpu.mps_clients or ():
-            if process.pid == pid:
-                yield GpuUse(gpu.index, gpu.uuid, process.memory_mib)

@@ -1,17 +1,14 @@
 """From clients, holds and the driver's figures to workloads. Pure."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from mpsd.gpu.model import Node
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
 from mpsd.text import short_id
-from mpsd.workloads.clients import ClientDetails, GpuUse
+from mpsd.workloads.clients import ClientDetails, Uses
 from mpsd.workloads.members import Member
 from mpsd.workloads.usage import CONTAINER, JOB, POD, PROCESS, DeviceUse, Workload
-
-Uses = Mapping[int, Sequence[GpuUse]]  # by pid
 
 
 class Group(NamedTuple):
@@ -23,15 +20,6 @@ class Group(NamedTuple):
         """Those that it is on, or failing that, may be on."""
         specs = (member.given for member in self.members if member.given)
         return {gpu.uuid for gpu in self.workload.gpus} or {u for s in specs for u in s.uuids}
-
-
-def uses_on(node: Node) -> dict[int, list[GpuUse]]:
-    uses = defaultdict(list)
-    for gpu in node.gpus:
-        for device in gpu.mig_devices or (gpu,):
-            for process in device.mps_clients or ():
-                uses[process.pid].append(GpuUse(gpu.index, device.uuid, process.memory_mib))
-    return dict(uses)
 
 
 def details(member: Member, uses: Uses) -> ClientDetails:

@@ -21,13 +21,13 @@ from mpsd.root.partitioning import being_partitioned
 from mpsd.service import IncidentKind, Mishap, Service, Snapshot
 from mpsd.status import Client, Status, Xid
 from mpsd.workloads import eviction
-from mpsd.workloads.clients import SURVEY_RETRY_S
+from mpsd.workloads.clients import SURVEY_RETRY_S, Uses, uses_on
 from mpsd.workloads.desk import Desk
 from mpsd.workloads.incidents import Incident, IncidentRecord
 from mpsd.workloads.members import Member, Members
 from mpsd.workloads.orders import Answer, Order
 from mpsd.workloads.pods import name_pods
-from mpsd.workloads.tally import Group, Uses, details, tally, uses_on
+from mpsd.workloads.tally import Group, details, tally
 from mpsd.workloads.usage import GpuLoad, Usage, UsageFile, Workload
 
 _NO_FIGURES = Node("", ())

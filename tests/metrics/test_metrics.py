@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
+from mpsd.gpu.model import GpuProcess, Node
 from mpsd.metrics import series as metrics
+from mpsd.sim.gpus import parse_node
 from mpsd.spec import Offer, OfferKind, Share
 from mpsd.status import Client, Reload, ReloadResult, State
 from mpsd.workloads.usage import DeviceUse, GpuLoad, Usage, Workload
@@ -119,3 +121,11 @@ def test_promtool_accepts_the_metrics():
 def test_the_alerts_fire_when_they_should_and_only_then():
     promtool("check", "rules", RULES)
     promtool("test", "rules", Path(__file__).with_name("alerts_test.yaml"))
+
+
+def test_a_client_on_a_slice_has_the_slices_uuid_as_its_limit_has():
+    (gpu,), clients = parse_node("a100:2x3g.20gb").gpus, (GpuProcess(os.getpid(), 512),)
+    idle, used = gpu.mig_devices
+    gpu = gpu._replace(mps_clients=clients, mig_devices=(idle, used._replace(mps_clients=clients)))
+    text = metrics.render(with_client(os.getpid()), Node("", (gpu,)), 2e3)
+    assert value(text, "mpsd_client_memory_bytes", uuid=used.uuid) == 512 << 20
