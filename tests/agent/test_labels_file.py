@@ -7,7 +7,7 @@ from mpsd.service import Snapshot
 from mpsd.sim.gpus import parse_node
 from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import DaemonStatus, State, Status
-from tests.configs import GPU, entry, mps, read
+from tests.configs import GPU, entry, mps, plan, read, sliced
 
 READY = Status(ready=True, daemons=(DaemonStatus(GPU, State.READY),))
 
@@ -88,3 +88,12 @@ def test_a_count_is_described_by_the_gpus_that_its_daemon_has(tmp_path):
     file = LabelsFile(tmp_path / "mpsd", None, added_only=False, standalone=True)
     LabelsService(file, rig, tick_s=5).update(Snapshot(status, rig.config, node=rig.node))
     assert "nvidia.com/one.product=NVIDIA-A100" in file.path.read_text()
+
+
+def test_a_count_of_time_sliced_gpus_keeps_those_that_it_has(tmp_path):
+    node, file = parse_node("t4,l4"), LabelsFile(tmp_path / "mpsd", None, False, standalone=True)
+    offers = plan(sliced(entry(rename="dev", devices=[1])), node.gpus, standalone=True).offers
+    config = read(sliced(entry(rename="dev", devices=1)))
+    service = LabelsService(file, SimpleNamespace(note=lambda *_: None), tick_s=5)
+    service.update(Snapshot(Status(ready=True, offers=offers), config, node=node))
+    assert "nvidia.com/dev.product=NVIDIA-L4\n" in file.path.read_text()
