@@ -8,6 +8,7 @@ import pytest
 
 from deploy.package import elf, formats, hooks, reference, tree
 from mpsd.cli.main import COMMANDS, command_parser, main
+from mpsd.root.layout import Layout
 from mpsd.systemd import units
 
 
@@ -80,3 +81,13 @@ def test_bash_completes(typed, offered, tmp_path):
         $(complete -p mpsd | sed 's/.*-F //'); echo "${COMPREPLY[@]}" """
     command = ["bash", "-c", script, "bash", *typed.split()]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).split() == [offered]
+
+
+def test_a_removal_clears_the_directories_of_every_kind_of_daemon(tmp_path, monkeypatch):
+    monkeypatch.setattr(hooks, "_unmount", lambda _: None)
+    layout = Layout(tmp_path / "root")
+    layout.own_dir.mkdir(parents=True)
+    for name in ("nvidia.com/gpu", "devices/GPU-1a2b3c4d"):
+        layout.of(name).pipe_dir.mkdir(parents=True)
+    hooks._clear(layout)
+    assert not layout.root.exists()

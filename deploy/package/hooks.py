@@ -16,7 +16,7 @@ from pathlib import Path
 from mpsd import __version__
 from mpsd.control.leftovers import has_leftovers
 from mpsd.errors import HostError, MpsdError
-from mpsd.root.layout import DEFAULT_ROOT, Layout
+from mpsd.root.layout import DEFAULT_ROOT, KINDS, Layout
 from mpsd.systemd import manager, units
 
 HOME = Path("/usr/lib/mpsd")
@@ -97,7 +97,7 @@ def _clear(layout: Layout) -> None:
     if not layout.own_dir.is_dir() or layout.ready.exists() or has_leftovers(layout):
         return
     _unmount(layout.shm)
-    for directory in (layout.own_dir, layout.root / "nvidia.com"):
+    for directory in (layout.own_dir, *(layout.root / kind for kind in KINDS)):
         shutil.rmtree(directory, ignore_errors=True)
     with suppress(OSError):
         layout.root.rmdir()
