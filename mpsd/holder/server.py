@@ -9,7 +9,6 @@ import os
 import select
 import signal
 import socket
-import sys
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,7 +25,7 @@ from mpsd.holder.mounts import SharedMemory
 from mpsd.host import linux, logs, procfs
 from mpsd.host.peer import peer_of
 from mpsd.host.pid_namespace import HOW_TO_JOIN
-from mpsd.host.process import Process, reap_strays
+from mpsd.host.process import MPSD, Process, reap_strays
 from mpsd.root.layout import Layout
 from mpsd.startup import subprocess
 
@@ -84,8 +83,7 @@ class Holder:
     def stop_node(self, flags: Sequence[str]) -> int:
         """Run `mpsd stop`, and return its exit status. A supervisor in a pod only ever detaches."""
         log.info("stopping the node's daemons")
-        isolated = ["-I"] if sys.flags.isolated else []
-        argv = [sys.executable, *isolated, "-m", "mpsd", "stop", f"--root={self._layout.root}"]
+        argv = [*MPSD, "stop", f"--root={self._layout.root}"]
         for _ in range(_STOP_ATTEMPTS):
             with subprocess.Popen([*argv, *flags]) as stop:
                 while stop.poll() is None:

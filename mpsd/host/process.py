@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
@@ -12,6 +13,7 @@ from mpsd.startup import anyio, subprocess
 
 MAY_NOT_SIGNAL = "run mpsd as root with CAP_KILL, and look for an SELinux or AppArmor denial"
 
+MPSD = (sys.executable, *["-I"] * sys.flags.isolated, "-m", "mpsd")  # as isolated as this one
 _MAX_POLL_MS = 2**31 - 1
 
 _held: set[int] = set()  # children whose exit status a Process is still to collect

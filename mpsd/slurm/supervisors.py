@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,14 +11,13 @@ from mpsd.config.model import WHOLE_GPU
 from mpsd.errors import HostError
 from mpsd.host import descriptors
 from mpsd.host.output import write_output
-from mpsd.host.process import Process
+from mpsd.host.process import MPSD, Process
 from mpsd.root.status_file import read_status
 from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.slurm.jobs import SlurmState
 from mpsd.status import State, Status
 from mpsd.systemd import manager
 
-_MPSD = (sys.executable, "-m", "mpsd")
 # Out of slurmd's cgroup, so that a restart of slurmd leaves the jobs their daemon.
 _OWN_CGROUP = ("systemd-run", "--quiet", "--scope", "--collect", "--description=MPS for Slurm")
 _OTHERS_IN_THE_WAY = (State.WAITING, State.BLOCKED)
@@ -61,7 +59,7 @@ def stop(state: SlurmState, gpu: int) -> None:
     if not (root := state.layout(gpu).root).exists():
         return
     done = subprocess.run(
-        [*_MPSD, "stop", f"--root={root}"],  # it has a deadline of its own
+        [*MPSD, "stop", f"--root={root}"],  # it has a deadline of its own
         env=_environment(),
         cwd="/",
         capture_output=True,
@@ -87,7 +85,7 @@ def _start(state: SlurmState, gpu: int, config: str, program: Path) -> Process:
     with open(state.log(gpu), "wb") as log:
         argv = [
             *prefix,
-            *_MPSD,
+            *MPSD,
             "run",
             *flags,
             f"--control-binary={program}",
