@@ -122,12 +122,24 @@ class Share(NamedTuple):
     memory_by_variable: bool = False
     facts: DeviceFacts | None = None  # for MPS alone
 
+    @property
+    def gpu_uuid(self) -> str:
+        return self.parent or self.uuid
+
+    def as_given(self) -> "Share":
+        """Without its health, which is the status's to tell."""
+        return self._replace(healthy=None, reason="")
+
 
 class Offer(NamedTuple):
     resource: str
     kind: OfferKind
     devices: tuple[Share, ...]
     fail_requests_greater_than_one: bool = False
+
+    def withdrawn(self, reason: str) -> "Offer":
+        devices = (share._replace(healthy=False, reason=reason) for share in self.devices)
+        return self._replace(devices=tuple(devices))
 
 
 def time_sliced(offers: tuple[Offer, ...]) -> dict[str, str]:

@@ -14,7 +14,6 @@ import anyio
 from mpsd.dra.cluster import Cluster, ClusterError
 from mpsd.dra.slices import MISSING_GATE, DraDevice, Json, devices_of, slice_of
 from mpsd.kubelet.offers import LiveOffers
-from mpsd.kubelet.pods import as_given
 
 _RESYNC_S = 300.0  # a watch can die in silence
 _RECHECK_S = 30.0  # while the cluster lacks something
@@ -57,7 +56,7 @@ class SlicePublisher:
     def _listed(self) -> list[DraDevice]:
         health = self._offers.health
         return [
-            DraDevice(resource, as_given(largest))
+            DraDevice(resource, largest.as_given())
             for resource, largest in devices_of(health.offers.values()).values()
             if health.is_listed(health.offers[resource], largest.uuid)
         ]

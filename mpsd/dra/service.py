@@ -18,7 +18,6 @@ from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.kubelet.api import Message, message, unary
 from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import LiveOffers
-from mpsd.kubelet.pods import as_given
 from mpsd.root.holds import DRA, Claim, Hold
 from mpsd.shares import narrowed
 from mpsd.spec import OfferKind
@@ -139,7 +138,7 @@ class ClaimService:
                     await changed.wait()  # it comes back, or its grace ends
                     continue
                 share = narrowed(
-                    as_given(largest),
+                    largest.as_given(),
                     allocation.threads,
                     allocation.memory_mib,
                     allocation.priority,

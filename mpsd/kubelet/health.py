@@ -32,15 +32,9 @@ class Health:
         self._listed: dict[_Key, tuple[float, float]] = {}  # the lapse's start, and its grace
 
     def observe(self, status: Status, now: float) -> None:
-        supervised = is_supervised(status)
-        if supervised:
-            offers = status.offers
-        else:
-            lapsed = {"healthy": False, "reason": why_unsupervised(status)}
-            offers = tuple(
-                offer._replace(devices=tuple(s._replace(**lapsed) for s in offer.devices))  # type: ignore[arg-type]
-                for offer in tuple(self.offers.values()) or status.offers
-            )
+        offers = status.offers
+        if lapse := why_unsupervised(status):
+            offers = tuple(offer.withdrawn(lapse) for offer in self.offers.values() or offers)
         self.offers = {offer.resource: offer for offer in offers}
         before, self._listed = self._listed, {}
         for offer in offers:
@@ -53,7 +47,7 @@ class Health:
                     # A supervisor that is back has yet to check the daemons that it adopts.
                     self._listed[key] = (
                         min(since, now),
-                        grace_s if supervised else SUPERVISOR_GRACE_S,
+                        SUPERVISOR_GRACE_S if lapse else grace_s,
                     )
 
     def is_listed(self, offer: Offer, uuid: str) -> bool:

@@ -76,7 +76,7 @@ class PodHolds:
         offer = self._offers.get(resource)
         if offer and (share := units.share_of(offer, unit_id)):
             return Hold(
-                resource, unit_id, offer.kind, as_given(share), at=time.time(), inferred=True
+                resource, unit_id, offer.kind, share.as_given(), at=time.time(), inferred=True
             )
         kind = OfferKind.TIME_SLICING if units.is_replica(unit_id) else OfferKind.WHOLE
         for other in self._offers.health.offers.values():
@@ -153,7 +153,3 @@ class PodHolds:
                 seen = hold._replace(confirmed=True, namespace=namespace, pod=pod, container=name)
                 if seen != hold or hold.at < started_at or wiped:
                     self.put(seen._replace(at=listed_at))
-
-
-def as_given(share: Share) -> Share:
-    return share._replace(healthy=None, reason="")

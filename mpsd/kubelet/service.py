@@ -15,7 +15,7 @@ from mpsd.kubelet.grant import grant
 from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.options import PluginOptions
-from mpsd.kubelet.pods import PodHolds, as_given
+from mpsd.kubelet.pods import PodHolds
 from mpsd.root.holds import Hold
 from mpsd.spec import Offer, OfferKind, Share
 from mpsd.status import State
@@ -124,7 +124,7 @@ class ResourceService:
                 await changed.wait()  # it comes back, or its grace ends
                 continue
             holds = [
-                Hold(self.resource, unit_id, offer.kind, as_given(share), at=time.time())
+                Hold(self.resource, unit_id, offer.kind, share.as_given(), at=time.time())
                 for unit_id, share in zip(ids, shares, strict=True)
             ]
             for hold in holds:

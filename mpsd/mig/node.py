@@ -33,7 +33,7 @@ class Host(NamedTuple):
         yielding = [] if aside else will_step_aside(self.layout)
         holders: dict[str, list[str]] = {}
         for hold in read_holds(self.layout):
-            holders.setdefault(hold.share.parent or hold.uuid, []).append(hold.holder)
+            holders.setdefault(hold.share.gpu_uuid, []).append(hold.holder)
         if not in_host_pid_namespace():
             why = f", since mpsd is outside the host's PID namespace; {HOW_TO_JOIN}"
             planner = planner._replace(why_users_are_hidden=why)

@@ -131,12 +131,8 @@ def _without_supervisor(last: Status, layout: Layout) -> Status:
                 started_at=daemon.started_at if pid == daemon.pid else None,
             )
         )
-    offers = tuple(
-        offer._replace(
-            devices=tuple(s._replace(healthy=False, reason=reason) for s in offer.devices)
-        )
-        for offer in last.offers
+    last = last._replace(
+        offers=tuple(offer.withdrawn(reason) for offer in last.offers), holder=None
     )
-    last = last._replace(offers=offers, holder=None)
     phase = Phase.DETACHED if last.phase is Phase.DETACHED else Phase.STOPPED
     return last._replace(ready=False, phase=phase, reason=reason, pid=None, daemons=tuple(daemons))

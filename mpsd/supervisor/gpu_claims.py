@@ -78,7 +78,7 @@ class GpuClaims:
 
     def why_gone(self, device: GpuShare | Share) -> str:
         """Of a slice that the driver has stopped listing, or a GPU that has been cut up."""
-        if self.node is None or (device.parent or device.uuid) in self.lost:
+        if self.node is None or device.gpu_uuid in self.lost:
             return ""
         found = self.node.device(device.uuid)
         if device.parent and found is None:

@@ -72,7 +72,7 @@ class Offers:
         return tuple(o._replace(devices=tuple(map(judged, o.devices))) for o in self._planned)
 
     def _obstacle(self, share: Share, daemons: Mapping[str, DaemonStatus]) -> str:
-        hardware, gpu = self._hardware, share.parent or share.uuid
+        hardware, gpu = self._hardware, share.gpu_uuid
         if gpu in hardware.lost:
             return describe_lost([share.index])
         if gpu in self.partitioning:
