@@ -1,13 +1,11 @@
 """Keeps the CDI spec of all that the node offers."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
 from mpsd.cdi import spec
-from mpsd.errors import HostError
 from mpsd.host import files
-from mpsd.host.output import write_output
+from mpsd.host.output import remove_output, write_output
 from mpsd.root.layout import Layout
 from mpsd.service import Service, Snapshot
 from mpsd.shares import share_name
@@ -46,7 +44,7 @@ class CdiFile(Service):
         if devices:
             write_output(self._path, spec.document(devices), flag="--cdi-dir")
         else:
-            self._remove()
+            remove_output(self._path, flag="--cdi-dir")
         self._written = (status.offers, status.driver_version, files.stamp(self._path))
 
     def _servers_shm(self) -> str | None:
@@ -55,12 +53,3 @@ class CdiFile(Service):
             if self._holder or self._layout.shm.samefile("/dev/shm"):
                 return None
         return "/dev/shm"
-
-    def _remove(self) -> None:
-        try:
-            if os.path.lexists(self._path):
-                self._path.unlink(missing_ok=True)
-        except OSError as error:
-            raise HostError(
-                f"cannot remove {self._path}: {error.strerror}; check --cdi-dir"
-            ) from None

@@ -15,7 +15,7 @@ from mpsd.dra.options import DraOptions
 from mpsd.dra.slices import DRIVER
 from mpsd.errors import HostError
 from mpsd.host import files
-from mpsd.host.output import write_output
+from mpsd.host.output import remove_output, write_output
 from mpsd.kubelet import api
 from mpsd.kubelet.grant import grant
 from mpsd.root.holds import Claim, Hold, read_holds, remove_hold, write_hold
@@ -91,13 +91,7 @@ class PreparedClaims:
 
     def release(self, uid: str) -> Sequence[Hold]:
         with alone(self._layout):
-            try:
-                if (path := self._file(uid)).exists():
-                    path.unlink()
-            except OSError as error:
-                raise HostError(
-                    f"cannot remove {path}: {error.strerror}; check --cdi-dir"
-                ) from None
+            remove_output(self._file(uid), flag="--cdi-dir")
             for hold in (holds := self._holds(uid)):
                 remove_hold(self._layout, hold)
         return holds

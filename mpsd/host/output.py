@@ -24,3 +24,11 @@ def write_output(path: Path, text: str, *, durable: bool = False, flag: str = ""
             f"cannot write {path}: {error.strerror}; {check}choose a directory that mpsd can write "
             "to (under systemd, one in the unit's ReadWritePaths=)"
         ) from None
+
+
+def remove_output(path: Path, *, flag: str) -> None:
+    try:
+        if os.path.lexists(path):  # a read-only file system refuses even a file that is not there
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise HostError(f"cannot remove {path}: {error.strerror}; check {flag}") from None

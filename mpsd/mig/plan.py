@@ -9,7 +9,7 @@ from mpsd.config.model import MigRule, MigSettings
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
 from mpsd.mig.goal import Goal, goal_for
 from mpsd.mig.placement import Wanted
-from mpsd.mig.words import title
+from mpsd.mig.words import tally, title
 
 
 class Action(Enum):
@@ -127,8 +127,7 @@ def _steps(seen: MigGpu, goal: Goal, reset_required: bool) -> Iterator[Step]:
 
 
 def _clear_the_way(seen: MigGpu, layout: Sequence[Wanted]) -> Iterator[Step]:
-    counts = Counter(wanted.profile.name for wanted in layout)
-    asked = ", ".join(f"{number} x {name}" for name, number in counts.items())
+    asked = tally(wanted.profile.name for wanted in layout)
     kept = [wanted.existing for wanted in layout]
     to_create = [wanted.profile for wanted in layout if wanted.existing is None]
     for instance in (each for each in seen.instances if each not in kept):
@@ -136,7 +135,7 @@ def _clear_the_way(seen: MigGpu, layout: Sequence[Wanted]) -> Iterator[Step]:
             yield from _destroy(instance, "the others fit only if it moves")
         else:
             yield from _destroy(
-                instance, f"it is not one of {asked}" if asked else "none is wanted"
+                instance, f"it is not one of {asked}" if layout else "none is wanted"
             )
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from mpsd.gpu.model import Gpu, Node
 from mpsd.host import files
-from mpsd.labels import single_fault
+from mpsd.plan.devices import single_fault
 from mpsd.root.layout import Layout
 from mpsd.stock_plugin import process as plugin_process
 from mpsd.stock_plugin.process import Plugin, WouldExitError
