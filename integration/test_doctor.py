@@ -19,7 +19,7 @@ from integration.rig import DOUBLES, GPU, MPSD, Client, sharing, standalone
 from integration.waiting import eventually, wait_gone
 from mpsd.doctor.examine import CHECKS
 from mpsd.gpu.model import ComputeMode
-from mpsd.root.layout import CONTROL_BINARY
+from mpsd.nvidia import CONTROL_BINARY
 from mpsd.sim.gpus import parse_node
 from mpsd.status import State
 

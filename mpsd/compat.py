@@ -85,6 +85,8 @@ NAMES = {
     "config.tree.Node": "config.tree.TreeNode",
     "control.instance.has_leftovers": "control.leftovers.has_leftovers",
     "control.knock.knock": "control.connect.try_connect",
+    "control.layout.CONTROL_BINARY": "nvidia.CONTROL_BINARY",
+    "control.layout.SERVER_BINARY": "nvidia.SERVER_BINARY",
     "control.site.HostSite": "control.daemon_host.LinuxDaemonHost",
     "control.site.SiteOptions": "control.daemon_host.DaemonOptions",
     "doctor.node.HOST_PID_NAMESPACE": "host.pid_namespace.INITIAL",

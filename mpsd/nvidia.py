@@ -1,5 +1,8 @@
 """The names that NVIDIA's programs go by, and that mpsd has to spell as they do."""
 
+CONTROL_BINARY = "nvidia-cuda-mps-control"
+SERVER_BINARY = "nvidia-cuda-mps-server"
+
 # CUDA's variables.
 VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
 MPS_PREFIX = "CUDA_MPS_"
@@ -8,6 +11,7 @@ LOG_VARIABLE = "CUDA_MPS_LOG_DIRECTORY"
 THREADS_VARIABLE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 MEMORY_VARIABLE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 PRIORITY_VARIABLE = "CUDA_MPS_CLIENT_PRIORITY"
+CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"  # where CUDA looks without CUDA_MPS_PIPE_DIRECTORY
 
 # The control daemon's files, in its pipe directory.
 CONTROL_SOCKET = "control"

@@ -1,11 +1,17 @@
 """What a node should run and offer: the planner's output and the supervisor's input."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
 from mpsd.nvidia import RESOURCE_DOMAIN
 
 DEVICES_DIRECTORY = "devices"  # under the root, for the daemons that have one device each
+
+# Patterns.
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"  # a node's, a domain, or a name that a config gives
+SHORT_NAME = "[A-Za-z0-9][A-Za-z0-9._-]*"  # any resource's or daemon's, after its slash
 
 
 class Priority(StrEnum):
@@ -142,10 +148,13 @@ class Offer(NamedTuple):
         return self._replace(devices=tuple(devices))
 
 
-def time_sliced(offers: tuple[Offer, ...]) -> dict[str, str]:
-    """By UUID, the resource that time-slices each device."""
+def resources_by_device(
+    offers: Iterable[Offer], daemons: Iterable[tuple[str, Iterable[str]]]
+) -> dict[str, str]:
+    """By UUID, the resource that has each device now. `daemons` are resources with their UUIDs."""
     sliced = (offer for offer in offers if offer.kind is OfferKind.TIME_SLICING)
-    return {share.uuid: offer.resource for offer in sliced for share in offer.devices}
+    found = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
+    return found | {uuid: resource for resource, uuids in daemons for uuid in uuids}
 
 
 def full_name(resource: str) -> str:

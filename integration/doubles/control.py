@@ -9,7 +9,7 @@ import pytest
 
 from integration.cache import CACHE
 from integration.waiting import DEADLINE_S, eventually
-from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
 from mpsd.sim.control import install
 
 STAND_IN = "stand-in"

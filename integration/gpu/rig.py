@@ -17,7 +17,7 @@ from integration.waiting import DEADLINE_S, eventually
 from mpsd.control import binary
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
-from mpsd.root.layout import SERVER_BINARY
+from mpsd.nvidia import SERVER_BINARY
 from mpsd.status import ReloadResult, State
 
 THREADS, LIMIT_MIB = 25, 2048

@@ -16,7 +16,7 @@ from integration.manifests import tool
 from integration.vm.guest import Guest
 from integration.vm.image import build_image
 from integration.waiting import eventually
-from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
 
 PACKAGES = ("containerd", "containernetworking-plugins", "curl", "iproute2", "runc")
 SLOW_S = 600

@@ -12,7 +12,8 @@ import yaml
 from integration.k8s.cluster import NVML, containers, is_ready, until
 from integration.manifests import DEPLOY, OWN_CHART, OWN_IMAGE, tool
 from integration.rig import DOUBLES
-from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
+from mpsd.root.layout import DEFAULT_ROOT
 
 PYTHON = "/opt/mpsd/bin/python3"
 SAMPLE = yaml.safe_load((DEPLOY / "samples/values.yaml").read_text())

@@ -4,7 +4,7 @@ import pytest
 
 from integration.packages.host import LIBCUDA, OWN_PYTHON, REMOVE, configure, install, traces
 from integration.vm.service import PIPE_DIR, Service
-from mpsd.root.layout import CONTROL_BINARY
+from mpsd.nvidia import CONTROL_BINARY
 from mpsd.systemd.units import DEFAULT_PIPE_DIR as PATH
 
 pytestmark = pytest.mark.packages

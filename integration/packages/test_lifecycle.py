@@ -6,7 +6,7 @@ from deploy.package.hooks import HOME, PYTHON
 from integration.packages.host import OWN_PYTHON, REMOVE, configure, install, traces
 from integration.rig import DOUBLES
 from integration.vm.service import EXCLUSIVE, MODES_BEFORE, PIPE_DIR, STATUS_FILE, UNITS, Service
-from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
 
 pytestmark = pytest.mark.packages
 

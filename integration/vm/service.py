@@ -6,7 +6,8 @@ import shlex
 from integration.vm.guest import Guest
 from integration.vm.software import NVML_DIR
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE, digest
-from mpsd.root.layout import CONTROL_BINARY, DEFAULT_ROOT
+from mpsd.nvidia import CONTROL_BINARY
+from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.systemd.units import PLUGIN_UNIT
 
 CONFIG = str(DEFAULT_CONFIG_FILE)

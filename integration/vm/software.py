@@ -7,7 +7,7 @@ from pathlib import Path
 from integration.doubles.control import fetched
 from integration.doubles.nvml import LIBRARY, FakeNvml
 from integration.vm.image import Files
-from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
 
 CHECKOUT = Path(__file__).parents[2]
 # The stand-in's state; `integration.doubles.nvml` lists its files. Every service of the guest,

@@ -6,7 +6,7 @@ import pytest
 
 from integration.vm.service import PIPE_DIR, UNITS, write
 from mpsd.host.selinux import DEFAULT_LABEL
-from mpsd.root.layout import CONTROL_BINARY
+from mpsd.nvidia import CONTROL_BINARY
 from mpsd.systemd.units import PLUGIN_UNIT
 
 pytestmark = pytest.mark.vm

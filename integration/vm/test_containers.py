@@ -5,7 +5,7 @@ import pytest
 from integration.shares_rig import tiers
 from integration.vm.service import CONFIG
 from integration.vm.software import NVML_DIR
-from mpsd.root.layout import CONTROL_BINARY
+from mpsd.nvidia import CONTROL_BINARY
 
 pytestmark = pytest.mark.vm
 

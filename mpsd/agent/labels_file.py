@@ -18,7 +18,7 @@ from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
 from mpsd.labels import MPS_READY, make_labels
 from mpsd.service import Feedback, Service, Snapshot
-from mpsd.spec import time_sliced
+from mpsd.spec import resources_by_device
 from mpsd.status import Status
 
 _EXPIRY = "# +expiry-time="  # it covers the lines after it
@@ -97,8 +97,8 @@ class LabelsService(Service):
         if config is self._config and node is self._node:
             return
         self._config, self._node = config, node
-        held = time_sliced(status.offers)
-        held |= {uuid: d.resource for d in status.daemons if d.limits for uuid in d.limits.uuids}
+        daemons = ((each.resource, each.limits.uuids) for each in status.daemons if each.limits)
+        held = resources_by_device(status.offers, daemons)
         try:
             described, warnings = self._file.describe(config, node, held)
         except ConfigError as error:

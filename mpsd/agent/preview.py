@@ -8,11 +8,11 @@ from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
 from mpsd.errors import HostError
-from mpsd.gpu.model import ComputeMode, Node
+from mpsd.gpu.model import Node
 from mpsd.host import procfs
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold, read_holds
-from mpsd.spec import DaemonSpec, Offer, Share, time_sliced
+from mpsd.spec import DaemonSpec, Offer, Share, resources_by_device
 from mpsd.status import DaemonStatus, Phase, Status
 from mpsd.supervisor.state import peek_state
 from mpsd.workloads.clients import ClientDetails, describe_clients
@@ -57,10 +57,8 @@ class LiveNode:
 
     def plan(self, config: Config) -> Plan:
         status = self._status
-        held = time_sliced(status.offers)
-        for daemon in status.daemons:
-            spec = self._spec(daemon)
-            held |= dict.fromkeys(spec.uuids if spec else (), daemon.resource)
+        daemons = ((d.resource, spec.uuids) for d in status.daemons if (spec := self._spec(d)))
+        held = resources_by_device(status.offers, daemons)
         plan = plan_node(self._options, config, self.node, held)
         if config.mps_root and moves_root(Options(), config, plan, self._layout):
             moved = (
@@ -130,11 +128,9 @@ class LiveNode:
         yield from dict.fromkeys(h.holder for h in holds if h.uuid in wanted.uuids and not h.daemon)
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
         sets_mode = self._options.compute_mode == "exclusive"
-        for gpu in self._surveyed.gpus:
-            exclusive = sets_mode or gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
-            if exclusive and gpu.uuid in wanted.uuids:
-                jobs = (job.pid for job in gpu.processes or () if job.pid not in servers)
-                yield from map(procfs.describe, jobs)
+        for gpu in (gpu for gpu in self._surveyed.gpus if gpu.uuid in wanted.uuids):
+            jobs = gpu.jobs_in_the_way(sets_mode=sets_mode)
+            yield from (procfs.describe(pid) for pid in jobs if pid not in servers)
 
 
 def _indices(spec: DaemonSpec) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from mpsd.errors import HostError
 from mpsd.root.holds import DRA
 from mpsd.root.layout import Layout
 from mpsd.root.served import require_serving
+from mpsd.spec import DNS_NAME
 from mpsd.startup import dra_driver
 
 EXAMPLES = """
@@ -24,8 +25,6 @@ mpsd dra --node-name gpu-17 --kubeconfig /etc/mpsd/kubeconfig
 mpsd dra --print-slices
 mpsd dra --check
 """
-
-_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -100,6 +99,6 @@ def execute(args: Namespace) -> int:
 
 
 def _node_name(text: str) -> str:
-    if len(text) > 253 or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", text):
+    if len(text) > 253 or not re.fullmatch(DNS_NAME, text):
         raise ArgumentTypeError(f"{text!r} is not a node's name; `kubectl get nodes` lists them")
     return text

@@ -13,7 +13,7 @@ from pathlib import Path
 from mpsd.cli import mount_shm, options
 from mpsd.errors import ConfigError
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE, STANDARD_INPUT
-from mpsd.spec import full_name
+from mpsd.spec import SHORT_NAME, full_name
 from mpsd.systemd import units
 from mpsd.systemd.install import install_units, own_executable
 from mpsd.text import printable
@@ -119,7 +119,7 @@ def _next_command(args: Namespace, *, in_use: bool) -> str:
 
 def _resource_name(text: str) -> str:
     name = full_name(text)
-    if not re.fullmatch(r"nvidia\.com/[A-Za-z0-9][\w.-]*", name, re.ASCII):
+    if not re.fullmatch(SHORT_NAME, name.removeprefix(full_name(""))):
         raise ArgumentTypeError(f"{text!r} is not a resource's name, such as nvidia.com/gpu")
     return name
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from mpsd.cli.parser import add_log_format
 from mpsd.kubelet.grant import Injection, Strategy
 from mpsd.root.layout import DEFAULT_ROOT
-from mpsd.spec import full_name
+from mpsd.spec import DNS_NAME, SHORT_NAME, full_name
 
-_NAME = r"([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9][A-Za-z0-9_.-]*"
+_NAME = f"({DNS_NAME}/)?{SHORT_NAME}"
 
 
 def add(parser: ArgumentParser) -> None:

@@ -5,10 +5,10 @@ import re
 from mpsd.config.model import MemoryLimit
 from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
 from mpsd.nvidia import RESOURCE_DOMAIN
+from mpsd.spec import DNS_NAME
 
 _PREFIX = f"{RESOURCE_DOMAIN}/"
 _MAX_NAME = 63
-_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _UUID = "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"
 _DEVICE = rf"[0-9]{{1,19}}(:[0-9]{{1,19}})?|(GPU|MIG)-{_UUID}|MIG-GPU-{_UUID}/[0-9]+/[0-9]+"
 _SIZE = r"([0-9]{1,15})(?:\.([0-9]{1,9}))? ?(?:%|([kKMGT])(i?)B?)"
@@ -36,7 +36,7 @@ def resource_name(field: Field) -> str:
     name = field.value.removeprefix(_PREFIX) if isinstance(field.value, str) else ""
     if len(_PREFIX + name) > _MAX_NAME:
         field.refuse(f"longer than {_MAX_NAME} characters, {_PREFIX} included; shorten it")
-    if not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
+    if not re.fullmatch(DNS_NAME, name):
         field.expected(
             "a resource name such as nvidia.com/gpu (lower-case letters, digits, - and .)",
             ["nvidia.com/gpu"],

@@ -6,11 +6,12 @@ from pathlib import Path
 from mpsd.control import visible
 from mpsd.errors import HostError
 from mpsd.nvidia import (
+    CONTROL_BINARY,
     LOG_VARIABLE,
     PIPE_VARIABLE,
     THREADS_VARIABLE,
 )
-from mpsd.root.layout import CONTROL_BINARY, ResourceLayout
+from mpsd.root.layout import ResourceLayout
 from mpsd.spec import DaemonSpec
 from mpsd.startup import shutil
 

@@ -18,7 +18,8 @@ from mpsd.control.log import LogFollower, LogNews
 from mpsd.errors import HostError
 from mpsd.host import files, procfs
 from mpsd.host.process import Process
-from mpsd.root.layout import CONTROL_BINARY, Layout
+from mpsd.nvidia import CONTROL_BINARY
+from mpsd.root.layout import Layout
 from mpsd.spec import DaemonSpec
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpsd.host import files, selinux
-from mpsd.nvidia import CONTROL_LOCK, SOCKETS
-from mpsd.root.layout import CONTROL_BINARY, Layout, root_error
+from mpsd.nvidia import CONTROL_BINARY, CONTROL_LOCK, SOCKETS
+from mpsd.root.layout import Layout, root_error
 
 _DAEMON_FILES = (*SOCKETS, CONTROL_LOCK, "log", f"{CONTROL_BINARY}.pid")
 

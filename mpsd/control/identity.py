@@ -13,8 +13,8 @@ from mpsd.control.binary import MULTI_USER_FLAG
 from mpsd.control.visible import are_uuids as are_uuids
 from mpsd.gpu.simulation import simulated_node
 from mpsd.host import files, procfs
-from mpsd.nvidia import PIPE_VARIABLE
-from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY, Layout, ResourceLayout, owner_of
+from mpsd.nvidia import CONTROL_BINARY, PIPE_VARIABLE, SERVER_BINARY
+from mpsd.root.layout import Layout, ResourceLayout, owner_of
 
 
 class Identity(NamedTuple):

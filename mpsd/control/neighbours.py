@@ -17,8 +17,9 @@ from mpsd.gpu.simulation import simulated_node
 from mpsd.host import files, procfs
 from mpsd.host.cgroup import workload_of
 from mpsd.host.child import ChildCall
+from mpsd.nvidia import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR
 from mpsd.root.holds import Hold, read_holds
-from mpsd.root.layout import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR, Layout, owner_of
+from mpsd.root.layout import Layout, owner_of
 from mpsd.root.partitioning import being_partitioned, partitioning_file
 from mpsd.spec import DaemonSpec
 from mpsd.startup import file_watch

@@ -12,8 +12,14 @@ from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
 from mpsd.gpu.model import Gpu
 from mpsd.host import files, procfs
-from mpsd.nvidia import CONTAINER_ROOT, CONTROL_LOCK, PIPE_VARIABLE
-from mpsd.root.layout import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR, DEFAULT_ROOT, Layout, owner_of
+from mpsd.nvidia import (
+    CONTAINER_ROOT,
+    CONTROL_BINARY,
+    CONTROL_LOCK,
+    CUDA_DEFAULT_PIPE_DIR,
+    PIPE_VARIABLE,
+)
+from mpsd.root.layout import DEFAULT_ROOT, Layout, owner_of
 from mpsd.root.status_file import read_status
 from mpsd.stock_plugin.process import search
 

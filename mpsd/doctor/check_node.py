@@ -12,7 +12,7 @@ from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.host.pid_namespace import in_host_pid_namespace
-from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
 from mpsd.status import ReloadResult
 from mpsd.text import count
 

@@ -14,6 +14,7 @@ import anyio
 from mpsd.dra.cluster import Cluster, ClusterError
 from mpsd.dra.slices import MISSING_GATE, DraDevice, Json, devices_of, slice_of
 from mpsd.kubelet.offers import LiveOffers
+from mpsd.supervisor.timing import Backoff
 
 _RESYNC_S = 300.0  # a watch can die in silence
 _RECHECK_S = 30.0  # while the cluster lacks something
@@ -33,20 +34,20 @@ class SlicePublisher:
         self._on_change = on_change
 
     async def keep(self) -> None:
-        delay_s = _FIRST_RETRY_S
+        backoff, failed = Backoff(_FIRST_RETRY_S, _LAST_RETRY_S), False
         while True:
             try:
                 devices = self._listed()
                 found, version = await self._cluster.slices()
                 self._say(await self._reconcile(devices, found))
                 await self._wait(devices, version)
-                delay_s, pause_s = _FIRST_RETRY_S, _LEAST_GAP_S
+                backoff.reset()
+                pause_s, failed = _LEAST_GAP_S, False
             except ClusterError as error:
                 raced = error.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
-                if not raced or delay_s > _FIRST_RETRY_S:
+                if not raced or failed:
                     self._say([str(error)])
-                pause_s = error.wait_s + delay_s * random.uniform(0.5, 1)
-                delay_s = min(2 * delay_s, _LAST_RETRY_S)
+                pause_s, failed = error.wait_s + backoff.next() * random.uniform(0.5, 1), True
             await anyio.sleep(pause_s)
 
     def _say(self, problems: list[str]) -> None:

@@ -59,6 +59,11 @@ class Gpu(NamedTuple):
     minor: int | None = None  # of /dev/nvidiaN
     utilization: int | None = None  # in percent, and only while it has MPS clients
 
+    def jobs_in_the_way(self, *, sets_mode: bool) -> list[int]:
+        """An exclusive GPU takes one context, so no server could start beside an ordinary job."""
+        exclusive = sets_mode or self.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+        return [job.pid for job in self.processes or () if exclusive]
+
     def without_processes(self) -> Self:
         """For comparing or saving a GPU, whoever is on it and on its slices."""
         slices = tuple(device.without_processes() for device in self.mig_devices)

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.root.layout import KINDS, Layout
-from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.spec import SHORT_NAME, DaemonSpec, GpuShare
 
 DESCRIBE, START = "describe", "start"
 MAX_BYTES = 1 << 16
 
-_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _UUID = r"(MIG-)?(GPU-)?[0-9A-Fa-f-]{36}(/[0-9]+/[0-9]+)?"
 
 
@@ -30,7 +29,7 @@ class Request(NamedTuple):
     def spec(self) -> DaemonSpec:
         """As much of one as a start needs. Raises ValueError."""
         kind, _, leaf = self.name.partition("/")
-        if kind not in KINDS or not re.fullmatch(_NAME, leaf):
+        if kind not in KINDS or not re.fullmatch(SHORT_NAME, leaf):
             raise ValueError(f"{self.name!r:.100} is not the name of a daemon")
         if not self.uuids or not all(re.fullmatch(_UUID, uuid) for uuid in self.uuids):
             raise ValueError(f"{self.uuids!r:.100} is not a list of UUIDs")

@@ -23,9 +23,9 @@ from mpsd.job import stragglers
 from mpsd.job.command import GRACE_S
 from mpsd.job.directory import private_directory
 from mpsd.job.plan import JobPlan
-from mpsd.nvidia import PIPE_VARIABLE
+from mpsd.nvidia import PIPE_VARIABLE, SERVER_BINARY
 from mpsd.plan.devices import name_devices
-from mpsd.root.layout import SERVER_BINARY, Layout
+from mpsd.root.layout import Layout
 from mpsd.spec import DaemonSpec
 
 ANSWER_S = 20.0  # a node whose ranks all start at once is slow

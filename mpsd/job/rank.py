@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import json
 import os
 import socket
 import time
@@ -96,7 +95,7 @@ class Rank:
     def _receive(self) -> Message | None:
         self.connection.settimeout(_PATIENCE_S)
         try:
-            return codec.decode(Message, json.loads(self.connection.recv(_MESSAGE_BYTES)))
+            return codec.unpack(Message, self.connection.recv(_MESSAGE_BYTES))
         except (OSError, ValueError):
             return None
 

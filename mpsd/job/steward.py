@@ -4,7 +4,6 @@ The ranks of a step meet at an abstract socket. Binding it elects the one who st
 the name goes with the steward however that ends, and a killed rank's connection closes by itself.
 """
 
-import json
 import os
 import select
 import signal
@@ -118,7 +117,7 @@ def _arrivals(listener: socket.socket) -> list[socket.socket]:
 def _tell(ranks: list[socket.socket], message: Message) -> None:
     for rank in ranks:
         with suppress(OSError):
-            rank.send(json.dumps(codec.encode(message)).encode())
+            rank.send(codec.pack(message))
 
 
 def _dismiss(ranks: list[socket.socket], message: Message) -> None:

@@ -13,6 +13,7 @@ from mpsd.host import files
 from mpsd.kubelet import api
 from mpsd.kubelet.service import OPTIONS, ResourceService
 from mpsd.spec import short_name
+from mpsd.supervisor.timing import Backoff
 
 _REGISTER_TIMEOUT_S = 15.0  # the kubelet dials back meanwhile, and gives that 10 s
 _FIRST_WATCH_S = 5.0
@@ -35,7 +36,7 @@ class Endpoint:
         self._bound: tuple[int, ...] = ()
         self._registered_with: tuple[int, ...] = ()
         self._registered_at = self._retry_at = 0.0
-        self._delay_s = _FIRST_RETRY_S
+        self._backoff = Backoff(_FIRST_RETRY_S, _LAST_RETRY_S)
         self._contested = False
 
     @property
@@ -52,7 +53,8 @@ class Endpoint:
             self.problem, self._contested, self.due = rival, True, now + _LAST_RETRY_S
             return
         if kubelet != self._registered_with:
-            self._delay_s, self._retry_at = _FIRST_RETRY_S, 0.0
+            self._backoff.reset()
+            self._retry_at = 0.0
         if self._server is not None:
             if self.is_bound and kubelet == self._registered_with and not self._contested:
                 if self.service.watchers:
@@ -61,7 +63,7 @@ class Endpoint:
                     self.due = self._registered_at + _FIRST_WATCH_S
                     return
             if now > self._registered_at + _STEADY_S:
-                self._delay_s = _FIRST_RETRY_S
+                self._backoff.reset()
             self._back_off(f"{self.service.resource} has lost the kubelet, and registers again")
         self._contested = False
         if now >= self._retry_at:
@@ -76,8 +78,7 @@ class Endpoint:
 
     def _back_off(self, problem: str) -> None:
         self.close()
-        self.problem, self._retry_at = problem, anyio.current_time() + self._delay_s
-        self._delay_s = min(2 * self._delay_s, _LAST_RETRY_S)
+        self.problem, self._retry_at = problem, anyio.current_time() + self._backoff.next()
 
     async def _register(self) -> None:
         server = Server([self.service])

@@ -10,9 +10,6 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.spec import DEVICES_DIRECTORY
 
 DEFAULT_ROOT = Path(nvidia.HOST_ROOT)
-CUDA_DEFAULT_PIPE_DIR = "/tmp/nvidia-mps"  # where CUDA looks without CUDA_MPS_PIPE_DIRECTORY
-CONTROL_BINARY = "nvidia-cuda-mps-control"
-SERVER_BINARY = "nvidia-cuda-mps-server"
 
 # The daemon's longest socket name must fit sockaddr_un. Past this it exits without a word.
 MAX_PIPE_DIR_BYTES = 87
@@ -103,8 +100,8 @@ class Layout(NamedTuple):
         if excess > 0:
             raise ConfigError(
                 f"the pipe directory {pipe_dir} is longer than the {MAX_PIPE_DIR_BYTES} bytes that "
-                f"{CONTROL_BINARY} can use; shorten --root{',' if named else ' or'} flags.mpsRoot"
-                f"{named} by {excess}"
+                f"{nvidia.CONTROL_BINARY} can use; shorten --root{',' if named else ' or'} "
+                f"flags.mpsRoot{named} by {excess}"
             )
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import mpsd
-from mpsd.root.layout import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
 
 _LAUNCHER = """\
 #!{python} -IS

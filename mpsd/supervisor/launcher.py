@@ -7,7 +7,7 @@ import anyio
 from mpsd.control import stop_budget
 from mpsd.control.stop_budget import END_GRACE_S
 from mpsd.errors import HostError
-from mpsd.gpu.model import ComputeMode, Node
+from mpsd.gpu.model import Node
 from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.supervisor.daemon_run import DaemonRun, unkillable
 from mpsd.supervisor.gpu_claims import RECENT_S, GpuClaims
@@ -144,16 +144,12 @@ class Launcher:
         return self._hardware.rival(wanted)
 
     async def _jobs(self, wanted: DaemonSpec) -> str:
-        """An exclusive GPU takes one context, so no server could start beside an ordinary job."""
         node = await self._hardware.survey(max_age_s=RECENT_S)
         if self.run is None and self._take_over_orphan(wanted, node):
             return await self._orphans() or await self._jobs(wanted)
-        for gpu in node.gpus:
-            exclusive = (
-                self._hardware.exclusive or gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
-            )
-            jobs = [job.pid for job in gpu.processes or () if not self._is_lost(job.pid)]
-            if jobs and exclusive and gpu.uuid in wanted.uuids:
+        for gpu in (gpu for gpu in node.gpus if gpu.uuid in wanted.uuids):
+            in_the_way = gpu.jobs_in_the_way(sets_mode=self._hardware.exclusive)
+            if jobs := [pid for pid in in_the_way if not self._is_lost(pid)]:
                 names = ", ".join(map(self.host.describe, jobs[:5]))
                 return f"GPU {gpu.index} is in use by {names}; MPS starts when that has finished"
         return ""

@@ -8,7 +8,7 @@ from mpsd.config.model import Config, is_slice_name
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import MissingGpuError, Plan
-from mpsd.spec import time_sliced
+from mpsd.spec import resources_by_device
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Settings, Source
@@ -117,9 +117,9 @@ class NodePlan:
     def _held(self) -> dict[str, str]:
         """The resource that has each device now, so that a count of `devices` keeps them."""
         resources = {task.launcher.resource: task.status().resource for task in self._daemons}
-        return time_sliced(self.saved.offers) | {
-            uuid: resources.get(name, name) for uuid, name in self._hardware.owners.items()
-        }
+        owners = self._hardware.owners.items()
+        daemons = ((resources.get(name, name), [uuid]) for uuid, name in owners)
+        return resources_by_device(self.saved.offers, daemons)
 
     async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
         hardware = self._hardware

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import files
 from mpsd.host.config_file import path_or_default
-from mpsd.root.layout import CUDA_DEFAULT_PIPE_DIR, Layout
+from mpsd.nvidia import CUDA_DEFAULT_PIPE_DIR
+from mpsd.root.layout import Layout
 
 SERVICE = "mpsd.service"
 OWN_PLUGIN_UNIT = "mpsd-device-plugin.service"
