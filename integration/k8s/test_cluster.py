@@ -142,9 +142,17 @@ class TestPatchedChart(Deployment):
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "nvidia"}}
         return [namespace, *patched_chart(scratch, values)]
 
-    def test_config_manager_finds_mpsd_when_the_node_is_labelled(self, cluster, pod, limits):
-        label = {"metadata": {"labels": {"nvidia.com/device-plugin.config": "eight"}}}
-        cluster.call("PATCH", "/api/v1/nodes/guest", label, "application/merge-patch+json")
+    @pytest.fixture
+    def label(self, cluster):
+        def label(value):
+            change = {"metadata": {"labels": {"nvidia.com/device-plugin.config": value}}}
+            cluster.call("PATCH", "/api/v1/nodes/guest", change, "application/merge-patch+json")
+
+        yield label
+        label(None)  # mpsd's own chart goes by it too
+
+    def test_config_manager_finds_mpsd_when_the_node_is_labelled(self, cluster, pod, limits, label):
+        label("eight")
         until(lambda: limits() == ["12.0", "2G", "2G"] and cluster.advertised() == 16)
         assert "Successfully sent signal" in cluster.log(pod, "mps-control-daemon-sidecar")
         assert containers(cluster.pod(self.container)) == containers(pod)
