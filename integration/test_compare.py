@@ -107,6 +107,28 @@ def test_an_interrupted_run_leaves_nothing(node, signum):
     assert "Traceback" not in program.log
 
 
+@real
+def test_ctrl_c_reports_the_rounds_that_are_complete(node):
+    # The sixth run is the first of round 3, after the warm-up.
+    script = 'echo >>runs; [ "$(wc -l <runs)" -lt 6 ] || { touch began; sleep 600; }'
+    program = node.spawn(*MPSD, "compare", *ONCE, "--rounds=5", "--json", "--", "sh", "-c", script)
+    eventually((node.base / "began").exists)
+    assert program.stop(signal.SIGINT) == 130
+    report = json.loads(program.log[program.log.index("{\n") :])
+    assert [result["rounds"] for result in report["results"]] == [2, 2]
+    assert "interrupted after round 2 of 5" in report["warnings"]
+
+
+@real
+def test_on_a_slice_the_config_names_the_slices_resource(node):
+    node.nvml.set_gpus("a100.40gb:2x3g.20gb")
+    flags = ("--copies=2", "--threads=25", "--rounds=3", "--goal=latency")
+    done = node.mpsd("compare", *flags, "--", *WORKLOAD)
+    node.configure(done.stdout[done.stdout.index("version: v1") :])
+    planned = node.mpsd("plan", "--strict", "--standalone")
+    assert (planned.returncode, "nvidia.com/mig-3g.20gb" in planned.stdout) == (0, True), planned
+
+
 # As torchrun starts its workers.
 IN_OWN_SESSION = ("setsid", "--fork", "--wait")
 

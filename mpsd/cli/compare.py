@@ -98,14 +98,15 @@ def execute(args: argparse.Namespace) -> int:
         args.allow_busy,
         args.control_binary,
     )
-    report = Comparison(chosen, say).run()
+    comparison = Comparison(chosen, say)
+    report = comparison.run()
     print_warnings(report.warnings)
     print(json.dumps(codec.encode(report), indent=2) if args.json else _as_text(report))
     if args.plot:
         write_output(
             args.plot, compare_view.as_svg(report.results, _caption(report)), flag="--plot"
         )
-    return int(any(result.failure for result in report.results))
+    return 130 if comparison.interrupted else int(any(result.failure for result in report.results))
 
 
 def _can_hold_plot(path: Path) -> bool:

@@ -36,6 +36,7 @@ def advise(
     *,
     neighbours: int = 0,
     gpu_memory_mib: int | None = None,
+    resource: str = WHOLE_GPU,
 ) -> Advice:
     """Of those that the best does not clearly beat, the simplest wins."""
     worked = [result for result in results if not result.failure]
@@ -65,7 +66,7 @@ def advise(
         return Advice(f"{text} Sharing this GPU gains nothing.", winner)
     peak = next(result.peak_memory_mib for result in worked if result.setup == winner)
     fits = not (peak and gpu_memory_mib) or peak.most <= gpu_memory_mib // replicas
-    return Advice(text, winner, _config(winner, replicas, fits=fits))
+    return Advice(text, winner, _config(resource, winner, replicas, fits=fits))
 
 
 def _score(spread: Spread, goal: Objective) -> Spread:
@@ -80,12 +81,13 @@ def _beats(one: Spread, other: Spread) -> bool:
     return one.least > other.most and one.median >= _LEAST_GAIN * other.median
 
 
-def _config(winner: Setup, replicas: int, *, fits: bool) -> str:
+def _config(resource: str, winner: Setup, replicas: int, *, fits: bool) -> str:
     section = "timeSlicing" if winner.threads is None else "mps"
     keys = [f"replicas: {replicas}"]
     if winner.threads is not None:
         keys.append(f"activeThreadPercentage: {winner.threads}")
         if not fits:
             keys.append("pinnedDeviceMemoryLimit: none  # a copy took more than an equal share")
-    head = f"version: v1\nsharing:\n  {section}:\n    resources:\n    - name: {WHOLE_GPU}\n"
+    flags = "" if resource == WHOLE_GPU else "flags: {migStrategy: mixed}  # and --standalone\n"
+    head = f"version: v1\n{flags}sharing:\n  {section}:\n    resources:\n    - name: {resource}\n"
     return head + "".join(f"      {key}\n" for key in keys)

@@ -20,7 +20,7 @@ from mpsd.job.plan import JobLimits, JobPlan, check_clients, plan_job, visible_d
 from mpsd.job.rank import Rank
 from mpsd.job.run import look_at_node
 from mpsd.nvidia import MPS_PREFIX, PIPE_VARIABLE
-from mpsd.plan.devices import name_devices
+from mpsd.plan.devices import devices_of, name_devices
 from mpsd.root.layout import Layout
 
 
@@ -58,7 +58,7 @@ class Comparison:
         self._environment = inherited | {visible.VARIABLE: self._device.uuid}
         self._neighbours = 1 if options.trial.neighbour else 0
         self._warnings: list[str] = []
-        self._saw_client = False
+        self._saw_client = self.interrupted = False
 
     def run(self) -> ComparisonReport:
         options = self._options
@@ -68,25 +68,35 @@ class Comparison:
         self._run_once(Setup(1))
         runs: dict[Setup, list[Run]] = {setup: [] for setup in setups}
         failures: dict[Setup, str] = {}
-        for number in range(options.rounds):
-            for setup in in_turn(setups, number, options.rounds):
-                if setup in failures:
-                    continue
-                self._progress(f"round {number + 1} of {options.rounds}: {setup}")
-                try:
-                    self._check_idle()
-                    runs[setup].append(self._run_once(setup))
-                except MpsdError as error:  # the rounds so far are not lost with it
-                    failures[setup] = str(error)
-                    self._progress(f"{setup}: {error}")
+        whole = 0
+        try:
+            for number in range(options.rounds):
+                for setup in in_turn(setups, number, options.rounds):
+                    if setup not in failures:
+                        self._progress(f"round {number + 1} of {options.rounds}: {setup}")
+                        self._measure(setup, runs[setup], failures)
+                whole += 1
+        except KeyboardInterrupt:
+            if not whole:
+                raise
+            self.interrupted = True
+            self._warnings.append(f"interrupted after round {whole} of {options.rounds}")
         return self._report(
             tuple(
                 Result(setup, failure=failures[setup])
                 if setup in failures
-                else summarize(setup, runs[setup])
+                else summarize(setup, runs[setup][:whole])
                 for setup in setups
             )
         )
+
+    def _measure(self, setup: Setup, runs: list[Run], failures: dict[Setup, str]) -> None:
+        try:
+            self._check_idle()
+            runs.append(self._run_once(setup))
+        except MpsdError as error:  # the rounds so far are not lost with it
+            failures[setup] = str(error)
+            self._progress(f"{setup}: {error}")
 
     def _check(self, setups: list[Setup]) -> None:
         """Whatever will not work is said now, and not after minutes."""
@@ -161,6 +171,7 @@ class Comparison:
         options, device = self._options, self._device
         if not (self._saw_client or any(result.peak_memory_mib for result in results)):
             self._warnings.append("no copy was seen to use the GPU; check that the command does")
+        (named,) = (d for d in devices_of(self._node.gpus, "mixed", ()) if d.uuid == device.uuid)
         return ComparisonReport(
             options.trial.command,
             options.trial.neighbour,
@@ -171,6 +182,10 @@ class Comparison:
             results,
             tuple(dict.fromkeys(self._warnings)),
             advise(
-                results, options.goal, neighbours=self._neighbours, gpu_memory_mib=device.memory_mib
+                results,
+                options.goal,
+                neighbours=self._neighbours,
+                gpu_memory_mib=device.memory_mib,
+                resource=named.resource,
             ),
         )
