@@ -119,8 +119,8 @@ def test_an_edit_waits_for_sighup(node, program):
     node.configure(sharing(2))
     # Long enough for a watcher to act: ten probes, each of which the daemon logs.
     log = node.layout.of(node.daemon().resource).control_log
-    before = log.read_text().count("NEW UI")
-    eventually(lambda: log.read_text().count("NEW UI") > before + 10, "ten probes")
+    before = log.read_text().count("Accepting connection")
+    eventually(lambda: log.read_text().count("Accepting connection") > before + 10, "ten probes")
     assert node.limits() == FOUR
     process.send_signal(signal.SIGHUP)
     wait_limits(node, TWO)

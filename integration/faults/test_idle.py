@@ -33,11 +33,12 @@ def test_a_glance_waits_for_the_log_line_that_it_causes(node, monkeypatch):
     watch = quiet.QuietWatch(node.layout.of(GPU))
     node.start("--probe-interval", "1h")
     node.wait_ready()
-    eventually(lambda: watch.begin() or watch.nothing_happened())
-    for _ in range(100):
-        eventually(lambda: node.daemon_log().endswith("valid credentials\n"))
+    eventually(lambda: node.daemon_log().count("NEW UI") == node.daemon_log().count("UI closed"))
+    before = node.daemon_log().count("valid credentials")
+    for glances in range(before + 1, before + 100):
         watch.begin()
         assert watch.nothing_happened()
+        eventually(lambda due=glances: node.daemon_log().count("valid credentials") >= due)
 
 
 def test_a_gpu_that_is_exclusive_already_leaves_no_spare_process(node):
@@ -75,5 +76,6 @@ def test_limits_changed_behind_a_log_that_does_not_show_it_are_set_again(scene, 
         scene.probes(14, resource=TRAIN)
     else:
         scene.mpsd.wait_log("someone changed its limits")
+        eventually(lambda: scene.mpsd.log.count(f"{TRAIN}: ready") == 2)
         scene.converge()
     assert (node.ask(GET_THREADS, resource=TRAIN), node.daemon_pid(TRAIN)) == (["25.0"], pid)

@@ -9,6 +9,7 @@ import signal
 import struct
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ from integration.doubles.log_reader import LogReader
 from integration.faults.scene import BROKEN, config
 from integration.rig import sharing
 from integration.waiting import eventually
+from mpsd.gpu.model import ComputeMode
 from mpsd.host import linux, procfs
 
 PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
@@ -150,18 +152,22 @@ def test_reload_does_not_call_an_edit_unchanged_that_was_just_applied(scene, nod
     assert node.mpsd("reload").stdout.startswith("unchanged: ")
 
 
-def test_a_sighup_to_a_driver_call_that_had_mpsds_name_is_not_lost(node):
+@pytest.mark.parametrize("waiting", [False, True])
+def test_a_sighup_to_a_driver_call_that_had_mpsds_name_is_not_lost(node, waiting):
+    for gpu in range(2):  # so the call that waits to set the modes is never made
+        node.nvml.set_compute_mode(gpu, ComputeMode.EXCLUSIVE_PROCESS)
     program = node.base / "mps-control-daemon"
     program.write_text("from mpsd.cli.control_daemon import main\nraise SystemExit(main())")
     node.nvml.set_init_delay(1)
     mpsd = node.start(command=[sys.executable, program])
 
-    def children():
-        return [p for p in procfs.pids() if (s := procfs.stat(p)) and s.parent == mpsd.pid]
+    def renamed_children():
+        pids = map(int, Path(f"/proc/{mpsd.pid}/task/{mpsd.pid}/children").read_text().split())
+        found = [pid for pid in pids if procfs.command_line(pid)[:1] == ["mpsd-call"]]
+        return len(found) == 2 and found  # the oldest first
 
-    eventually(node.nvml.calls, "a driver call")
-    (child,) = children()
-    assert procfs.command_line(child)[0] != procfs.command_line(mpsd.pid)[0] == str(program)
+    child = eventually(renamed_children)[waiting]
+    assert procfs.command_line(mpsd.pid)[0] == str(program)
     os.kill(child, signal.SIGHUP)
     node.nvml.set_init_delay(0)
     mpsd.wait_log("received SIGHUP")

@@ -206,7 +206,7 @@ def test_a_restart_gives_a_drain_no_more_time(scene, node):
     pid = scene.start()
     job = connect(scene)
     node.configure(config(replicas=0))
-    since = scene.train(State.DRAINING).since
+    since = scene.train(lambda daemon: "waiting for" in daemon.reason).since
     scene.kill_mpsd()
     scene.launch()
     assert scene.train(State.DRAINING).since == pytest.approx(since, abs=0.1)

@@ -114,7 +114,8 @@ class WaitingCall(ChildCall[T], Generic[A, T]):
     ) -> None:
         def call_when_told() -> T:
             prepare()
-            signal.sigwait({_GO})
+            while signal.sigwait({_GO, signal.SIGHUP}) == signal.SIGHUP:
+                linux.pass_on_sighup()
             return function(self._message())
 
         super().__init__(call_when_told, **terms)
