@@ -46,7 +46,7 @@ bench: $(VENV)/.dev
 		.cache/bench-release/bin/pip install --quiet git+file://$(CURDIR)@$(RELEASE) >&2; }
 	@$(BIN)/python -m benchmarks --bin .cache/bench/bin --release .cache/bench-release/bin $(BENCH_FLAGS)
 
-# Takes root, and the Debian packages buildah and openssl besides those of test-vm.
+# Takes root, and the Debian packages buildah, openssl and socat besides those of test-vm.
 test-k8s: $(VENV)/.dev $(TOOLS)/kubernetes/bin/kubelet
 	integration/fetch-nvidia --with-containerd
 	$(BIN)/pytest -m k8s integration/k8s
