@@ -92,6 +92,8 @@ NAMES = {
     "doctor.node.HOST_PID_NAMESPACE": "host.pid_namespace.INITIAL",
     "doctor.scene.Scene": "doctor.facts.NodeFacts",
     "doctor.scene.Settings": "doctor.facts.DoctorOptions",
+    "host.cgroup.Workload": "host.cgroup.Cgroup",
+    "host.linux.drop_interpreter_from_command_line": "host.own_name.take",
     "host.procfs.is_exiting": "compat._is_exiting",
     "mig.apply.Outcome": "mig.apply.Applied",
     "supervisor.crew.Crew": "supervisor.daemon_tasks.DaemonTasks",

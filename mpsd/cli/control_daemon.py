@@ -16,7 +16,7 @@ import sys
 from collections.abc import Sequence
 
 from mpsd import __version__
-from mpsd.host import linux
+from mpsd.host import linux, own_name
 from mpsd.nvidia import CONTAINER_ROOT
 from mpsd.startup import cli_main
 
@@ -27,7 +27,7 @@ _GO_SPELLINGS = ("-config-file", "-mig-strategy", "-help", "-version")
 
 
 def main() -> int:
-    linux.hold_back_sighup()
+    own_name.hold_back_sighup()
     words = translate(sys.argv[1:])
     if not {"--help", "-h", "help"}.isdisjoint(words):
         print(__doc__, end="")
@@ -38,7 +38,7 @@ def main() -> int:
     for name, value in DEFAULTS.items():
         os.environ[name] = os.environ.get(name) or value
     if words[0] == "run":
-        linux.drop_interpreter_from_command_line()
+        own_name.take()
         linux.adopt_orphans()
     return cli_main.main(words)
 

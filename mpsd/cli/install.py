@@ -5,17 +5,16 @@ upgrade. Other flags of `mpsd run` go in /etc/default/mpsd, as MPSD_<FLAG>=VALUE
 The mpsd-mig units are written too, and do nothing until they are enabled.
 """
 
-import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from mpsd.cli import mount_shm, options
 from mpsd.errors import ConfigError
-from mpsd.host.config_file import DEFAULT_CONFIG_FILE, STANDARD_INPUT
+from mpsd.host.config_file import STANDARD_INPUT
 from mpsd.spec import SHORT_NAME, full_name
 from mpsd.systemd import units
-from mpsd.systemd.install import install_units, own_executable
+from mpsd.systemd.install import install_units, own_executable, with_settled_paths
 from mpsd.text import printable
 
 EXAMPLES = """
@@ -87,16 +86,10 @@ def execute(args: Namespace) -> int:
 def _installation(args: Namespace) -> units.Installation:
     if args.config_file == STANDARD_INPUT:
         raise ConfigError("a service has no standard input; give --config-file a path")
-    # systemd refuses a mount point whose path has a link in it, as /var/run/nvidia has.
-    settle = os.path.abspath if args.dest else os.path.realpath
-    root = Path(settle(options.find_layout(args).root))
-    if root == root.parent:
-        raise ConfigError("the MPS root cannot be /; pass a directory of its own as --root")
-    config = Path(os.path.abspath(options.of(args).config_path))
-    return units.Installation(
-        executable=Path(os.path.abspath(args.executable or own_executable())),
-        root=root,
-        config_file=None if config == DEFAULT_CONFIG_FILE else config,
+    given = units.Installation(
+        root=options.find_layout(args).root,
+        config_file=options.of(args).config_path,
+        executable=args.executable or own_executable(),
         config_name=args.config_name,
         plugin_unit=args.plugin_unit,
         shm_size=args.shm_size,
@@ -104,6 +97,7 @@ def _installation(args: Namespace) -> units.Installation:
         device_plugin=args.device_plugin,
         default_pipe=args.default_pipe,
     )
+    return with_settled_paths(given, for_this_host=args.dest is None)
 
 
 def _next_command(args: Namespace, *, in_use: bool) -> str:

@@ -3,6 +3,10 @@
 import re
 from typing import NamedTuple
 
+from mpsd import keep_released_names
+
+keep_released_names(__name__)
+
 # The kubelet's cgroupfs driver writes pod<uid>; its systemd driver writes
 # kubepods-<class>-pod<uid>.slice with underscores. A static pod's uid is a hash without dashes.
 _POD = r"(?:.*kubepods.*-)?pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice.*)?"
@@ -14,23 +18,23 @@ _JOB = (
 )
 
 
-class Workload(NamedTuple):
+class Cgroup(NamedTuple):
     pod_uid: str | None = None
     container_id: str | None = None
 
 
-def workload_of(cgroups: str) -> Workload:
+def workload_of(cgroups: str) -> Cgroup:
     """From the text of /proc/PID/cgroup, in the form of cgroup v1 or v2.
 
     The outermost match counts: a container can name the cgroups below its own as it likes. The
     exception is a container that is a node of kind, whose kubelet has a cgroup of its own.
     """
-    outer, *inner = nested_in(cgroups) or (Workload(),)
+    outer, *inner = nested_in(cgroups) or (Cgroup(),)
     is_node = re.search(rf"{outer.container_id}(?:\.scope)?/(?:container/)?kubelet[./]", cgroups)
     return inner[0] if inner and inner[0].pod_uid and is_node and not outer.pod_uid else outer
 
 
-def nested_in(cgroups: str) -> tuple[Workload, ...]:
+def nested_in(cgroups: str) -> tuple[Cgroup, ...]:
     """Each container that the process is in, the outermost first."""
     for line in cgroups.split("\n"):
         found, pod_uid = [], None
@@ -38,9 +42,9 @@ def nested_in(cgroups: str) -> tuple[Workload, ...]:
             if pod_uid is None and (pod := re.fullmatch(_POD, name)):
                 pod_uid = pod[1].replace("_", "-")
             if container := re.fullmatch(_CONTAINER, name):
-                found.append(Workload(pod_uid, container[1]))
+                found.append(Cgroup(pod_uid, container[1]))
                 pod_uid = None
-        if found := found + ([Workload(pod_uid)] if pod_uid else []):
+        if found := found + ([Cgroup(pod_uid)] if pod_uid else []):
             return tuple(found)
     return ()
 

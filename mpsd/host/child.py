@@ -14,7 +14,7 @@ from typing import Any, Generic, NoReturn, TypeVar, cast
 
 from mpsd import startup
 from mpsd.errors import HostError, MpsdError
-from mpsd.host import descriptors, linux
+from mpsd.host import descriptors, linux, own_name
 from mpsd.host.process import Process
 from mpsd.startup import anyio
 
@@ -115,7 +115,7 @@ class WaitingCall(ChildCall[T], Generic[A, T]):
         def call_when_told() -> T:
             prepare()
             while signal.sigwait({_GO, signal.SIGHUP}) == signal.SIGHUP:
-                linux.pass_on_sighup()
+                own_name.pass_on_sighup()
             return function(self._message())
 
         super().__init__(call_when_told, **terms)
@@ -141,7 +141,7 @@ def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -
         if os.getppid() != parent:
             return  # type: ignore[misc]  # through the finally below
         descriptors.close_all_but(reply)
-        linux.disown_name()
+        own_name.disown()
         _pass_on_sighup()
         try:
             outcome = function()
@@ -159,4 +159,4 @@ def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -
 
 def _pass_on_sighup() -> None:
     if signal.sigtimedwait({signal.SIGHUP}, 0):
-        linux.pass_on_sighup()
+        own_name.pass_on_sighup()

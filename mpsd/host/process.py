@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from mpsd.host import linux, procfs
+from mpsd.host import linux, own_name, procfs
 from mpsd.startup import anyio, subprocess
 
 MAY_NOT_SIGNAL = "run mpsd as root with CAP_KILL, and look for an SELinux or AppArmor denial"
@@ -112,7 +112,7 @@ class Process:
     def close(self) -> None:
         """Let go. The process goes on if it is running."""
         if self.returncode() == -signal.SIGHUP:  # perhaps between its fork and its exec
-            linux.pass_on_sighup()
+            own_name.pass_on_sighup()
         if self._child:
             _held.discard(self.pid)
         os.close(self._fd)

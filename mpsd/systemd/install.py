@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import files, procfs
+from mpsd.host.config_file import DEFAULT_CONFIG_FILE, path_or_default
 from mpsd.nvidia import CONTROL_LOCK
 from mpsd.systemd import manager, units
 
@@ -51,6 +52,19 @@ def install_units(directory: Path, wanted: dict[str, str], *, ask_systemd: bool)
     if live and _PIPE_MOUNT in present:
         notes += _for_the_default_pipe(directory, wanted)
     return Installed(units.synchronise(directory, wanted), notes, in_use)
+
+
+def with_settled_paths(given: units.Installation, *, for_this_host: bool) -> units.Installation:
+    # systemd refuses a mount point whose path has a link in it, as /var/run/nvidia has.
+    root = Path((os.path.realpath if for_this_host else os.path.abspath)(given.root))
+    if root == root.parent:
+        raise ConfigError("the MPS root cannot be /; pass a directory of its own as --root")
+    config = Path(os.path.abspath(path_or_default(given.config_file)))
+    return given._replace(
+        executable=Path(os.path.abspath(given.executable)),
+        root=root,
+        config_file=None if config == DEFAULT_CONFIG_FILE else config,
+    )
 
 
 def own_executable() -> Path:

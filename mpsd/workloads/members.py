@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mpsd import codec
 from mpsd.host import cgroup, files, procfs
-from mpsd.host.cgroup import Workload as Cgroup
+from mpsd.host.cgroup import Cgroup
 from mpsd.root.layout import Layout, root_error
 from mpsd.spec import DaemonSpec
 from mpsd.status import Client, DaemonStatus, LostClient

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from mpsd.host.cgroup import Workload as Cgroup
+from mpsd.host.cgroup import Cgroup
 
 KUBELET_LOGS = Path("/var/log")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mpsd.host.cgroup import Workload, slurm_job_of, workload_of
+from mpsd.host.cgroup import Cgroup, slurm_job_of, workload_of
 
 POD = "3f2a9c1e-7b64-4d0a-9e55-0c8d21b7a6f4"
 SLICE = POD.replace("-", "_")
@@ -52,11 +52,11 @@ PATHS = {
 @pytest.mark.parametrize(("path", "pod_uid", "container_id"), PATHS.values(), ids=PATHS)
 @pytest.mark.parametrize("form", ["0::{}\n", "12:rdma:/\n11:cpu,cpuacct:{0}\n1:name=systemd:{0}\n"])
 def test_names_the_pod_and_the_container(form, path, pod_uid, container_id):
-    assert workload_of(form.format(path)) == Workload(pod_uid, container_id)
+    assert workload_of(form.format(path)) == Cgroup(pod_uid, container_id)
 
 
 def test_a_process_that_is_gone_has_no_workload():
-    assert workload_of("") == Workload(None, None)
+    assert workload_of("") == Cgroup(None, None)
 
 
 @pytest.mark.parametrize(
