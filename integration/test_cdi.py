@@ -25,8 +25,10 @@ def devices(cdi):
 
 def hook(edits, wait_s=0):
     (entry,) = edits["hooks"]
+    *command, usual_wait_s, held_daemon = entry["args"]
+    assert usual_wait_s == "5"
     return subprocess.Popen(
-        [*entry["args"][:-1], str(wait_s)],
+        [*command, str(wait_s), held_daemon],
         executable=entry["path"],
         env={"PATH": ""},
         stderr=subprocess.PIPE,
