@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TESTS ?= --ignore=integration/faults
 RELEASE := e1e2fda
 GPU_LIBRARIES := .cache/gpu-libraries
 GPU_PYTHON := PYTHONPATH="$(CURDIR)/$(GPU_LIBRARIES)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
@@ -11,7 +12,7 @@ CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel con
 CLAIMED := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 export PATH := $(PATH):$(TOOLS)/kubernetes/bin:$(TOOLS)/kubectl/bin:$(TOOLS)/helm/bin
 
-.PHONY: docs demo test test-gpu gpu-libraries test-vm chaos bench test-k8s test-slurm test-pythons test-oldest test-newest kubectl lint packages test-packages
+.PHONY: docs demo test test-faults test-gpu gpu-libraries test-vm chaos bench test-k8s test-slurm test-pythons test-oldest test-newest kubectl lint packages test-packages
 
 demo: $(VENV)/.base
 	@$(BIN)/mpsd demo
@@ -19,6 +20,10 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev
 	integration/fetch-nvidia
 	$(BIN)/pytest -n 2 $(TESTS)
+
+# Apart, because most of its time goes in waiting out mpsd's deadlines.
+test-faults:
+	$(MAKE) test TESTS=integration/faults
 
 # The first run builds the guest's image, which takes root.
 test-vm: $(VENV)/.dev
