@@ -22,6 +22,7 @@ from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.calls import ChildDriver
 from mpsd.host import descriptors, logs
 from mpsd.host.process import reap_strays
+from mpsd.host.shortage import outlast
 from mpsd.root.instance import AlreadyRunningError, InstanceLock
 from mpsd.root.layout import Layout
 from mpsd.service import Snapshot
@@ -142,7 +143,7 @@ async def _serve(
     outcome: Phase | MpsdError
     async with anyio.create_task_group() as tasks:
         await tasks.start(_obey_signals, actions)
-        tasks.start_soon(_do_chores, lock, supervisor, driver)
+        tasks.start_soon(outlast, partial(_do_chores, lock, supervisor, driver))
         for service in everyone.values():
             tasks.start_soon(service.run)
         try:

@@ -15,6 +15,7 @@ from mpsd.gpu.event_child import EventChild
 from mpsd.gpu.events import XidEvent, XidReport
 from mpsd.gpu.model import Gpu
 from mpsd.host import procfs
+from mpsd.host.shortage import outlast
 from mpsd.host.watch import FileWatch
 from mpsd.root.layout import Layout
 from mpsd.root.partitioning import being_partitioned, partitioning_file
@@ -69,7 +70,7 @@ class XidWatch(Service):
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for task in (self._keep_a_child, self._follow_mig, self._follow_marks, self._recover):
-                tasks.start_soon(task)
+                tasks.start_soon(outlast, task)
 
     def _wanted(self) -> dict[int, str]:
         """A marked GPU is let go, for its reset; but not at once, as its neighbours may follow."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from mpsd.errors import HostError
 
 _FEWEST = 32  # for a supervisor with one daemon, and a few calls under way
-_FIX = "raise the limit (`ulimit -n`, or LimitNOFILE= in the unit)"
+FIX = "raise the limit (`ulimit -n`, or LimitNOFILE= in the unit)"
 
 
 def fill_closed_streams() -> None:
@@ -30,7 +30,7 @@ def close_all_but(keep: int) -> None:
 
 def require_enough() -> None:
     if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < _FEWEST:
-        raise HostError(f"mpsd may open only {limit} files, and needs {_FEWEST} or more; {_FIX}")
+        raise HostError(f"mpsd may open only {limit} files, and needs {_FEWEST} or more; {FIX}")
 
 
 def lift_limit() -> None:
@@ -42,23 +42,24 @@ def lift_limit() -> None:
 
 @contextmanager
 def shortage_as_error() -> Iterator[None]:
-    """Any line that opens a file can run out of descriptors, in any task."""
+    """For a start or a stop, which cannot wait for descriptors as `shortage.outlast` does."""
     try:
         yield
     except (OSError, ExceptionGroup) as error:
-        _, others = ExceptionGroup("", [error]).split(is_shortage)
-        if others:
+        if not is_shortage(error):
             raise
         raise HostError(
-            f"mpsd has run out of file descriptors, and leaves its daemons as they are; {_FIX} "
+            f"mpsd has run out of file descriptors, and leaves its daemons as they are; {FIX} "
             "and start it again, or run `mpsd stop`"
         ) from None
 
 
 def is_shortage(error: Exception) -> bool:
+    if isinstance(error, ExceptionGroup):
+        return all(map(is_shortage, error.exceptions))
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 
 def fix_for(error: OSError, otherwise: str) -> str:
     """The advice for a file that could not be opened, or a program that could not be run."""
-    return _FIX if is_shortage(error) else otherwise
+    return FIX if is_shortage(error) else otherwise

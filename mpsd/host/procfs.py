@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from mpsd import keep_released_names
@@ -167,6 +168,7 @@ def describe(pid: int) -> str:
     return f"pid {pid} ({found.name})" if found else f"pid {pid}"
 
 
+@cache
 def boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").strip()
 

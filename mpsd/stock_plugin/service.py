@@ -12,6 +12,7 @@ from mpsd.config.render import plugin_view
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, files
 from mpsd.host.procfs import is_alive, uptime
+from mpsd.host.shortage import outlast
 from mpsd.root.layout import Layout
 from mpsd.service import Feedback, Service, Snapshot
 from mpsd.stock_plugin import process as plugin_process
@@ -54,7 +55,7 @@ class PluginService(Service):
     async def run(self) -> None:
         while True:
             self._changed = anyio.Event()
-            delay_s = await self._catch_up()
+            delay_s = await outlast(self._catch_up)
             with anyio.move_on_after(delay_s):
                 await self._changed.wait()
 

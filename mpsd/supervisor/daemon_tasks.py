@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 
 from mpsd.control import stop_budget
 from mpsd.errors import HostError
+from mpsd.host.shortage import outlast
 from mpsd.plan import Plan
 from mpsd.status import Client
 from mpsd.supervisor.daemon_run import DaemonRun
@@ -110,7 +111,13 @@ class DaemonTasks:
         return Launcher(resource, self._host_for(resource), self._owner.hardware)
 
     async def _keep(self, task: DaemonTask) -> None:
-        await task.run()
+        async def run() -> None:
+            try:
+                await task.run()
+            finally:  # a task that is broken off may have just seen its daemon die
+                self._owner.changed()
+
+        await outlast(run)
         self._running.remove(task.launcher.resource)
         del self._by_name[task.launcher.resource]
         self._owner.changed()

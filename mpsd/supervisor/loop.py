@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from mpsd.config.model import Config
 from mpsd.control import stop_budget
 from mpsd.errors import ConfigError, HostError
+from mpsd.host.shortage import outlast
 from mpsd.plan import Plan
 from mpsd.service import RETRY_S, Mishap, Publisher, Service, Snapshot
 from mpsd.spec import OfferKind
@@ -96,13 +97,13 @@ class Supervisor:
         """
         self._publisher.services = services
         async with anyio.create_task_group() as publishing:
-            publishing.start_soon(self._publish_for_ever)
+            publishing.start_soon(outlast, self._publish_for_ever)
             if self._ending is None:
                 async with anyio.create_task_group() as self._tasks:
-                    self._tasks.start_soon(self._reloader.run)
-                    self._tasks.start_soon(self._tend_hardware)
+                    self._tasks.start_soon(outlast, self._reloader.run)
+                    self._tasks.start_soon(outlast, self._tend_hardware)
                     if self.settings.standalone:
-                        self._tasks.start_soon(self._follow_holds)
+                        self._tasks.start_soon(outlast, self._follow_holds)
                     await self._ended.wait()
                     self._tasks.cancel_scope.cancel()
             leftover = await self._stop_everything() if self._ending is Phase.STOPPING else ""

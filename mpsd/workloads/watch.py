@@ -16,10 +16,11 @@ from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host import procfs
 from mpsd.host.child import ChildCall, ChildTimeoutError
+from mpsd.host.shortage import outlast
 from mpsd.root.layout import Layout
 from mpsd.root.partitioning import being_partitioned
 from mpsd.service import IncidentKind, Mishap, Service, Snapshot
-from mpsd.status import Client, Status, Xid
+from mpsd.status import Client, DaemonStatus, Status, Xid
 from mpsd.workloads import eviction
 from mpsd.workloads.clients import SURVEY_RETRY_S, Uses, uses_on
 from mpsd.workloads.desk import Desk
@@ -61,6 +62,7 @@ class WorkloadWatch(Service):
         self._members, self._file = Members(layout), UsageFile(layout)
         self._desk = Desk(layout, self._obey)
         self._last = Snapshot(Status(ready=False))
+        self._followed: tuple[DaemonStatus, ...] = ()
         self._node, self._measured_at = _NO_FIGURES, 0.0
         self._uses: Uses = {}
         self._groups: dict[Hashable, Group] = {}
@@ -77,11 +79,12 @@ class WorkloadWatch(Service):
         for xid in (xid for xid in snapshot.status.xids if xid not in last.status.xids):
             self._record_xid(xid)
         daemons = snapshot.status.daemons
-        moved = daemons != last.status.daemons and self._members.follow(daemons)
-        if moved or snapshot.holds != last.holds:
-            self._tally()
+        moved = daemons != self._followed and self._members.follow(daemons)
+        self._followed = daemons  # only now, since that can run out of descriptors
         if moved:
             self._arrival.set()
+        if moved or snapshot.holds != last.holds:
+            self._tally()
         if daemons:
             self._desk.open()
         self._file.write(self.usage)
@@ -96,7 +99,7 @@ class WorkloadWatch(Service):
                 if not self._members:
                     await self._arrival.wait()
                 self._arrival, began = anyio.Event(), anyio.current_time()
-                hung = await self._measure()
+                hung = await outlast(self._measure)
                 self._judge(tasks, began)
                 self._supervisor.changed()
                 retry_s = min(2 * retry_s, SURVEY_RETRY_S) if hung else gap_s
