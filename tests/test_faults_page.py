@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parent.parent
-ON_THE_STAND_IN = ("test_jobs.py", "test_servers.py", "test_nvml.py")
+ON_THE_STAND_IN = ("test_jobs.py", "test_servers.py", "test_nvml.py", "test_descriptors.py")
 ON_THE_STAND_IN += ("test_evict.py", "test_incidents.py", "test_overruns.py")
 
 

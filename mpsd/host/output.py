@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from mpsd.errors import HostError
-from mpsd.host import files
+from mpsd.host import descriptors, files
 
 
 def write_output(path: Path, text: str, *, durable: bool = False, flag: str = "") -> bool:
@@ -20,10 +20,12 @@ def write_output(path: Path, text: str, *, durable: bool = False, flag: str = ""
         files.make_dirs(target.parent)
         return files.write_if_different(target, text.encode(), durable=durable)
     except OSError as error:
-        raise HostError(
-            f"cannot write {path}: {error.strerror}; {check}choose a directory that mpsd can write "
-            "to (under systemd, one in the unit's ReadWritePaths=)"
-        ) from None
+        fix = descriptors.fix_for(
+            error,
+            f"{check}choose a directory that mpsd can write to (under systemd, one in the unit's "
+            "ReadWritePaths=)",
+        )
+        raise HostError(f"cannot write {path}: {error.strerror}; {fix}") from None
 
 
 def remove_output(path: Path, *, flag: str) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mpsd import nvidia
 from mpsd.errors import ConfigError, HostError
+from mpsd.host.descriptors import fix_for
 from mpsd.spec import DEVICES_DIRECTORY
 
 DEFAULT_ROOT = Path(nvidia.HOST_ROOT)
@@ -26,7 +27,7 @@ _FIXES = {
 def root_error(action: str, error: OSError) -> HostError:
     """For a failure on a file under the root."""
     fix = _FIXES.get(error.errno or 0, "check that path, or pass another --root")
-    return HostError(f"cannot {action}: {error.strerror}; {fix}")
+    return HostError(f"cannot {action}: {error.strerror}; {fix_for(error, fix)}")
 
 
 class ResourceLayout(NamedTuple):

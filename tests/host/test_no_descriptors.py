@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 from contextlib import contextmanager
@@ -7,9 +8,10 @@ import pytest
 
 from mpsd.control.commands import BusyError
 from mpsd.control.front_end import FrontEnd
-from mpsd.errors import ConfigError
+from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, procfs
-from mpsd.root.layout import Layout
+from mpsd.host.output import write_output
+from mpsd.root.layout import Layout, root_error
 
 
 @contextmanager
@@ -36,3 +38,13 @@ def test_the_driver_is_not_blamed(tmp_path):
     call = FrontEnd(Path("/bin/true"), Layout(tmp_path).of("nvidia.com/gpu"), 1).tell([])
     with pytest.raises(BusyError, match="open files; raise the limit"), none_to_spare():
         call.send(None)
+
+
+def test_an_output_file_s_directory_is_not_blamed(tmp_path):
+    with pytest.raises(HostError, match="open files; raise the limit"), none_to_spare():
+        write_output(tmp_path / "labels", "text")
+
+
+def test_the_root_is_not_blamed():
+    error = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    assert "open files; raise the limit" in str(root_error("write status.json", error))
