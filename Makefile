@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS ?= --ignore=integration/faults
+# One more than the cores of a small machine, since the tests often wait.
+WORKERS ?= 3
 RELEASE := e1e2fda
 GPU_LIBRARIES := .cache/gpu-libraries
 GPU_PYTHON := PYTHONPATH="$(CURDIR)/$(GPU_LIBRARIES)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
@@ -19,11 +21,11 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.dev
 	integration/fetch-nvidia
-	$(BIN)/pytest -n 2 $(TESTS)
+	$(BIN)/pytest -n $(WORKERS) $(TESTS)
 
 # Apart, because most of its time goes in waiting out mpsd's deadlines.
 test-faults:
-	$(MAKE) test TESTS=integration/faults
+	$(MAKE) test TESTS=integration/faults WORKERS=2
 
 # The first run builds the guest's image, which takes root.
 test-vm: $(VENV)/.dev
