@@ -67,7 +67,7 @@ class Kubelet:
     def start(self):
         """As the real one does, it first deletes every socket in its directory."""
         for path in filter(Path.is_socket, self.directory.iterdir()):
-            path.unlink()
+            path.unlink(missing_ok=True)  # a plugin may be removing its own
         for socket, handlers in {
             self.pod_resources: [
                 api.LIST_PODS.served_by(self._list_pods),

@@ -33,7 +33,7 @@ def test_it_waits_for_the_kubelet_and_the_supervisor_and_says_so(site, kubelet):
     site.start()
     site.plugin.wait_log("mpsd is not running")
     site.publish(mps())
-    site.plugin.wait_log("cannot register")
+    site.plugin.wait_log(f"cannot register {SMALL}: there is no {kubelet.directory}/kubelet.sock")
     assert "check that the kubelet runs" in site.problems()
     kubelet.start()
     site.wait_for(mps())

@@ -81,6 +81,8 @@ class Endpoint:
         self.problem, self._retry_at = problem, anyio.current_time() + self._backoff.next()
 
     async def _register(self) -> None:
+        if not self._registered_with:  # a kubelet that is starting would delete our socket
+            raise HostError(f"there is no {self._kubelet}")
         server = Server([self.service])
         try:
             await server.start(path=str(self.path))  # it replaces a socket that was left there
