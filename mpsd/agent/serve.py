@@ -58,9 +58,7 @@ class _NodeSupervisor(Supervisor):
         assert self.holder
         self.note("holder", self.holder.fault)
         if not self.holder.fault:
-            for task in self._daemons:
-                if task.state is State.BACKING_OFF:
-                    task.look_again()
+            self._daemons.look_again(State.BACKING_OFF)
         self.changed()
 
 

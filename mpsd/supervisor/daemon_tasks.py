@@ -10,7 +10,7 @@ from mpsd.control import stop_budget
 from mpsd.errors import HostError
 from mpsd.host.shortage import outlast
 from mpsd.plan import Plan
-from mpsd.status import Client
+from mpsd.status import Client, State
 from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.daemon_task import DaemonTask, Owner
 from mpsd.supervisor.launcher import Launcher
@@ -51,6 +51,11 @@ class DaemonTasks:
             if resource not in self._running:
                 self._running.add(resource)
                 tasks.start_soon(self._keep, task)
+
+    def look_again(self, *states: State) -> None:
+        for task in self:
+            if task.state in states:
+                task.look_again()
 
     def would_drain(self, plan: Plan) -> bool:
         return bool(self.given_up_by(plan))

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 
 import anyio
 from anyio.abc import TaskGroup
@@ -18,18 +17,15 @@ from mpsd.spec import OfferKind
 from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Client, Phase, State, Status
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
-from mpsd.supervisor.hazards import Hazards
 from mpsd.supervisor.headline import headline
 from mpsd.supervisor.node_plan import NodePlan
+from mpsd.supervisor.node_watch import NodeWatch
 from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import AsyncDriver, DaemonHost, Neighbours, Settings, Source, Store
 from mpsd.supervisor.reloader import Reloader
 from mpsd.supervisor.state import SavedState
-from mpsd.supervisor.timing import Backoff, Bell, until_beat
+from mpsd.supervisor.timing import Bell, until_beat
 
-# A survey costs a process and a driver start. In probe intervals:
-_SURVEY_WHEN_WELL, _SURVEY_WHEN_FAULTY = 60, 4
-_SCAN = 11.5  # for other programs' daemons: at every third look at the hardware
 _ADOPTION_S = 1.0  # how long the last supervisor's markers stand while its daemons are checked
 _PAUSE_PER_DAEMON_S = 0.0002  # between publications, whose cost grows with the daemons
 _AFTER_BEAT_S = 0.002  # so that the news of a beat, if it brings any, is that beat's publication
@@ -65,14 +61,12 @@ class Supervisor:
             on_mishap=self._mishaps.append,
         )
         self.offers = Offers(self.hardware, settings.drain_timeout_s, saved.old_holds)
-        self._hazards = Hazards(self.hardware.neighbours, _SCAN * settings.probe_interval_s)
         self._news = Bell()
         self._publisher = Publisher(self._news.ring, anyio.current_time)
         self._ending: Phase | None = None
         self._end_reason = ""
         self._refusal: ConfigError | None = None
         self._ended = anyio.Event()
-        self._hardware_bell = Bell()
         self._tasks: TaskGroup | None = None
         self._daemons = DaemonTasks(self, host_for)
         self._node = NodePlan(
@@ -85,6 +79,7 @@ class Supervisor:
             on_refusal=self._refuse,
             changed=self.changed,
         )
+        self._watch = NodeWatch(self, self._node, self._daemons)
         self._reloader = Reloader(source, self._node, watch=settings.watch)
         self._daemons.take_over(saved.daemons, resources_on_disk)
         self._quiet_until = anyio.current_time() + _ADOPTION_S
@@ -101,9 +96,9 @@ class Supervisor:
             if self._ending is None:
                 async with anyio.create_task_group() as self._tasks:
                     self._tasks.start_soon(outlast, self._reloader.run)
-                    self._tasks.start_soon(outlast, self._tend_hardware)
+                    self._tasks.start_soon(outlast, self._watch.tend_hardware)
                     if self.settings.standalone:
-                        self._tasks.start_soon(outlast, self._follow_holds)
+                        self._tasks.start_soon(outlast, self._watch.follow_holds)
                     await self._ended.wait()
                     self._tasks.cancel_scope.cancel()
             leftover = await self._stop_everything() if self._ending is Phase.STOPPING else ""
@@ -161,10 +156,8 @@ class Supervisor:
             self._news.ring()
 
     def _released(self) -> None:
-        self._hardware_bell.ring()
-        for task in self._daemons:
-            if task.state is State.WAITING:
-                task.look_again()
+        self._watch.look_again()
+        self._daemons.look_again(State.WAITING)
 
     def _follow(self, plan: Plan) -> None:
         assert self._tasks
@@ -172,62 +165,12 @@ class Supervisor:
         changing = self.offers.partitioning
         wanted = (spec for spec in plan.daemons if spec.gpus[0].parent not in changing)
         self._daemons.follow(plan._replace(daemons=tuple(wanted)), self._tasks)
-        self._hardware_bell.ring()
+        self._watch.look_again()
         self.changed(urgent=self.settings.standalone)  # an offer goes before its holds are read
 
     def _refuse(self, error: ConfigError) -> None:
         self._refusal = error
         self._end(Phase.STOPPING, str(error))
-
-    async def _tend_hardware(self) -> None:
-        """Notice GPUs and slices that go, come or lose their mode, and finish restoring modes."""
-        hardware, backoff = self.hardware, Backoff()
-        interval_s = self.settings.probe_interval_s
-        fault, followed = "", None
-        while True:
-            rung = await self._hardware_bell.wait(
-                backoff.next() if fault else until_beat(_SURVEY_WHEN_FAULTY * interval_s)
-            )
-            if self._node.plan is None or hardware.neighbours.partitioning():
-                continue  # an open handle would keep a GPU's MIG mode from changing
-            faulty = hardware.lost or (hardware.node and hardware.node.faults)
-            often = faulty or self._node.follows_slices or self.offers.awaits_a_mode
-            try:
-                if not self._node.is_off or self.settings.always_survey:
-                    max_age_s = interval_s * (1 if often else _SURVEY_WHEN_WELL)
-                    if (node := await hardware.survey(max_age_s=max_age_s)) is not followed or rung:
-                        self._node.follow_devices()
-                    followed = node
-                if not any(task.state is State.STARTING for task in self._daemons):
-                    await hardware.settle()
-                fault = ""
-                backoff.reset()
-            except HostError as error:
-                fault = str(error)
-            self.note("driver", fault)
-            self.offers.look_for_rivals()
-            running = (run.record for run in self._daemons.runs() if run.live)
-            await self._hazards.look({r.identity.pid: r.spec for r in running}, hardware.gpus)
-            self.changed()
-
-    async def _follow_holds(self) -> None:
-        """Also leaves the slices that `mpsd mig apply` is changing, and comes back to the new."""
-        neighbours = self.hardware.neighbours
-        while True:
-            await neighbours.holds_touched()
-            self.offers.read_holds()
-            if (changing := neighbours.partitioning()) != self.offers.partitioning:
-                if not changing:
-                    with suppress(HostError):
-                        await self.hardware.survey()
-                        self._node.follow_devices()
-                self.offers.partitioning = changing
-                if self._node.plan:
-                    self._follow(self._node.plan)
-            for task in self._daemons:
-                if task.state in (State.WAITING, State.DRAINING):
-                    task.look_again()
-            self.changed()
 
     def _end(self, phase: Phase, reason: str) -> None:
         if self._ending is None:
@@ -293,7 +236,7 @@ class Supervisor:
         return off and self.hardware.settled and surveyed
 
     def _status(self) -> Status:
-        daemons = self._hazards.add_to([task.status() for task in self._daemons])
+        daemons = self._watch.hazards.add_to([task.status() for task in self._daemons])
         plan, last = self._node.plan, self._reloader.last
         ready = plan is not None and all(d.state is State.READY for d in daemons if d.planned)
         if self._ending:

@@ -103,6 +103,11 @@ class NodePlan:
                 if plan != self.plan and all(s and self._hardware.has_gone(s) for s in given_up):
                     self._follow(plan, self.digest)
 
+    def announce(self) -> None:
+        """Have the same plan applied again."""
+        if self.plan:
+            self._on_change(self.plan)
+
     def _follow(self, plan: Plan, digest: str) -> None:
         last = self.plan or Plan()
         for warning in (each for each in plan.warnings if each not in last.warnings):
