@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TESTS ?= --ignore=integration/faults
 # One more than the cores of a small machine, since the tests often wait.
 WORKERS ?= 3
-RELEASE := e1e2fda
+FIRST_RELEASE := e1e2fda
 GPU_LIBRARIES := .cache/gpu-libraries
 GPU_PYTHON := PYTHONPATH="$(CURDIR)/$(GPU_LIBRARIES)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
@@ -50,7 +50,7 @@ bench: $(VENV)/.dev
 	@test -d .cache/bench || $(PYTHON) -m venv .cache/bench
 	@.cache/bench/bin/pip install --quiet --disable-pip-version-check '.[dra]' >&2
 	@test -x .cache/bench-release/bin/mpsd || { $(PYTHON) -m venv .cache/bench-release && \
-		.cache/bench-release/bin/pip install --quiet git+file://$(CURDIR)@$(RELEASE) >&2; }
+		.cache/bench-release/bin/pip install --quiet git+file://$(CURDIR)@$(FIRST_RELEASE) >&2; }
 	@$(BIN)/python -m benchmarks --bin .cache/bench/bin --release .cache/bench-release/bin $(BENCH_FLAGS)
 
 # Takes root, and the Debian packages buildah, openssl and socat besides those of test-vm.

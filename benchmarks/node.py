@@ -17,10 +17,11 @@ from integration import rig
 from integration.doubles import container
 from integration.doubles.plugin import stock_program
 from integration.waiting import DEADLINE_S
+from mpsd.agent.options import Options
 from mpsd.control.commands import SENTINEL
 
 CONTROL_VERSION = "550"
-PROBE_INTERVAL_S = 5
+PROBE_INTERVAL_S = Options().probe_interval
 
 # The least that a Python program with mpsd's libraries can cost.
 FLOOR = """

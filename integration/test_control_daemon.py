@@ -142,6 +142,14 @@ def test_the_signals_that_stop_nvidias_program_stop_it(node, program, signum):
     assert node.nvml.compute_modes() == [ComputeMode.DEFAULT] * 2
 
 
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT])
+def test_they_also_stop_it_while_it_starts(node, program, signum):
+    node.nvml.set_init_delay(1)
+    process = node.start(command=[program])
+    eventually(lambda: len(node.processes()) > 1, "the fork that asks the driver")
+    assert process.stop(signum) == 0
+
+
 def test_it_inherits_an_orphaned_server_and_reaps_it(node, program):
     process = node.start(command=[program])
     node.wait_ready()

@@ -20,11 +20,14 @@ from integration.waiting import eventually, wait_gone
 from mpsd.doctor.examine import CHECKS
 from mpsd.gpu.model import ComputeMode
 from mpsd.nvidia import CONTROL_BINARY
+from mpsd.root.holds import DEVICE_PLUGIN
+from mpsd.root.served import ServedRecord
 from mpsd.sim.gpus import parse_node
 from mpsd.status import State
 
 pytestmark = pytest.mark.root
 
+_PRINT_PID = 'import json, sys; print(json.load(sys.stdin)["pid"])'
 _WITH_MPS_MOUNTED = """
 import sys
 from integration.doubles import container
@@ -239,7 +242,9 @@ def test_shm_is_not_missed_from_driver_580(node, host):
 
 
 def test_shm_missing(node, host):
-    host.finds("shm", "skip", "only the device plugin", "--standalone")
+    host.finds("shm", "skip", "only MPS pods", "--standalone")
+    ServedRecord(node.layout, DEVICE_PLUGIN).begin()
+    host.finds("shm", "fail", "is missing", "--standalone")
     host.finds("shm", "fail", "is missing")
     node.layout.shm.mkdir(parents=True)
     host.cures("shm", "warn", "is a plain directory")
@@ -251,8 +256,12 @@ def test_a_daemon_started_by_hand_on_another_directory(node, host):
     host.cures("other-daemons", "fail", f"on another pipe directory, {node.base}/by hand/pipe")
 
 
-def test_the_daemon_of_an_mpsd_on_another_root_is_not_to_be_quit(node, host):
+@pytest.mark.parametrize("detached", [False, True])
+def test_the_daemon_of_an_mpsd_on_another_root_is_not_to_be_quit(node, host, detached):
     host.start()
+    if detached:
+        host.paste(f"kill -KILL $(mpsd status --json | python3 -c '{_PRINT_PID}')")
+        node.wait_status(lambda status: status.pid is None)
     fix = host.finds("other-daemons", "fail", f"an mpsd on {node.root}", "--root", node.base)
     assert fix.startswith(f"mpsd doctor --root {node.root}")
 
@@ -309,8 +318,9 @@ def test_a_plugin_that_sees_another_mps(node, host):
     host.finds("plugin", "fail", f"does not see {node.root} at /mps")
 
 
-def test_a_plugin_that_hands_pods_another_root(node, host):
-    host.start_lookalike("nvidia-device-plugin", "--mps-root", node.base, mps=node.root)
+@pytest.mark.parametrize("flag", ["--mps-root", "-mps-root"])
+def test_a_plugin_that_hands_pods_another_root(node, host, flag):
+    host.start_lookalike("nvidia-device-plugin", flag, node.base, mps=node.root)
     host.finds("plugin", "fail", f"has --mps-root {node.base},")
 
 

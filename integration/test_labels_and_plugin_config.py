@@ -35,6 +35,12 @@ def wait_text(path, text):
     return eventually(lambda: path.exists() and text in (now := path.read_text()) and now, text)
 
 
+def test_the_strategy_of_the_flag_decides_whether_the_plugins_file_is_written(node, rendered):
+    node.configure(sharing() + "flags: {migStrategy: mixed}")
+    node.start("--plugin-config", rendered, "--mig-strategy", "none")
+    assert "mixed" in wait_text(rendered, "replicas: 4")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_settings_file_drives_mps_and_the_plugin(node, rendered, kind):
     node.configure(strategy("mps"))

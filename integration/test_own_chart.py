@@ -169,6 +169,7 @@ def test_the_sample_pods_ask_for_what_the_sample_offers_as_one_user(full, tmp_pa
     [
         ({"confg": {}}, "confg"),
         ({"root": "run/mps"}, "root"),
+        ({"shmSize": "150%"}, "shmSize"),
         ({"configs": {"A_100": {}}}, "A_100"),
         ({"configs": {"default": {}}}, "default"),
         ({"plugin": {"deviceListStrategy": "cdi"}}, "cdi-cri"),

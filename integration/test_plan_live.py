@@ -76,6 +76,24 @@ def test_it_names_the_jobs_and_pods_that_a_drain_and_a_start_would_wait_for(node
     assert job.undisturbed
 
 
+def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):
+    start(node, standalone(a=(2, [0])), "--compute-mode", "keep")
+    node.nvml.add_process(1, node.spawn("sleep", "600").pid)
+    assert changes(node, both := standalone(a=(2, [0]), b=(2, [1])))["nvidia.com/b"]["after"] == []
+    assert apply(node, both)["nvidia.com/b"] == "start"
+
+
+def test_a_start_waits_for_a_hold_whose_daemon_has_gone(node):
+    start(node, standalone(a=(2, [0])))
+    offer, whole = node.status().offers
+    share = whole.devices[0]._replace(daemon="nvidia.com/old")
+    write_hold(node.layout, Hold("nvidia.com/old", "0", offer.kind, share, namespace="ml", pod="p"))
+    both = standalone(a=(2, [0]), b=(2, [1]))
+    assert changes(node, both)["nvidia.com/b"]["after"] == ["pod ml/p"]
+    node.configure(both)
+    node.wait_status(lambda status: any("pod ml/p" in d.reason for d in status.daemons))
+
+
 def test_a_smaller_tier_changes_though_its_daemon_does_not(node):
     start(node, tiers("[0]"))
     assert "No daemon of the running node would change" in node.mpsd("plan", "--live").stdout

@@ -132,9 +132,16 @@ def test_a_plugin_is_not_made_to_read_what_it_refuses(plugin, listen, text, stra
     assert listener.ages_when_signalled() == []
 
 
+def test_the_plugins_flag_beats_the_strategy_in_its_file(plugin, listen):
+    listener = listen(plugin.process_name)
+    plugin.config_file.write_text(MPS + "flags: {migStrategy: mixed}")
+    assert signal_plugin(plugin._replace(mig_strategy="none")) == [listener.pid]
+
+
 def test_a_plugin_with_no_mps_root_is_spared_unless_its_file_has_one(plugin, listen):
     rootless = listen(plugin.process_name, env={})
     listen(plugin.process_name, env={"MPS_ROOT": ""})  # which beats the file
+    listen(plugin.process_name, flag="-mps-root=")  # which beats the variable
     with pytest.raises(ConfigError, match=r"not signalled.*add flags\.mpsRoot"):
         signal_plugin(plugin)
     flagged = listen(plugin.process_name, env={}, flag="--mps-root=/mps")

@@ -59,7 +59,7 @@ def test_a_gpu_has_a_daemon_from_its_first_mps_job_to_its_last(node, slurm):
     }
     assert node.control.ask(pipe_dir, GET_THREADS) == ["100.0"]
     assert node.nvml.compute_modes() == [DEFAULT, EXCLUSIVE]
-    for asked, got in ((10, "10"), (100, "50")):
+    for asked, got in ((10, "10"), (12.5, "12.5"), (100, "50")):
         given = slurm.variables(2, share=asked)
         assert given["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] == got
         assert "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT" not in given

@@ -33,7 +33,7 @@ def decode(kind: type[T], value: object) -> T:
 
 
 def pack(value: Any) -> bytes:
-    """One line of JSON, without its newline."""
+    """One line of JSON, without its newline. The CDI hook searches this very spelling."""
     return json.dumps(encode(value)).encode()
 
 

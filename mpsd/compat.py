@@ -15,11 +15,11 @@ from mpsd import service
 from mpsd.cli import options
 from mpsd.exec.request import named_devices
 from mpsd.host import procfs
+from mpsd.host.timing import Bell
 from mpsd.status import PLUGIN_CONFIG_TOPIC, Status
 from mpsd.stock_plugin.config_file import PluginConfigFile
 from mpsd.supervisor.loop import Supervisor
 from mpsd.supervisor.node_plan import NodePlan
-from mpsd.supervisor.timing import Bell
 
 # Below `mpsd`, as are all the paths here.
 MODULES = {
@@ -64,6 +64,7 @@ MODULES = {
     "supervisor.publisher": "service",
     "supervisor.slot": "supervisor.launcher",
     "supervisor.tenure": "supervisor.daemon_run",
+    "supervisor.timing": "host.timing",
 }
 
 # Names that did not simply go with their module: old path to new, or to an adapter below.

@@ -68,7 +68,7 @@ def make_labels(
     if rest and not (WHOLE_GPU in offers and _members(offers[WHOLE_GPU], gpus)):
         resources[WHOLE_GPU] = _in_mig_mode(rest) | resources.get(WHOLE_GPU, {})
     partitioned = [gpu for gpu in gpus if gpu.mig_enabled]
-    if strategy == "single" and partitioned and (fault := single_fault(gpus)):
+    if strategy == "single" and partitioned and not plan.offers and (fault := single_fault(gpus)):
         warnings.append(
             "the MIG strategy single needs every GPU cut into the same slices, but "
             f"{fault}; the node is labelled MIG-INVALID until that is so, or the strategy mixed"

@@ -1,6 +1,7 @@
 """A share to what its client needs, however that client is started. Pure."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from mpsd.errors import ConfigError
@@ -40,7 +41,7 @@ def client_setup(
     on_host = inside is None
     if share.daemon is None:  # a container may have several such devices, and sees no others
         return ClientSetup({VISIBLE_VARIABLE: share.uuid} if on_host else {})
-    pipe_dir = _pipe_dir(root if inside is None else inside, share.daemon)
+    pipe_dir = pipe_dir_of(root if inside is None else inside, share.daemon)
     several = share.daemon_gpus if on_host and not share.memory_by_variable else ()
     env = {
         PIPE_VARIABLE: pipe_dir,
@@ -58,7 +59,7 @@ def client_setup(
         env[PRIORITY_VARIABLE] = share.priority.number
     if on_host:
         return ClientSetup(env)
-    mounts = [Mount(_pipe_dir(root, share.daemon), pipe_dir)]
+    mounts = [Mount(pipe_dir_of(root, share.daemon), pipe_dir)]
     if needs_shared_shm(driver_version):
         mounts.append(Mount(f"{root.rstrip('/')}/{SHM_DIRECTORY}", "/dev/shm"))
     return ClientSetup(env, tuple(mounts))
@@ -101,46 +102,18 @@ def _check_within(asked: int, most: int | None, unit: str) -> None:
         )
 
 
+def fewer_threads(environment: Mapping[str, str], share: Share) -> dict[str, str]:
+    """The caller's own thread variable, as Slurm sets one, if it asks for less than the share."""
+    asked, most = environment.get(THREADS_VARIABLE, ""), share.active_thread_percentage or 100
+    is_less = re.fullmatch(r"[0-9]+\.?[0-9]*", asked) and 0 < float(asked) < most
+    return {THREADS_VARIABLE: asked} if is_less else {}
+
+
 def share_name(offer: Offer, share: Share) -> str:
     """A CDI device's name: gpu-small-4 on GPU 4, and mig-3g.40gb-7.1 on slice 7:1."""
     place = share.index if share.position is None else f"{share.index}.{share.position}"
     return f"{short_name(offer.resource)}-{place}"
 
 
-def held_by(limit: int | None, by_variable: bool) -> str | None:
-    """What holds one of a share's limits: the daemon, or a variable that the client can change."""
-    return None if limit is None else "variable" if by_variable else "daemon"
-
-
-def offers_json(offers: Iterable[Offer], root: str) -> list[dict[str, object]]:
-    return [
-        {
-            "resource": offer.resource,
-            "kind": offer.kind.value,
-            "devices": [_share_json(offer, share, root) for share in offer.devices],
-        }
-        for offer in offers
-    ]
-
-
-def _share_json(offer: Offer, share: Share, root: str) -> dict[str, object]:
-    health = {"healthy": share.healthy, "reason": share.reason or None}
-    return {
-        "uuid": share.uuid,
-        "index": share.index,
-        "parent": share.parent,
-        "name": share_name(offer, share),
-        "replicas": share.replicas,
-        "active_thread_percentage": share.active_thread_percentage,
-        "threads_held_by": held_by(share.active_thread_percentage, share.threads_by_variable),
-        "memory_limit_mib": share.memory_limit_mib,
-        "memory_held_by": held_by(share.memory_limit_mib, share.memory_by_variable),
-        "priority": share.priority and share.priority.value,
-        "daemon": share.daemon,
-        "pipe_dir": share.daemon and _pipe_dir(root, share.daemon),
-        **({} if share.healthy is None else health),
-    }
-
-
-def _pipe_dir(root: str, daemon: str) -> str:
+def pipe_dir_of(root: str, daemon: str) -> str:
     return f"{root.rstrip('/')}/{daemon}/{PIPE_DIRECTORY}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mpsd.nvidia import RESOURCE_DOMAIN
 
 DEVICES_DIRECTORY = "devices"  # under the root, for the daemons that have one device each
+MAX_CONFIG_BYTES = 1 << 20
 
 # Patterns.
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"

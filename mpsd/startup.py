@@ -29,6 +29,7 @@ __all__ = [
     "logging",
     "metrics_exporter",
     "nvml",
+    "offers_view",
     "plugin_config_file",
     "plugin_process",
     "plugin_service",
@@ -37,7 +38,7 @@ __all__ = [
     "pynvml",
     "sdnotify",
     "serve",
-    "shares", "shutil",
+    "shutil",
     "simulated_gpus",
     "subprocess",
     "xid_watch",
@@ -75,10 +76,10 @@ if TYPE_CHECKING:
     import pynvml
     import sdnotify
 
-    from mpsd import shares
     from mpsd.agent import labels_file, preview, serve, xid_watch
     from mpsd.cdi import file as cdi_file
     from mpsd.cli import main as cli_main
+    from mpsd.cli import offers_view
     from mpsd.config import forms as config_forms
     from mpsd.config import reader as config_reader
     from mpsd.dra import driver as dra_driver
@@ -121,12 +122,12 @@ else:
     labels_file = _Deferred("mpsd.agent.labels_file")
     metrics_exporter = _Deferred("mpsd.metrics.exporter")
     nvml = _Deferred("mpsd.gpu.nvml")
+    offers_view = _Deferred("mpsd.cli.offers_view")
     plugin_config_file = _Deferred("mpsd.stock_plugin.config_file")
     plugin_process = _Deferred("mpsd.stock_plugin.process")
     plugin_service = _Deferred("mpsd.stock_plugin.service")
     preview = _Deferred("mpsd.agent.preview")
     serve = _Deferred("mpsd.agent.serve")  # with MPS off there is no supervisor to start
-    shares = _Deferred("mpsd.shares")
     simulated_gpus = _Deferred("mpsd.sim.gpus")
     xid_watch = _Deferred("mpsd.agent.xid_watch")
 

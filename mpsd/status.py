@@ -37,6 +37,11 @@ class Phase(StrEnum):
     STOPPED = "stopped"
     DETACHED = "detached"  # it has left its daemons to the next supervisor
 
+    @property
+    def serves(self) -> bool:
+        """Whether the offers of a status in this phase are current."""
+        return self in (Phase.RUNNING, Phase.IDLE)
+
 
 class Hazard(StrEnum):
     """The keys of `DaemonStatus.hazards`."""
@@ -182,6 +187,7 @@ class Status(NamedTuple):
     xids: tuple[Xid, ...] = ()  # with --watch-xids: the latest since mpsd started, oldest first
     watch_xids: bool = False  # then it heeds `mpsd mig apply` also without --standalone
     stays_for_offers: bool = False  # it is due even with MPS off, to watch its other devices
+    keeps_compute_modes: bool = False  # --compute-mode keep
 
     @property
     def turning_off(self) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from mpsd import __version__
 from mpsd.cli.main import COMMANDS, command_parser, main
 
 CHECKOUT = Path(__file__).parent.parent
@@ -100,3 +101,11 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\((docs/[\w-]+\.md)", PAGES[0].read_text()))
     assert listed == {str(page.relative_to(CHECKOUT)) for page in PAGES[1:]}
+
+
+@pytest.mark.parametrize(
+    "path", ["deploy/helm/Chart.yaml", "deploy/Containerfile", "docs/kubernetes.md"]
+)
+def test_the_chart_and_the_image_s_tag_follow_the_version(path):
+    stated = re.findall(r"(?m)(?:mpsd:|^version: )(\d\S+)", (CHECKOUT / path).read_text())
+    assert {each.replace("-dev", ".dev") for each in stated} == {__version__}

@@ -118,6 +118,11 @@ def test_single_with_unlike_slices_is_invalid(node, said):
     assert said in made("", node, "single").warnings[0]
 
 
+def test_unlike_gpus_are_valid_where_they_are_offered():
+    found = labels(mps(), "a100:7x1g.5gb,a100", "single", standalone=True)
+    assert "INVALID" not in found["gpu.product"] and found["gpu.replicas"] == "4"
+
+
 def test_mixed_names_each_profile_and_tolerates_an_empty_gpu():
     found = labels(sliced(entry(name="mig-1g.5gb")), "a100:3g.20gb:2x1g.5gb,a100:mig", "mixed")
     assert basics(found, "mig-1g.5gb") == [f"{NAME}-MIG-1g.5gb-SHARED", "2", "4", "time-slicing"]

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from mpsd.shares import client_setup, narrowed, offers_json, share_name
+from mpsd.cli.offers_view import offers_json
+from mpsd.shares import client_setup, narrowed, share_name
 from mpsd.spec import Priority
 from tests.configs import entry, gpus_of, mps, plan, refusal, sliced, tiered
 

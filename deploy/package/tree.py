@@ -7,11 +7,13 @@ import platform
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 from deploy.package import elf, reference
 from deploy.package.hooks import PACKAGED, PROGRAM, PYTHON, UNITS
 from mpsd import __version__
+from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.systemd.units import PLUGIN_UNIT
 
 CHECKOUT = Path(__file__).parents[2]
@@ -24,8 +26,6 @@ _UNUSED = (
     *("*curses*", "readline*", "*sqlite3*", "dbm"),
 )
 _OLDEST_GLIBC = ".".join(map(str, elf.GLIBC))
-# -I: neither PYTHONPATH nor a user's own packages may reach a program that root runs.
-_LAUNCHER = f"#!{PYTHON} -IB\nfrom mpsd.cli.{{}} import main\n\nraise SystemExit(main())\n"
 
 
 def version(checkout: Path = CHECKOUT, declared: str = __version__) -> str:
@@ -116,16 +116,23 @@ def _install_mpsd(python: Path, target: Path, wheels: Path) -> None:
         path.unlink()
 
 
+def launcher(program: str) -> str:
+    """-I: neither PYTHONPATH nor a user's own packages may reach a program that root runs."""
+    scripts = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"]
+    module, function = scripts[program].split(":")
+    return f"#!{PYTHON} -IB\nfrom {module} import {function}\n\nraise SystemExit({function}())\n"
+
+
 def _add_host_files(root: Path, version: str) -> None:
     prefix, share, units = below(root, PACKAGED), root / "usr/share", below(root, UNITS)
-    _write(below(root, PROGRAM), _LAUNCHER.format("main"))
+    _write(below(root, PROGRAM), launcher("mpsd"))
     # Not in /usr/bin, where it would replace NVIDIA's.
-    _write(prefix.parent / "bin/mps-control-daemon", _LAUNCHER.format("control_daemon"))
+    _write(prefix.parent / "bin/mps-control-daemon", launcher("mps-control-daemon"))
     shutil.copy(Path(__file__).with_name("hooks.py"), prefix)
     subprocess.run(
         [
-            *(prefix / "bin/python3", "-IB", "-m", "mpsd", "install", "--root=/run/nvidia/mps"),
-            *(f"--dest={units}", f"--executable={PROGRAM}"),
+            *(prefix / "bin/python3", "-IB", "-m", "mpsd", "install"),
+            *(f"--root={DEFAULT_ROOT}", f"--dest={units}", f"--executable={PROGRAM}"),
         ],
         env={},
         stdout=subprocess.DEVNULL,

@@ -47,12 +47,13 @@ def dry_run(
     layout = options.layout_for(config)
     warnings = [*plan.warnings, *node.faults]
     if config.mig and simulated:
-        warnings += _check_partitions(config, node, options.mig_strategy)
+        warnings += _check_partitions(config, node, options)
     return DryRun(config, options.standalone, layout, gpus, plan, changes, warnings)
 
 
-def _check_partitions(config: Config, node: Node, mig_strategy: str | None) -> Iterator[str]:
+def _check_partitions(config: Config, node: Node, options: Options) -> Iterator[str]:
     """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
     plans = [Planner(config.mig).plan(simulated_gpus.partitions_of(gpu)) for gpu in node.gpus]
     rules = config.mig.rules if config.mig else ()
-    return layout_warnings(plans, config.effective_mig_strategy(mig_strategy), rules)
+    strategy = config.effective_mig_strategy(options.mig_strategy)
+    return layout_warnings(plans, strategy, rules, standalone=options.standalone)

@@ -165,5 +165,7 @@ def _look(options: MigOptions, config: Config, planner: Planner) -> tuple[MigNod
 
 def _warnings(options: MigOptions, config: Config, plans: Sequence[GpuPlan]) -> list[str]:
     strategy = config.effective_mig_strategy(options.shared.mig_strategy)
-    of_layout = layout_warnings(plans, strategy, config.mig.rules) if config.mig else ()
-    return [*config.warnings, *of_layout]
+    if config.mig is None:
+        return [*config.warnings]
+    rules, standalone = config.mig.rules, options.shared.standalone
+    return [*config.warnings, *layout_warnings(plans, strategy, rules, standalone=standalone)]

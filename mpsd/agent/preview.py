@@ -8,7 +8,7 @@ from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
 from mpsd.errors import HostError
-from mpsd.gpu.model import Node
+from mpsd.gpu.model import Node, with_lost
 from mpsd.host import procfs
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold, read_holds
@@ -49,11 +49,8 @@ class LiveNode:
         self._options, self._status, self._layout = options, status, options.find_layout()
         saved = peek_state(self._layout)
         self._records = {r.spec.name: r for r in saved.daemons}
-        self._surveyed = self.node = surveyed
-        gpus = {gpu.uuid: gpu for gpu in surveyed.gpus}
-        if any(gpu.uuid not in gpus for gpu in saved.gpus):  # a lost GPU is never planned away
-            gpus |= {gpu.uuid: gpu for gpu in saved.gpus}
-            self.node = surveyed._replace(gpus=tuple(sorted(gpus.values())))
+        self._surveyed = surveyed
+        self.node = surveyed._replace(gpus=with_lost(surveyed.gpus, saved.gpus))
 
     def plan(self, config: Config) -> Plan:
         status = self._status
@@ -125,9 +122,10 @@ class LiveNode:
         for name, spec in leaving.items():
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
                 yield f"the drain of {name}"
-        yield from dict.fromkeys(h.holder for h in holds if h.uuid in wanted.uuids and not h.daemon)
+        others = (hold for hold in holds if hold.daemon not in leaving)  # a drain waits for its own
+        yield from dict.fromkeys(hold.holder for hold in others if hold.is_in_the_way_of(wanted))
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
-        sets_mode = self._options.compute_mode == "exclusive"
+        sets_mode = not self._status.keeps_compute_modes
         for gpu in (gpu for gpu in self._surveyed.gpus if gpu.uuid in wanted.uuids):
             jobs = gpu.jobs_in_the_way(sets_mode=sets_mode)
             yield from (procfs.describe(pid) for pid in jobs if pid not in servers)

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from mpsd import startup
-from mpsd.agent import services
+from mpsd.agent import services, signals
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
 from mpsd.control.daemon import WarmServer
@@ -23,6 +23,7 @@ from mpsd.gpu.calls import ChildDriver
 from mpsd.host import descriptors, logs
 from mpsd.host.process import reap_strays
 from mpsd.host.shortage import outlast
+from mpsd.host.timing import until_beat
 from mpsd.root.instance import AlreadyRunningError, InstanceLock
 from mpsd.root.layout import Layout
 from mpsd.service import Snapshot
@@ -31,11 +32,9 @@ from mpsd.status import Phase, State, Status
 from mpsd.supervisor.loop import Supervisor
 from mpsd.supervisor.ports import DaemonHost, Settings, Source
 from mpsd.supervisor.state import StateFile
-from mpsd.supervisor.timing import until_beat
 from mpsd.systemd.notify import watchdog_interval_s
 from mpsd.workloads.watch import WorkloadWatch
 
-_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
 
 log = logging.getLogger(__name__)
@@ -129,12 +128,9 @@ async def _serve(
         descriptors.lift_limit()
         supervisor.stop()
 
-    actions = {
-        signal.SIGHUP: supervisor.reload,
-        signal.SIGINT: stop_now,
-        signal.SIGQUIT: stop_now,  # as for NVIDIA's daemon
-        signal.SIGTERM: supervisor.detach if options.on_term == "detach" else stop_now,
-    }
+    actions = {signal.SIGHUP: supervisor.reload, **dict.fromkeys(signals.ENDING, stop_now)}
+    if options.on_term == "detach":
+        actions[signal.SIGTERM] = supervisor.detach
     startup.collect_often()
     if stop:
         stop_now()
@@ -152,7 +148,7 @@ async def _serve(
             await service.finish()
         if outcome is Phase.IDLE and optional:
             supervisor.changed(urgent=True)  # their last notes stay in the idle status
-        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # a late one must not change the exit
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals.ALL)  # a late one must not change the exit
         tasks.cancel_scope.cancel()
     return outcome
 
@@ -160,12 +156,10 @@ async def _serve(
 def _take_root(layout: Layout, patience_s: float) -> InstanceLock:
     """Wait for a supervisor that is still leaving: an exit would cost a pod the kubelet's back-off.
 
-    A blocked SIGINT or SIGTERM ends the wait.
+    A signal to end, though blocked, ends the wait.
     """
     deadline, said = time.monotonic() + patience_s, False
-    while time.monotonic() < deadline and signal.sigpending().isdisjoint(
-        (signal.SIGINT, signal.SIGTERM)
-    ):
+    while time.monotonic() < deadline and signal.sigpending().isdisjoint(signals.ENDING):
         with suppress(AlreadyRunningError):
             return InstanceLock(layout)
         if not said:
@@ -198,7 +192,7 @@ def _settings(options: Options) -> Settings:
 async def _obey_signals(
     actions: dict[signal.Signals, Callable[[], None]], *, task_status: TaskStatus[None]
 ) -> None:
-    with anyio.open_signal_receiver(*_SIGNALS) as received:
+    with anyio.open_signal_receiver(*signals.ALL) as received:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # children inherit the mask
         task_status.started()
         async for signum in received:

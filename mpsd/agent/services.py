@@ -32,7 +32,9 @@ def first(options: Options, layout: Layout) -> dict[str, Service]:
     """Ahead of readiness, on which the device plugin and containers start and read these files."""
     services: dict[str, Service] = {}
     if path := options.plugin_config:
-        services[PLUGIN_CONFIG_TOPIC] = plugin_config_file.PluginConfigFile(path, layout)
+        services[PLUGIN_CONFIG_TOPIC] = plugin_config_file.PluginConfigFile(
+            path, layout, options.mig_strategy
+        )
     if path := options.cdi_file:
         services["CDI file"] = cdi_file.CdiFile(path, layout, holder=options.holder)
     return services

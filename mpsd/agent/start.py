@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from mpsd import startup
-from mpsd.agent import last_word, services
+from mpsd.agent import last_word, services, signals
 from mpsd.agent.options import Options
 from mpsd.agent.planning import plan_node
 from mpsd.agent.source import FileSource
@@ -28,8 +28,7 @@ log = logging.getLogger(__name__)
 
 def run(options: Options, driver: Driver | None = None) -> int:
     """The exit status."""
-    # Held until the supervisor can act on them: an early SIGHUP must not end the process.
-    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals.ALL)
     os.umask(0o022)
     startup.collect_early()
     startup.stop_collecting()

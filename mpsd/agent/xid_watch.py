@@ -16,13 +16,13 @@ from mpsd.gpu.events import XidEvent, XidReport
 from mpsd.gpu.model import Gpu
 from mpsd.host import procfs
 from mpsd.host.shortage import outlast
+from mpsd.host.timing import Backoff, Bell, first_of
 from mpsd.host.watch import FileWatch
 from mpsd.root.layout import Layout
 from mpsd.root.partitioning import being_partitioned, partitioning_file
 from mpsd.root.xid_marks import Mark, read_marks, remove_mark, write_mark
 from mpsd.service import Feedback, Service, Snapshot
 from mpsd.status import Status, Xid
-from mpsd.supervisor.timing import Backoff, Bell, first_of
 
 _KEPT = 32
 _REPEAT_S = 1.0  # one fault raises its Xid for each channel, and an ECC error is told twice

@@ -9,7 +9,6 @@ from mpsd.host.output import remove_output, write_output
 from mpsd.root.layout import Layout
 from mpsd.service import Service, Snapshot
 from mpsd.shares import share_name
-from mpsd.status import Phase
 
 
 class CdiFile(Service):
@@ -24,7 +23,7 @@ class CdiFile(Service):
 
     def update(self, snapshot: Snapshot) -> None:
         status = snapshot.status
-        if status.phase not in (Phase.RUNNING, Phase.IDLE):
+        if not status.phase.serves:
             return
         if self._written == (status.offers, status.driver_version, files.stamp(self._path)):
             return

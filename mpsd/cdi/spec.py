@@ -43,7 +43,7 @@ def device(
     )
     instead = {"/dev/shm": servers_shm}
     paths = layout.of(share.daemon)
-    as_published = json.dumps(codec.encode(share._replace(healthy=True, reason="")))
+    as_published = codec.pack(share._replace(healthy=True, reason="")).decode()
     watched = (layout.status_file, paths.started, paths.control_lock)
     required, held_daemon = (as_published, "") if offered else ("", share.daemon)
     arguments = (name, *watched, required, REPAIR_WAIT_S, held_daemon)

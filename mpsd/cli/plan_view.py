@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from mpsd.cli.offers_view import held_by, offers_json
 from mpsd.config.model import Config, is_slice_name
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.plan.devices import Device, device_number, devices_of
 from mpsd.plan.limits import memory_overcommit, thread_overcommit
 from mpsd.root.layout import Layout
-from mpsd.shares import held_by, offers_json
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
 from mpsd.status import LostClient
 from mpsd.text import count, printable, table

@@ -38,7 +38,7 @@ def execute(args: Namespace) -> int:
     print(printable(f"{verdict}: {reload.message}"))
     for daemon in status.daemons:
         if daemon.state is not State.READY or daemon.reason:
-            print(printable(f"{daemon.title} is {daemon.state}: {daemon.reason}"))
+            print(printable(daemon.condition))
     if not (status.ready and status.in_force(reload.digest)):
         raise HostError("the config is taken, but not yet in force; follow it with `mpsd wait`")
     return 0

@@ -20,6 +20,7 @@ EXAMPLES = f"""
 mpsd run --config-file {DEFAULT_CONFIG_FILE}
 mpsd run --config-file mps.yaml --standalone --drain-timeout 1h
 """
+_DEFAULTS = Options()
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -32,15 +33,15 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--when-idle",
         choices=("exit", "wait"),
-        default="exit",
-        help="with nothing to share, exit 0 or stay up, as a container must (default: exit)",
+        default=_DEFAULTS.when_idle,
+        help="with nothing to share, exit 0 or stay up, as a container must (default: %(default)s)",
     )
     parser.add_argument(
         "--on-term",
         choices=("stop", "detach"),
-        default="stop",
+        default=_DEFAULTS.on_term,
         help="on SIGTERM, stop the daemons, or exit 75 and leave them to the next mpsd "
-        "(default: stop)",
+        "(default: %(default)s)",
     )
     parser.add_argument(
         "--holder",
@@ -104,9 +105,9 @@ def add_host_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--compute-mode",
         choices=("exclusive", "keep"),
-        default="exclusive",
+        default=_DEFAULTS.compute_mode,
         help="make the GPUs EXCLUSIVE_PROCESS while MPS runs, or leave their mode alone "
-        "(default: exclusive)",
+        "(default: %(default)s)",
     )
     _add_duration(parser, "--probe-timeout", "how long a daemon may take to answer")
     _add_duration(parser, "--stop-timeout", "how long a stop may take; clients get half")
@@ -120,7 +121,7 @@ def _uid(text: str) -> int:
 
 
 def _add_duration(parser: ArgumentParser, flag: str, what: str) -> None:
-    default_s = Options._field_defaults[flag.lstrip("-").replace("-", "_")]
+    default_s = getattr(_DEFAULTS, flag.lstrip("-").replace("-", "_"))
     parser.add_argument(
         flag,
         type=positive_duration,

@@ -7,7 +7,7 @@ from mpsd import codec
 from mpsd.agent.report import Report, is_unwatched
 from mpsd.cli.colour import GREEN, RED, YELLOW, paint
 from mpsd.spec import DaemonSpec, OfferKind, Share
-from mpsd.startup import shares
+from mpsd.startup import offers_view
 from mpsd.status import DaemonStatus, State, Status
 from mpsd.text import format_duration, printable, short_id, table
 from mpsd.workloads.clients import ClientDetails
@@ -29,7 +29,7 @@ def as_json(report: Report, now: float) -> dict[str, Any]:
         entry["uptime_s"] = _uptime_s(daemon, now)
     document |= {"workloads": codec.encode(report.workloads), "gpus": codec.encode(report.gpus)}
     root = str(report.layout.root)
-    offers = shares.offers_json(report.status.offers, root)
+    offers = offers_view.offers_json(report.status.offers, root)
     return document | {"offers": offers, "root": root, "clients_note": report.clients_note}
 
 
@@ -126,7 +126,7 @@ def _terms(share: Share) -> list[str]:
         (share.memory_limit_mib, "MiB", share.memory_by_variable),
     )
     held = [
-        f"{n}{unit} ({shares.held_by(n, by_variable)})" if n else "-"
+        f"{n}{unit} ({offers_view.held_by(n, by_variable)})" if n else "-"
         for n, unit, by_variable in limits
     ]
     return [*held, share.priority or "-"]

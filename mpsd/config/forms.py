@@ -19,7 +19,7 @@ from mpsd.config import (
 )
 from mpsd.config.model import NO_LAYOUT_TAKEN, Config, MigSettings
 from mpsd.config.search import Held, Search
-from mpsd.config.tree import Field, Notes, Text, TreeNode, describe
+from mpsd.config.tree import TOO_DEEP, TOO_MANY, Field, Notes, Text, TreeNode, describe
 from mpsd.errors import ConfigError
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{40}[A-Za-z0-9+/\n]*+={0,2}\s*+")
@@ -74,7 +74,7 @@ def _read_toml(text: Text, notes: Notes) -> Config:
         document = Field(toml_tree.parse(text, notes), notes)
     except ConfigError as error:
         is_foreign = not is_ours or _HEREDOC.search(text.content)
-        if is_foreign and "the right file" not in str(error):
+        if is_foreign and not (TOO_DEEP in str(error) or TOO_MANY in str(error)):
             _none_of_the_forms(text, notes)
         raise
     return bottlerocket.read(document, needs_prefix=True)

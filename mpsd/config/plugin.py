@@ -120,9 +120,22 @@ def read(document: Field) -> Config:
     mps = _sharing(sections["mps"], "mps") if "mps" in sections else None
     sliced = sections.get("timeSlicing")
     config = Config(flags, imex, patterns, mps, sliced and _sharing(sliced, "timeSlicing", mps))
-    if config.mps and config.mig_strategy == "mixed":  # the planner warns: a flag can override it
-        document.notes.plugin_refusals.append(f"{sections['mps'].where}: {MPS_WITH_MIXED}")
+    document.notes.plugin_refusals += refusal_of_mixed(config, None)  # the planner warns of it
     return config
+
+
+def refusal_of_mixed(config: Config, mig_strategy: str | None) -> list[str]:
+    """The plugin's, if any. `mig_strategy` is its flag, which beats the file."""
+    if config.mps and config.effective_mig_strategy(mig_strategy) == "mixed":
+        return [f"{config.mps.entries[0].where}: {MPS_WITH_MIXED}"]
+    return []
+
+
+def refusals(config: Config, mig_strategy: str | None) -> list[str]:
+    """Why a plugin with this flag would exit on the file."""
+    unflagged = refusal_of_mixed(config, None)
+    others = [refusal for refusal in config.plugin_refusals if refusal not in unflagged]
+    return others + refusal_of_mixed(config, mig_strategy)
 
 
 def _struct(section: Field, name: str) -> dict[str, Field]:

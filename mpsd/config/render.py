@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from mpsd.config.model import Config, Entry, Sharing
-from mpsd.config.plugin import LAYOUT, MPS_WITH_MIXED
+from mpsd.config.plugin import LAYOUT, refusal_of_mixed
 from mpsd.config.yaml_tree import resolve
 from mpsd.errors import ConfigError
 from mpsd.nvidia import HOST_ROOT
@@ -22,7 +22,13 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def render(config: Config, *, mps_root: str = HOST_ROOT, standalone: bool = False) -> str:
+def render(
+    config: Config,
+    *,
+    mps_root: str = HOST_ROOT,
+    standalone: bool = False,
+    mig_strategy: str | None = None,
+) -> str:
     """YAML that the plugin starts on, and that reads back as the same plan.
 
     The plugin needs a root for MPS: `mps_root` is written if the config names none.
@@ -31,8 +37,8 @@ def render(config: Config, *, mps_root: str = HOST_ROOT, standalone: bool = Fals
     """
     flags = dict(config.flags)
     if config.mps:
-        if config.mig_strategy == "mixed" and not standalone:
-            raise ConfigError(f"{config.mps.entries[0].where}: {MPS_WITH_MIXED}")
+        if not standalone and (refusal := refusal_of_mixed(config, mig_strategy)):
+            raise ConfigError(*refusal)
         flags["mpsRoot"] = config.mps_root or mps_root
     # In the reader's order, so that a rendered file renders to itself.
     flags = {key: flags[key] for key in LAYOUT["flags"] if key in flags}

@@ -7,10 +7,11 @@ from typing import NamedTuple, NoReturn
 from mpsd import keep_released_names
 from mpsd.config import hints
 from mpsd.errors import ConfigError
+from mpsd.spec import MAX_CONFIG_BYTES
 
 keep_released_names(__name__)
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = MAX_CONFIG_BYTES
 MAX_DEPTH = 64
 MAX_VALUES = 50_000  # 1 MiB holds ten times as many, which would take seconds
 MAX_INTEGER = (1 << 63) - 1

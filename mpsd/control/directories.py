@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,3 +44,22 @@ def clear_daemon_files(pipe_dir: Path) -> None:
                     os.rename(name, aside, src_dir_fd=directory, dst_dir_fd=directory)
     finally:
         os.close(directory)
+
+
+def closed_directories(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+    """Those on the way to these that other users cannot enter, and what follows from that."""
+    steps = {"/"}  # as text, since pathlib's cost shows in an idle supervisor's
+    ends = [end for path in paths for end in (str(path), os.path.realpath(path))]
+    while ends:
+        if (end := ends.pop()) and end not in steps:
+            steps.add(end)
+            ends.append(os.path.dirname(end))
+    for directory in sorted(steps):
+        with suppress(OSError):
+            mode = os.lstat(directory).st_mode
+            if stat.S_ISDIR(mode) and not mode & stat.S_IXOTH:
+                yield (
+                    Path(directory),
+                    f"other users cannot enter {directory} (mode {stat.S_IMODE(mode):04o}), so "
+                    "their servers cannot start, or their jobs run without MPS",
+                )

@@ -5,6 +5,7 @@ ever. So those are read only of our own user's control daemons, which never open
 """
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,8 +65,11 @@ def sight(pid: int, program: str = CONTROL_BINARY) -> Sighting | None:
         return None
     if not procfs.runs_program(pid, program, CONTROL_BINARY):
         return None
-    multi_user = not {MULTI_USER_FLAG, "-M"}.isdisjoint(words)
-    return Sighting(identity, visible.words_of(environment), multi_user)
+    return Sighting(identity, visible.words_of(environment), is_multi_user(words))
+
+
+def is_multi_user(command_line: Iterable[str]) -> bool:
+    return not {MULTI_USER_FLAG, "-M"}.isdisjoint(command_line)
 
 
 def own_lock_holder(paths: ResourceLayout, program: str = CONTROL_BINARY) -> Sighting | None:
@@ -109,6 +113,15 @@ def unreachable_daemons(layout: Layout) -> dict[str, Sighting]:
             if ours and files.lock_holder_at(lock) != seen.identity.pid:
                 found[owner.name] = seen
     return found
+
+
+def other_root(daemon: Sighting, layout: Layout | None) -> Path | None:
+    """The root of the mpsd that started this daemon, unless that is our own."""
+    owner = owner_of(daemon.identity.pipe_dir)
+    if owner is None or (layout and daemon.has_at(owner.root, layout.root)):
+        return None
+    its_files = Layout(Path(f"/proc/{daemon.identity.pid}/root/{owner.root}"))
+    return owner.root if os.path.exists(its_files.instance_lock) else None
 
 
 def dead_daemon_of(pid: int, paths: ResourceLayout) -> Identity | None:

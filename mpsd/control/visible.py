@@ -36,12 +36,13 @@ def named(word: str, devices: Iterable[D]) -> list[D]:
     """Those with this index, or with a UUID that begins so. CUDA wants exactly one."""
     if word.isdecimal():
         return [device for device in devices if str(device.index) == word]
-    start = word.lower()
-    return [
-        device
-        for device in devices
-        if start and any(f"{lead}{device.uuid}".lower().startswith(start) for lead in ("", "GPU-"))
-    ]
+    return [device for device in devices if _begins(device.uuid, word)]
+
+
+def _begins(uuid: str, word: str) -> bool:
+    return bool(word) and any(
+        f"{lead}{uuid}".lower().startswith(word.lower()) for lead in ("", "GPU-")
+    )
 
 
 def resolve(words: tuple[str, ...], devices: Iterable[D]) -> list[D]:
@@ -56,4 +57,6 @@ def devices_seen(words: tuple[str, ...], gpus: Sequence[Gpu]) -> set[str]:
     slices = [piece.uuid for gpu in gpus for piece in gpu.mig_devices]
     whole = resolve(words, gpus)
     found = {gpu.uuid for gpu in whole} | {piece.uuid for gpu in whole for piece in gpu.mig_devices}
-    return found | {uuid for uuid in slices for word in words if word and uuid.startswith(word)}
+    return found | {
+        uuid for uuid in slices for word in words if not word.isdecimal() and _begins(uuid, word)
+    }

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 from mpsd.control import identity, visible
@@ -19,9 +18,8 @@ from mpsd.nvidia import (
     CUDA_DEFAULT_PIPE_DIR,
     PIPE_VARIABLE,
 )
-from mpsd.root.layout import DEFAULT_ROOT, Layout, owner_of
-from mpsd.root.status_file import read_status
-from mpsd.stock_plugin.process import search
+from mpsd.root.layout import DEFAULT_ROOT
+from mpsd.stock_plugin.process import given_root, search
 
 _NVIDIA_SUPERVISOR = "mps-control-daemon"
 
@@ -59,7 +57,8 @@ def check_other_daemons(facts: NodeFacts) -> Findings:
         if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, CONTROL_LOCK)) == pid:
             end = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
         message = f"pid {pid} is a control daemon on another pipe directory, {pipe_dir}"
-        if root := _root_of_other_mpsd(pid, Path(pipe_dir)):
+        peer = identity.sight(pid) if procfs.is_peer(pid) else None  # a pod could name any root
+        if root := peer and identity.other_root(peer, facts.layout):
             message = f"pid {pid} is the control daemon of an mpsd on {root}"
             end = shell("mpsd", "doctor", "--root", root) + "  # if that is the root you meant"
         if wanted & gpus_of(pid, facts.gpus):
@@ -101,25 +100,13 @@ def check_plugin(facts: NodeFacts) -> Findings:
                 else f"findmnt --task {pid} {CONTAINER_ROOT}  "
                 "# then correct the hostPath or BindPaths",
             )
-        elif (handed := _root_handed_to_pods(pid)) and _differ(
-            Path(f"/proc/1/root/{handed}"), root
-        ):
+        elif (handed := given_root(pid)) and _differ(Path(f"/proc/1/root/{handed}"), root):
             yield fail(
                 f"{who} has --mps-root {handed}, so pods get a pipe directory with no daemon in it",
                 f"systemctl status {pid}  # names its unit or pod; correct --mps-root there",
             )
         else:
             yield ok(f"{who} sees this root")
-
-
-def _root_of_other_mpsd(daemon: int, pipe_dir: Path) -> Path | None:
-    owner = owner_of(str(pipe_dir))
-    if owner is None or not procfs.is_peer(daemon):  # a pod could point us at any file
-        return None
-    root = owner.root
-    status = read_status(Layout(root))
-    supervised = status.pid is not None and daemon in (each.pid for each in status.daemons)
-    return root if supervised else None
 
 
 def _root_inside(pid: int) -> Path:
@@ -135,12 +122,6 @@ def _sees_root(pid: int, facts: NodeFacts) -> bool:
         return os.path.samefile(f"/proc/{pid}/root{_root_inside(pid)}", facts.layout.root)
     except OSError:
         return False
-
-
-def _root_handed_to_pods(pid: int) -> str | None:
-    words = [part for word in procfs.command_line(pid) for part in word.split("=", 1)]
-    given = dict(pairwise(words))
-    return given.get("--mps-root") or procfs.environment(pid).get("MPS_ROOT")
 
 
 def _differ(on_host: Path, root: Path) -> bool:

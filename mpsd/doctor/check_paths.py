@@ -5,11 +5,12 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpsd.control.neighbours import closed_directories
+from mpsd.control.directories import closed_directories
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, shell, skip, warn
 from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import selinux
+from mpsd.root.served import read_served
 
 
 def check_permissions(facts: NodeFacts) -> Findings:
@@ -53,8 +54,8 @@ def check_label(facts: NodeFacts) -> Findings:
 
 def check_shm(facts: NodeFacts) -> Findings:
     shm = facts.layout.shm
-    if not facts.wants_mps or facts.settings.standalone:
-        yield skip("only the device plugin's MPS pods need it")
+    if not facts.wants_mps or (facts.settings.standalone and not read_served(facts.layout)):
+        yield skip("only MPS pods need it")
     elif not (os.path.isdir(shm) or needs_shared_shm(version := facts.driver_version)):
         yield skip(f"driver {version} needs no /dev/shm that is shared with its servers")
     elif not os.path.isdir(shm):

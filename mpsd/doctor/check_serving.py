@@ -6,8 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from mpsd.control import log
-from mpsd.control.binary import MULTI_USER_FLAG
+from mpsd.control import identity, log
 from mpsd.control.connect import try_connect
 from mpsd.control.cuda import cuda_init
 from mpsd.doctor.facts import NodeFacts
@@ -33,9 +32,7 @@ def check_supervisor(facts: NodeFacts) -> Findings:
     for daemon in status.daemons:
         if daemon.state is not State.READY:
             passing = daemon.state in (State.STARTING, State.DRAINING, State.STOPPED)
-            yield (warn if passing else fail)(
-                f"{daemon.title} is {daemon.state}: {daemon.reason}", look
-            )
+            yield (warn if passing else fail)(daemon.condition, look)
         elif daemon.degraded:
             yield warn(f"{daemon.title} is degraded: {daemon.degraded_reason}", look)
         if daemon.last_loss and time.time() - daemon.last_loss.at < _RECENT_LOSS_S:
@@ -80,7 +77,7 @@ def check_queue(facts: NodeFacts) -> Findings:
         yield skip("no control daemon to look at")
     for resource, daemon in running.items():
         owners = facts.server_uids(resource)
-        if not owners or MULTI_USER_FLAG in procfs.command_line(daemon):
+        if not owners or identity.is_multi_user(procfs.command_line(daemon)):
             continue
         for pid, uid in sorted(_news(facts, resource).arrivals):
             if uid not in owners and procfs.uid(pid) == uid:  # and so it still runs

@@ -13,8 +13,8 @@ import anyio
 
 from mpsd.dra.cluster import Cluster, ClusterError
 from mpsd.dra.slices import MISSING_GATE, DraDevice, Json, devices_of, slice_of
+from mpsd.host.timing import Backoff
 from mpsd.kubelet.offers import LiveOffers
-from mpsd.supervisor.timing import Backoff
 
 _RESYNC_S = 300.0  # a watch can die in silence
 _RECHECK_S = 30.0  # while the cluster lacks something

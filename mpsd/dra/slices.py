@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mpsd.spec import Offer, Priority, Share
+from mpsd.plan.limits import highest, loosest
+from mpsd.spec import Offer, Share
 
 DRIVER = "mpsd.local"
 API_VERSION = "resource.k8s.io/v1"
@@ -42,14 +43,13 @@ def name_of(uuid: str) -> str:
 
 
 def _largest(tiers: Sequence[Share]) -> Share:
-    by_threads = max(tiers, key=lambda tier: tier.active_thread_percentage or 0)
-    by_memory = max(tiers, key=lambda tier: (not tier.memory_limit_mib, tier.memory_limit_mib or 0))
-    all_low = all(tier.priority is Priority.LOW for tier in tiers)
-    return by_threads._replace(
+    return tiers[0]._replace(
         replicas=sum(tier.replicas for tier in tiers),
-        memory_limit_mib=by_memory.memory_limit_mib,
-        memory_by_variable=by_memory.memory_by_variable,
-        priority=Priority.LOW if all_low else Priority.NORMAL,
+        active_thread_percentage=loosest(tier.active_thread_percentage for tier in tiers),
+        threads_by_variable=all(tier.threads_by_variable for tier in tiers),
+        memory_limit_mib=loosest(tier.memory_limit_mib for tier in tiers),
+        memory_by_variable=all(tier.memory_by_variable for tier in tiers),
+        priority=highest(tier.priority for tier in tiers),
     )
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from mpsd.control import visible
 from mpsd.errors import ConfigError
-from mpsd.nvidia import MEMORY_VARIABLE, THREADS_VARIABLE
-from mpsd.shares import narrowed
+from mpsd.nvidia import MEMORY_VARIABLE
+from mpsd.shares import fewer_threads, narrowed
 from mpsd.spec import Offer, OfferKind, Priority, Share, full_name
 from mpsd.status import DaemonStatus, State, Status
 
@@ -94,11 +94,7 @@ def callers_own_limits(
 
     `shares` are those of the GPUs that the job will see, in its order. A flag beats a variable.
     """
-    kept = {}
-    threads, most = environment.get(THREADS_VARIABLE, ""), shares[0].active_thread_percentage
-    is_number = re.fullmatch(r"[0-9]+\.?[0-9]*", threads)
-    if request.threads is None and is_number and 0 < float(threads) < (most or 100):
-        kept[THREADS_VARIABLE] = threads
+    kept = fewer_threads(environment, shares[0]) if request.threads is None else {}
     if request.memory_mib is None and (memory := environment.get(MEMORY_VARIABLE)):
         asked = dict(_memory_entry(entry, shares) for entry in memory.split(","))
         kept[MEMORY_VARIABLE] = ",".join(

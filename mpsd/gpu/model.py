@@ -1,5 +1,6 @@
 """What the driver says about a node's GPUs."""
 
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -95,3 +96,15 @@ def driver_branch(version: str) -> int:
 def needs_shared_shm(driver_version: str) -> bool:
     """Whether a client must see its server's /dev/shm. On driver 580 one ran with its own."""
     return driver_branch(driver_version) < 580
+
+
+def with_lost(present: Iterable[Gpu], known: Sequence[Gpu]) -> tuple[Gpu, ...]:
+    """The GPUs to plan with: a lost one is never planned away.
+
+    NVML may then have renumbered the rest, and a config can name GPUs by index.
+    """
+    gpus = {gpu.uuid: gpu for gpu in present}
+    if any(gpu.uuid not in gpus for gpu in known):
+        for gpu in known:
+            gpus[gpu.uuid] = gpus.get(gpu.uuid, gpu)._replace(index=gpu.index)
+    return tuple(sorted(gpus.values()))

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from mpsd.errors import ConfigError
 from mpsd.host import descriptors
+from mpsd.spec import MAX_CONFIG_BYTES
 from mpsd.startup import hashlib
 
 DEFAULT_CONFIG_FILE = Path("/etc/nvidia-k8s-device-plugin/settings.yaml")
 STANDARD_INPUT = Path("-")
 
-_READ_LIMIT = (1 << 20) + 1  # a byte past the readers' limit, so that they refuse the file
+_READ_LIMIT = MAX_CONFIG_BYTES + 1  # so that the readers refuse a longer file
 _RENDERED_FROM = "# mpsd overwrites this file. It renders the config with SHA-256 "
 
 

@@ -144,7 +144,7 @@ def _obstacle(device: Device, supervisor_of: SupervisorOf) -> str:
     name = name_devices([device])
     if supervisor := supervisor_of(device.uuid):
         return (
-            f"{name} is held by {supervisor.removeprefix('another ')}; use its daemon through "
+            f"{name} is held by {supervisor}; use its daemon through "
             f"`mpsd exec`, or pick another GPU with {visible.VARIABLE}"
         )
     if device.gpu.compute_mode is ComputeMode.PROHIBITED:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd import startup
-from mpsd.control.neighbours import HostNeighbours
+from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
 from mpsd.gpu.callers_gpus import callers_numbers
 from mpsd.gpu.calls import call_driver
@@ -17,7 +17,6 @@ from mpsd.job import command
 from mpsd.job.plan import JobLimits, SupervisorOf, plan_job
 from mpsd.job.rank import Rank
 from mpsd.job.step import misplaced_launcher, step_of
-from mpsd.root.layout import Layout
 from mpsd.text import print_warnings, say
 
 
@@ -35,7 +34,7 @@ def look_at_node() -> tuple[Node, SupervisorOf]:
     if node.faults and (numbers := callers_numbers()):  # they may be a device cgroup's doing
         own = (gpu._replace(index=numbers[gpu.uuid]) for gpu in node.gpus if gpu.uuid in numbers)
         node = node._replace(gpus=tuple(own))
-    return node, HostNeighbours(Layout(Path(os.devnull))).other_supervisor  # no root is ours
+    return node, Reservations().other_supervisor
 
 
 def run_job(options: JobOptions) -> int:

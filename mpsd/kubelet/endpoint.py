@@ -10,10 +10,10 @@ from grpclib.server import Server
 
 from mpsd.errors import HostError
 from mpsd.host import files
+from mpsd.host.timing import Backoff
 from mpsd.kubelet import api
 from mpsd.kubelet.service import OPTIONS, ResourceService
 from mpsd.spec import short_name
-from mpsd.supervisor.timing import Backoff
 
 _REGISTER_TIMEOUT_S = 15.0  # the kubelet dials back meanwhile, and gives that 10 s
 _FIRST_WATCH_S = 5.0

@@ -19,7 +19,7 @@ def is_supervised(status: Status) -> bool:
     """Whether its offers are current. With nothing planned, that takes no process."""
     if status.pid is None:
         return status.phase is Phase.IDLE and status.ready
-    return status.phase in (Phase.RUNNING, Phase.IDLE)
+    return status.phase.serves
 
 
 def why_unsupervised(status: Status) -> str:

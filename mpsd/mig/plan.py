@@ -198,7 +198,11 @@ def _name(instance: GpuInstance) -> str:
 
 
 def layout_warnings(
-    plans: Collection[GpuPlan], mig_strategy: str, rules: Sequence[MigRule] = ()
+    plans: Collection[GpuPlan],
+    mig_strategy: str,
+    rules: Sequence[MigRule] = (),
+    *,
+    standalone: bool = False,
 ) -> Iterator[str]:
     for gpu in (plan.seen.gpu for plan in plans if plan.goal.unselected):
         model = f'device-filter: "0x{gpu.pci_device_id:08X}"' if gpu.pci_device_id else "no filter"
@@ -215,7 +219,7 @@ def layout_warnings(
             f"no entry of mig.profile names the model and size of {name}, so it gets one "
             'whole-GPU instance; correct the entry, or add one with "1" if that is meant'
         )
-    if mig_strategy == "single":
+    if mig_strategy == "single" and not standalone:
         yield from single_warnings(plans)
 
 

@@ -7,7 +7,7 @@ from mpsd.root.layout import Layout
 from mpsd.root.partitioning import partitioning
 from mpsd.root.status_file import read_status
 from mpsd.root.waiting import await_status
-from mpsd.status import DaemonStatus, Phase, Status
+from mpsd.status import DaemonStatus, Status
 
 _PATIENCE_S = 20.0  # after which whatever is left is found to be in the way
 
@@ -37,5 +37,5 @@ def supervisor_aside(layout: Layout, uuids: Collection[str]) -> Iterator[bool]:
 
 
 def _listens(status: Status) -> bool:
-    running = status.pid is not None and status.phase in (Phase.RUNNING, Phase.IDLE)
+    running = status.pid is not None and status.phase.serves
     return running and (status.standalone or status.watch_xids)

@@ -1,14 +1,14 @@
 """The limits of a share under MPS: their values, what MPS cannot do, and what will disappoint."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from mpsd.config.model import Entry
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, driver_branch
 from mpsd.plan.devices import Device, name_devices, name_gpus
 from mpsd.plan.model import EntryClaim
-from mpsd.spec import Share
+from mpsd.spec import Priority, Share
 
 MAX_GPUS_PER_DAEMON = 32
 MAX_CLIENTS = 48
@@ -163,3 +163,13 @@ def _memory_warnings(entry: Entry, tier: Entry, devices: Sequence[Device]) -> It
             f"hold a CUDA context (about {context_mib} MiB at {threads} % of threads); raise "
             "pinnedDeviceMemoryLimit, or lower activeThreadPercentage"
         )
+
+
+def loosest(of_tiers: Iterable[int | None]) -> int | None:
+    """A daemon has the most that any tier gets, since a client's variables can only lower it."""
+    each = list(of_tiers)
+    return None if None in each else max(filter(None, each))
+
+
+def highest(of_tiers: Iterable[Priority | None]) -> Priority:
+    return Priority.LOW if set(of_tiers) == {Priority.LOW} else Priority.NORMAL

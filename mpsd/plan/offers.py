@@ -18,20 +18,18 @@ def daemons_of(claim: EntryClaim, short_names: Mapping[str, str]) -> Iterator[Da
 
 
 def _daemon(claim: EntryClaim, devices: Sequence[Device], device_name: str | None) -> DaemonSpec:
-    """It has the most that any tier gets, since a client's variables can only lower a limit."""
     entry, tiers = claim.entry, claim.tiers
 
     def memory_limit_mib(device: Device) -> int | None:
-        each = [limits.memory_limit_mib(entry, tier, device) for tier in tiers]
-        return None if None in each else max(filter(None, each))
+        return limits.loosest(limits.memory_limit_mib(entry, tier, device) for tier in tiers)
 
     return DaemonSpec(
         claim.resources[0],
         entry.replicas,
-        max(limits.thread_percentage(entry, tier) for tier in tiers),
+        limits.loosest(limits.thread_percentage(entry, tier) for tier in tiers) or 100,
         tuple(GpuShare(d.gpu.index, d.uuid, memory_limit_mib(d), d.parent) for d in devices),
         claim.section.multi_user,
-        Priority.LOW if all(tier.priority is Priority.LOW for tier in tiers) else Priority.NORMAL,
+        limits.highest(tier.priority for tier in tiers),
         device_name,
         limits_enforced=not any(map(limits.before_volta, devices)),
     )

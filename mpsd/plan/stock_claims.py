@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config, Entry, is_slice_name
-from mpsd.config.plugin import MPS_WITH_MIXED, OWN_PLUGIN
+from mpsd.config.plugin import OWN_PLUGIN, refusal_of_mixed
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits
@@ -48,8 +48,7 @@ def warnings(config: Config, strategy: str | None) -> Iterator[str]:
     """Where no `strategy` is stated, the plugin may have one in its environment."""
     if config.sharing is None:
         return
-    if config.mps and strategy == "mixed":
-        yield f"{config.mps.entries[0].where}: {MPS_WITH_MIXED}"
+    yield from refusal_of_mixed(config, strategy)
     winners = config.sharing.by_name()
     for entry in config.sharing.entries:
         winner = winners[entry.name]

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from mpsd import codec
 from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
-from mpsd.spec import OfferKind, Share
+from mpsd.spec import DaemonSpec, OfferKind, Share
 
 DEVICE_PLUGIN, DRA = "device-plugin", "dra"
 
@@ -54,6 +54,14 @@ class Hold(NamedTuple):
     @property
     def daemon(self) -> str | None:
         return self.share.daemon
+
+    def is_on(self, uuid: str, parent: str | None = None) -> bool:
+        """On this device, on its slices, or on the GPU that it is a slice of."""
+        return self.uuid in (uuid, parent) or self.share.parent == uuid
+
+    def is_in_the_way_of(self, daemon: DaemonSpec) -> bool:
+        on_its_devices = any(self.is_on(gpu.uuid, gpu.parent) for gpu in daemon.gpus)
+        return on_its_devices and self.daemon != daemon.name
 
     @property
     def holder(self) -> str:

@@ -9,7 +9,7 @@ from mpsd.control.connect import try_connect
 from mpsd.errors import HostError
 from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.root.waiting import await_status, why_not_ready
-from mpsd.shares import client_setup
+from mpsd.shares import client_setup, fewer_threads
 from mpsd.slurm.jobs import Job, SlurmState, number
 from mpsd.status import Status
 from mpsd.text import printable
@@ -44,11 +44,9 @@ def task_prolog(
         ) from None
     if environment.get("SLURM_LOCALID", "0") == "0":
         yield from map(say, _queue(state, job, status))
-    asked = environment[THREADS_VARIABLE]  # a step may take a part of its job's share
-    if asked.isdecimal() and 0 < int(asked) < (share.active_thread_percentage or 0):
-        share = share._replace(active_thread_percentage=int(asked))
     setup = client_setup(share, root=str(layout.root), driver_version=job.driver_version)
-    yield from (f"export {name}={value}" for name, value in setup.env.items())
+    env = setup.env | fewer_threads(environment, share)  # a step may take a part of its job's share
+    yield from (f"export {name}={value}" for name, value in env.items())
 
 
 def _queue(state: SlurmState, job: Job, status: Status) -> Iterator[str]:

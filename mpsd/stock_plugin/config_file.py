@@ -11,8 +11,8 @@ from mpsd.service import Service, Snapshot
 
 
 class PluginConfigFile(Service):
-    def __init__(self, path: Path, layout: Layout) -> None:
-        self._path, self._layout = path, layout
+    def __init__(self, path: Path, layout: Layout, mig_strategy: str | None = None) -> None:
+        self._path, self._layout, self._strategy = path, layout, mig_strategy
         self._digest = self._text = ""
 
     def update(self, snapshot: Snapshot) -> None:
@@ -22,7 +22,7 @@ class PluginConfigFile(Service):
             return
         if digest != self._digest:
             try:
-                body = render(config, mps_root=str(self._layout.root))
+                body = render(config, mps_root=str(self._layout.root), mig_strategy=self._strategy)
             except ConfigError as error:
                 raise HostError(f"cannot write {self._path}: {error}") from None
             self._digest, self._text = digest, config_file.rendered_header(digest) + body

@@ -8,10 +8,12 @@ import os
 import signal
 import time
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.config.model import Config
+from mpsd.config.plugin import refusals
 from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, procfs
@@ -127,11 +129,7 @@ def _judge(data: bytes, plugin: Plugin) -> Config | str:
         return str(error)
     if not config.plugin_form:
         return f"{path}: not the plugin's own format; name the plugin's file with --plugin-config"
-    if config.plugin_refusals:
-        return config.plugin_refusals[0]
-    if config.wants_mps and plugin.mig_strategy == "mixed":
-        return f"{path}: it refuses MPS under --mig-strategy mixed; use none or single"
-    return config
+    return next(iter(refusals(config, plugin.mig_strategy)), config)
 
 
 def _search(plugin: Plugin) -> list[Found]:
@@ -160,11 +158,16 @@ def _goes_by(pid: int, name: str | None) -> bool:
 
 
 def _own_root(pid: int) -> bool | None:
-    environment = procfs.environment(pid)
-    flags = {word.lstrip("-").partition("=")[0] for word in procfs.command_line(pid)}
-    if "mps-root" in flags or not environment:  # if we may not read that, we assume the best
-        return True
-    return bool(environment["MPS_ROOT"]) if "MPS_ROOT" in environment else None
+    if (root := given_root(pid)) is not None:
+        return bool(root)
+    return None if procfs.environment(pid) else True  # if we may not read that, we assume the best
+
+
+def given_root(pid: int) -> str | None:
+    """The plugin's --mps-root, or else its MPS_ROOT. Go takes a flag with one dash too."""
+    words = [part for word in procfs.command_line(pid) for part in word.split("=", 1)]
+    given = [value for flag, value in pairwise(words) if flag in ("--mps-root", "-mps-root")]
+    return given[-1] if given else procfs.environment(pid).get("MPS_ROOT")
 
 
 def _main_pid(unit: str) -> int:

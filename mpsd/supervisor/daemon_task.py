@@ -17,6 +17,7 @@ from mpsd.control import stop_budget
 from mpsd.control.commands import BusyError, SilentError
 from mpsd.control.stop_budget import END_GRACE_S
 from mpsd.errors import HostError
+from mpsd.host.timing import Backoff, Bell, first_of, until_beat
 from mpsd.spec import DaemonSpec
 from mpsd.status import DaemonStatus, Hazard, State
 from mpsd.supervisor.daemon_run import DaemonRun
@@ -27,7 +28,6 @@ from mpsd.supervisor.lifecycle import Event, Life, Outcome
 from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import Daemon, Settings
 from mpsd.supervisor.probe import Probe
-from mpsd.supervisor.timing import Backoff, Bell, first_of, until_beat
 
 STABLE_S = 1.0  # a daemon that was ready for this long is restarted at once
 _STARTING_SERVER_POLL_S = 0.2
@@ -201,7 +201,7 @@ class DaemonTask:
         obstacle = await self.launcher.obstacle(wanted)
         if obstacle or self.launcher.run:  # a repair waits for no hold
             return obstacle
-        holders = self._owner.offers.holders_before(wanted.name, wanted.uuids)
+        holders = self._owner.offers.holders_before(wanted)
         return holders and f"{_HELD}, by {holders}"
 
     async def _first_answer(

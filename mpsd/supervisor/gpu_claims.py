@@ -7,12 +7,12 @@ from collections.abc import Callable, Container, Iterable, Mapping
 import anyio
 
 from mpsd.errors import HostError
-from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice
+from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice, with_lost
+from mpsd.host.timing import Batched
 from mpsd.service import Mishap
 from mpsd.spec import DaemonSpec, GpuShare, Share
 from mpsd.supervisor.ports import Alone, AsyncDriver, Neighbours
 from mpsd.supervisor.state import SavedState
-from mpsd.supervisor.timing import Batched
 
 RECENT_S = 1.0  # a start may use the survey that its plan was made from
 
@@ -226,10 +226,7 @@ class GpuClaims:
         lost = frozenset(gpu.uuid for gpu in self.gpus if gpu.uuid not in present)
         for uuid in sorted(lost - self.lost):
             log.error("%s is no longer reachable; look for Xid errors in `dmesg`", uuid)
-        if lost:  # NVML may have renumbered the rest, and a config can name GPUs by index
-            for gpu in self.gpus:
-                present[gpu.uuid] = present.get(gpu.uuid, gpu)._replace(index=gpu.index)
-        self.gpus = tuple(sorted(present.values()))
+        self.gpus = with_lost(present.values(), self.gpus)
         self._modes = {gpu.uuid: gpu.compute_mode for gpu in node.gpus}
         self.node, self.lost, self.driver_version = node, lost, node.driver_version
         self.surveyed_at = anyio.current_time()

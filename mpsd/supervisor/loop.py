@@ -11,6 +11,7 @@ from mpsd.config.model import Config
 from mpsd.control import stop_budget
 from mpsd.errors import ConfigError, HostError
 from mpsd.host.shortage import outlast
+from mpsd.host.timing import Bell, until_beat
 from mpsd.plan import Plan
 from mpsd.service import RETRY_S, Mishap, Publisher, Service, Snapshot
 from mpsd.spec import OfferKind
@@ -24,7 +25,6 @@ from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import AsyncDriver, DaemonHost, Neighbours, Settings, Source, Store
 from mpsd.supervisor.reloader import Reloader
 from mpsd.supervisor.state import SavedState
-from mpsd.supervisor.timing import Bell, until_beat
 
 _ADOPTION_S = 1.0  # how long the last supervisor's markers stand while its daemons are checked
 _PAUSE_PER_DAEMON_S = 0.0002  # between publications, whose cost grows with the daemons
@@ -253,7 +253,6 @@ class Supervisor:
             phase, reason = Phase.RUNNING, headline(daemons, shared)
         else:
             phase, reason = Phase.RUNNING, IDLE_REASON if self._node.is_off else NO_SLICE_REASON
-        serves = phase in (Phase.RUNNING, Phase.IDLE)
         return Status(
             ready=ready,
             daemons=daemons,
@@ -268,11 +267,12 @@ class Supervisor:
             notes=self._publisher.notes,
             driver_version=self.hardware.driver_version,
             config_name=self.settings.config_name,
-            offers=self.offers.with_health(daemons, "" if serves else reason),
+            offers=self.offers.with_health(daemons, "" if phase.serves else reason),
             standalone=self.settings.standalone,
             mig_strategy=self.settings.mig_strategy,
             partitioning=self.offers.partitioning,
             stays_for_offers=self.settings.standalone and not self.settings.exit_when_idle,
+            keeps_compute_modes=not self.settings.exclusive,
         )
 
     def _save(self) -> None:

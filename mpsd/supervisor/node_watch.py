@@ -4,12 +4,12 @@ from contextlib import suppress
 from typing import Protocol
 
 from mpsd.errors import HostError
+from mpsd.host.timing import Backoff, Bell, until_beat
 from mpsd.status import State
 from mpsd.supervisor.daemon_task import Owner
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.hazards import Hazards
 from mpsd.supervisor.node_plan import NodePlan
-from mpsd.supervisor.timing import Backoff, Bell, until_beat
 
 # A survey costs a process and a driver start. In probe intervals:
 _SURVEY_WHEN_WELL, _SURVEY_WHEN_FAULTY = 60, 4

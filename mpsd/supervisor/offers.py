@@ -7,7 +7,7 @@ import anyio
 
 from mpsd.gpu.model import ComputeMode
 from mpsd.root.holds import Hold
-from mpsd.spec import Offer, Share
+from mpsd.spec import DaemonSpec, Offer, Share
 from mpsd.status import DaemonStatus, State
 from mpsd.supervisor.gpu_claims import GpuClaims, describe_lost
 
@@ -56,11 +56,10 @@ class Offers:
         """Those that a drain waits for, though they have no CUDA process now."""
         return name_holders(hold for hold in self.read_holds() if hold.daemon == daemon)
 
-    def holders_before(self, daemon: str, devices: Iterable[str]) -> str:
-        """Those that have these devices in another way, and so keep the daemon from starting."""
+    def holders_before(self, daemon: DaemonSpec) -> str:
+        """Those that have its devices in another way, and so keep it from starting."""
         self.read_holds()
-        old = (hold for uuid in devices for hold in self._old(uuid) if hold.daemon != daemon)
-        return name_holders(old)
+        return name_holders(hold for hold in self._old() if hold.is_in_the_way_of(daemon))
 
     def with_health(self, daemons: Sequence[DaemonStatus], ending: str = "") -> tuple[Offer, ...]:
         by_name = {daemon.name: daemon for daemon in daemons}
@@ -79,7 +78,7 @@ class Offers:
             return f"`mpsd mig apply` is changing GPU {share.index}"
         if error := self.errors.get(share.uuid) or self.errors.get(gpu) or hardware.why_gone(share):
             return error
-        if holders := name_holders(self._old(share.uuid, share.parent)):
+        if holders := name_holders(h for h in self._old() if h.is_on(share.uuid, share.parent)):
             return f"GPU {share.index} is still held under an earlier config, by {holders}"
         if share.daemon is not None:
             return _why_not_serving(daemons.get(share.daemon), share) or self._wrong_mode(share)
@@ -104,15 +103,9 @@ class Offers:
             )
         return ""
 
-    def _old(self, uuid: str, parent: str | None = None) -> list[Hold]:
-        """Those on this device, on its slices, or on the GPU that it is a slice of."""
+    def _old(self) -> list[Hold]:
         since = anyio.current_time() - self._patience_s
-        return [
-            hold
-            for hold in self._old_holds
-            if hold.uuid in (uuid, parent) or hold.share.parent == uuid
-            if self.old_since[hold.key] > since
-        ]
+        return [hold for hold in self._old_holds if self.old_since[hold.key] > since]
 
 
 def name_holders(holds: Iterable[Hold]) -> str:

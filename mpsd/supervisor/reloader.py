@@ -9,11 +9,11 @@ import anyio
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import procfs
+from mpsd.host.timing import Backoff, Bell, first_of
 from mpsd.plan import Plan
 from mpsd.spec import OfferKind
 from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Reload, ReloadResult
 from mpsd.supervisor.ports import Draft, Source
-from mpsd.supervisor.timing import Backoff, Bell, first_of
 
 HOLD_STILL_S = 1.0  # an empty file means "off", and editors empty a file before they write it
 

@@ -68,6 +68,8 @@ def render(setup: Installation) -> dict[str, str]:
         "config_dir": _literal(config.parent),
         "flags": " ".join(f'{flag}="{_literal(value)}"' for flag, value in flags.items() if value),
         "plugin_unit": _literal(setup.plugin_unit),
+        "standalone": " --standalone" if setup.device_plugin else "",
+        "when_idle": "wait" if setup.device_plugin else "exit",  # it watches whole GPUs too
         "shm_size": _literal(setup.shm_size),
         "pipe_dir": _literal(Layout(setup.root).of(setup.default_pipe or "").pipe_dir),
     }
@@ -86,8 +88,6 @@ def render(setup: Installation) -> dict[str, str]:
     }
     if setup.device_plugin:
         del units[names["device-plugin.conf"]]
-        # Whole GPUs, too, need a supervisor for their health.
-        units[SERVICE] = units[SERVICE].replace("--when-idle exit", "--when-idle wait --standalone")
     else:
         del units[OWN_PLUGIN_UNIT]
     units[CLEAN_UP] += f"\n{_RECORD}{json.dumps(setup._asdict(), default=str)}\n"

@@ -56,6 +56,8 @@ def test_the_own_plugin_takes_the_place_of_the_stock_one_on_request(systemd, des
     written = tree(dest)
     assert 'device-plugin --root="/run/nvidia/mps"\n' in written[units.OWN_PLUGIN_UNIT]
     assert " --when-idle wait --standalone\n" in written["mpsd.service"]
+    for unit in ("mpsd-mig.service", "mpsd-mig-watch.service"):  # they write the same labels
+        assert " --standalone\n" in written[unit]
     assert DROP_IN not in written
     assert "enable --now mpsd mpsd-device-plugin" in capsys.readouterr().out
     assert main(["install"]) == 0

@@ -39,7 +39,7 @@ def test_an_inherited_variable_cannot_shed_the_memory_limit():
 
 def test_a_supervisors_gpu_is_left_out_and_refused_only_if_picked():
     assert plan(held=UUIDS[:1], CUDA_VISIBLE_DEVICES="1").spec.uuids == UUIDS[1:]
-    with pytest.raises(HostError, match=r"GPU 0.* is held by mpsd \(pid 7\)"):
+    with pytest.raises(HostError, match=r"GPU 0.* is held by another mpsd \(pid 7\)"):
         plan(held=UUIDS[:1])
 
 

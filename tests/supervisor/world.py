@@ -17,11 +17,11 @@ from mpsd.control.identity import Identity, Sighting
 from mpsd.control.log import LogNews
 from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode, GpuProcess
+from mpsd.host.timing import Bell
 from mpsd.plan import make_plan
 from mpsd.sim.gpus import parse_node
 from mpsd.status import Client
 from mpsd.supervisor.state import SavedState
-from mpsd.supervisor.timing import Bell
 
 PROBE_TIMEOUT_S, DRIVER_TIMEOUT_S, CALL_S = 2.0, 30.0, 0.003
 

@@ -1,0 +1,14 @@
+from mpsd.control import identity, visible
+from tests.configs import gpus_of
+
+
+def test_a_slice_is_named_in_either_letter_case_as_a_gpu_is():
+    (gpu,) = gpus = gpus_of("a100:2x3g.20gb")
+    first, second = (piece.uuid for piece in gpu.mig_devices)
+    assert visible.devices_seen((first.lower(),), gpus) == {first}
+    assert visible.devices_seen((gpu.uuid.lower(),), gpus) == {gpu.uuid, first, second}
+
+
+def test_multi_user_mode_has_two_flags():
+    flags = ("-M", "-multiuser-server", "-d")
+    assert [identity.is_multi_user(["control", flag]) for flag in flags] == [True, True, False]
