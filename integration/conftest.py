@@ -8,6 +8,8 @@ from integration.rig import DOUBLES, Node
 from integration.workloads import Tenants
 from mpsd.host import linux
 
+pytest.register_assert_rewrite("integration.mig_rig")
+
 CLONE_NEWNS = 0x20000
 
 

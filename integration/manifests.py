@@ -1,15 +1,19 @@
-"""Render what is under deploy/, as a user would."""
+"""Render what is under deploy/, as a user would, and read what comes of it."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
 
 from integration.rig import CHECKOUT, sharing
 from mpsd import __version__
+from mpsd.cli import control_daemon
+from mpsd.cli.main import command_parser
 
 DEPLOY = CHECKOUT / "deploy"
 MANIFESTS = DEPLOY / "manifests"
@@ -87,3 +91,20 @@ def pod_templates(objects):
         for each in objects
         if each["kind"] == "DaemonSet"
     }
+
+
+def containers(objects):
+    for template in pod_templates(objects).values():
+        yield from template["spec"].get("initContainers", []) + template["spec"]["containers"]
+
+
+def parse(command, container):
+    """What mpsd makes of this command in this container, and the variables that it knows."""
+    words = command[1:] if command[0] == "mpsd" else control_daemon.translate(command[1:])
+    parser = command_parser(words[0])
+    env = {each["name"]: each.get("value", "") for each in container.get("env", [])}
+    defaults = {} if command[0] == "mpsd" else control_daemon.DEFAULTS
+    with mock.patch.dict(os.environ, defaults | env, clear=True):
+        args = parser.parse_args(words[1:])
+    flags = re.findall(r"--([a-z-]+)", parser.format_usage())
+    return args, {"MPSD_" + flag.upper().replace("-", "_") for flag in flags}

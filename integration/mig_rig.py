@@ -1,6 +1,8 @@
-"""Set the `node` fixture up for `mpsd mig`."""
+"""Set the `node` fixture up for `mpsd mig`, and run it there."""
 
+import json
 import os
+import subprocess
 import tempfile
 
 from integration.rig import CHECKOUT
@@ -30,3 +32,26 @@ def configure(node, gpus, profiles):
         "PATH": f"{systemctl.parent}:{os.environ['PATH']}",
         "MPSD_STATE_DIR": node.mig_state.name,
     }
+
+
+def apply(node, *flags, code=0):
+    result = node.mpsd("mig", "apply", *flags)
+    assert result.returncode == code, result.stdout + result.stderr
+    return result
+
+
+def status(node):
+    return json.loads(node.mpsd("mig", "status", "--json").stdout)["gpus"]
+
+
+def job(node, gpu, instance=None):
+    process = node.spawn("cat", stdin=subprocess.PIPE)
+    node.nvml.add_process(gpu, process.pid, instance=instance)
+    return process
+
+
+def assert_converged(node):
+    node.nvml.clear_calls()
+    assert "Nothing to change" in apply(node).stdout
+    assert node.nvml.changing_calls() == []
+    assert node.mpsd("mig", "status").returncode == 0

@@ -34,6 +34,17 @@ MPSD = (sys.executable, "-m", "mpsd")
 GPU = "nvidia.com/gpu"
 _NOT_INHERITED = ("MPSD_", "CUDA_", "WATCHDOG_", "CONFIG_FILE", "MIG_STRATEGY", "JOURNAL_STREAM")
 _STAND_IN_AS = "import os, mpsd.sim.mps.front_end as f; os.setuid({uid}); exit(f.main([]))"
+_AS_USER = """
+import os, sys, warnings, pynvml, mpsd.cli.main
+mpsd.cli.main.command_parser("exec")  # its imports, while the checkout and Python can be read
+os.setuid(int(sys.argv[1]))
+sys.exit(mpsd.cli.main.main(sys.argv[2:]))
+"""
+
+
+def mpsd_as(uid):
+    """In place of MPSD, for `mpsd exec` as another user."""
+    return (sys.executable, "-c", _AS_USER, str(uid))
 
 
 def sharing(replicas=4):

@@ -7,9 +7,10 @@ import signal
 import pytest
 
 from integration.doubles.control import GET_THREADS, STAND_IN, on, on_real
+from integration.shares_rig import health, hold, per_gpu, serving
 from integration.waiting import alive, eventually, wait_gone
 from mpsd.gpu.model import ComputeMode
-from mpsd.root.holds import Hold, remove_hold, write_hold
+from mpsd.root.holds import remove_hold
 from mpsd.status import State
 
 EXAMPLE = """\
@@ -33,10 +34,6 @@ sharing:
 GET_PRIORITY = "get_default_client_priority"
 
 
-def per_gpu(entry="name: gpu, replicas: 4"):
-    return f"version: v1\nsharing: {{mps: {{daemonPerGpu: true, resources: [{{{entry}}}]}}}}\n"
-
-
 @pytest.fixture
 def control_kind():
     return "550"
@@ -48,28 +45,8 @@ def standalone(node):
     node.configure(per_gpu())
 
 
-def serving(node, count, apart_from=()):
-    """The daemons in the order of their GPUs, once there are so many and all are ready."""
-
-    def settled(status):
-        pids = {daemon.pid for daemon in status.daemons if daemon.state is State.READY}
-        whole = len(pids) == len(status.daemons) == count and pids.isdisjoint(apart_from)
-        return status.ready and whole and status.config_digest
-
-    daemons = node.wait_status(settled, f"{count} daemons").daemons
-    return sorted(daemons, key=lambda daemon: daemon.limits.gpus)
-
-
 def pids(daemons):
     return [daemon.pid for daemon in daemons]
-
-
-def health(node):
-    return {
-        (offer.resource.partition("/")[2], share.index): share.healthy
-        for offer in node.status().offers
-        for share in offer.devices
-    }
 
 
 @on_real
@@ -242,13 +219,6 @@ class TestSlices:
         done = self.apply(node, 0, "{2g.10gb: 3}")
         assert (done.returncode, "in use by pod team/job" in done.stderr) == (1, True)
         assert pids(serving(node, 2)) == before
-
-
-def hold(node, resource):
-    (offer,) = (each for each in node.status().offers if each.resource == f"nvidia.com/{resource}")
-    held = Hold(offer.resource, "0", offer.kind, offer.devices[0], namespace="team", pod="job")
-    write_hold(node.layout, held)
-    return held
 
 
 class TestHolds:

@@ -1,20 +1,13 @@
 import os
 import signal
-import sys
 
 import pytest
 
 from integration.doubles.control import on_every
-from integration.rig import GPU, MPSD, standalone
+from integration.rig import GPU, MPSD, mpsd_as, standalone
 from mpsd.status import State
 
 SHOW = ("sh", "-c", 'echo "$CUDA_MPS_PIPE_DIRECTORY $CUDA_VISIBLE_DEVICES"')
-_AS_USER = """
-import os, sys, warnings, mpsd.cli.main
-mpsd.cli.main.command_parser("exec")  # its imports, while the checkout and Python can be read
-os.setuid(1000)
-sys.exit(mpsd.cli.main.main(sys.argv[1:]))
-"""
 
 
 def refused(node, *flags, code=1):
@@ -25,7 +18,7 @@ def refused(node, *flags, code=1):
 
 
 def as_user(node):
-    program = node.spawn(sys.executable, "-c", _AS_USER, "exec", "--", "echo", "ran")
+    program = node.spawn(*mpsd_as(1000), "exec", "--", "echo", "ran")
     return program.finish(), program.log
 
 

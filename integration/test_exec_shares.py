@@ -8,19 +8,13 @@ import pytest
 
 from integration.doubles.control import STAND_IN, on
 from integration.doubles.nvml import Error
-from integration.rig import DOUBLES, MPSD, sharing
+from integration.rig import DOUBLES, MPSD, mpsd_as, sharing
 from integration.shares_rig import daemon_on, entries, per_gpu, start, tiers
 from integration.waiting import eventually
 from mpsd.nvidia import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 JOB = ("sh", "-c", f"echo ${VISIBLE}; exec cat")
-_AS_USER = """
-import os, sys, warnings, pynvml, mpsd.cli.main
-mpsd.cli.main.command_parser("exec")  # its imports, while the checkout and Python can be read
-os.setuid(int(sys.argv[1]))
-sys.exit(mpsd.cli.main.main(sys.argv[2:]))
-"""
 
 
 def given(node, *flags, **env):
@@ -37,7 +31,7 @@ def refusal(node, *flags, code=2, **env):
 
 
 def submit(node, *flags, uid=None, command=JOB):
-    program = MPSD if uid is None else (sys.executable, "-c", _AS_USER, uid)
+    program = MPSD if uid is None else mpsd_as(uid)
     return node.spawn(*program, "exec", *flags, "--", *command, stdin=subprocess.PIPE)
 
 

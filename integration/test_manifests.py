@@ -1,9 +1,5 @@
 """Everything under deploy/ renders, says what mpsd understands, and fits NVIDIA's charts."""
 
-import os
-import re
-from unittest import mock
-
 import pytest
 import yaml
 
@@ -12,15 +8,15 @@ from integration.manifests import (
     DEPLOY,
     IMAGE,
     MANIFESTS,
+    containers,
     helm,
     kustomize,
     named,
+    parse,
     patched_chart,
     pod_templates,
     with_config,
 )
-from mpsd.cli import control_daemon
-from mpsd.cli.main import command_parser
 from mpsd.config.reader import read_config
 
 # Where there is no chart: a DaemonSet of its name, with everything that the patch must undo.
@@ -59,23 +55,6 @@ def objects(request, tmp_path):
         return kustomize(tmp_path, [tmp_path / "chart.yaml"], [DEPLOY / "chart"])
     overlay, component = VARIANTS[request.param]
     return kustomize(tmp_path, [MANIFESTS / overlay], [MANIFESTS / component] if component else [])
-
-
-def containers(objects):
-    for template in pod_templates(objects).values():
-        yield from template["spec"].get("initContainers", []) + template["spec"]["containers"]
-
-
-def parse(command, container):
-    """What mpsd makes of this command in this container, and the variables that it knows."""
-    words = command[1:] if command[0] == "mpsd" else control_daemon.translate(command[1:])
-    parser = command_parser(words[0])
-    env = {each["name"]: each.get("value", "") for each in container.get("env", [])}
-    defaults = {} if command[0] == "mpsd" else control_daemon.DEFAULTS
-    with mock.patch.dict(os.environ, defaults | env, clear=True):
-        args = parser.parse_args(words[1:])
-    flags = re.findall(r"--([a-z-]+)", parser.format_usage())
-    return args, {"MPSD_" + flag.upper().replace("-", "_") for flag in flags}
 
 
 def supervisor_of(objects):

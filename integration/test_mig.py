@@ -10,35 +10,12 @@ from pathlib import Path
 import pytest
 
 from integration.doubles.nvml import Error
-from integration.mig_rig import IN_A_CONTAINER, configure
+from integration.mig_rig import IN_A_CONTAINER, apply, assert_converged, configure, job, status
 from integration.rig import MPSD
 from integration.waiting import eventually, wait_gone
 from mpsd.host import procfs
 from mpsd.sim.gpus import parse_node
 from mpsd.sim.models import Shape
-
-
-def apply(node, *flags, code=0):
-    result = node.mpsd("mig", "apply", *flags)
-    assert result.returncode == code, result.stdout + result.stderr
-    return result
-
-
-def status(node):
-    return json.loads(node.mpsd("mig", "status", "--json").stdout)["gpus"]
-
-
-def job(node, gpu, instance=None):
-    process = node.spawn("cat", stdin=subprocess.PIPE)
-    node.nvml.add_process(gpu, process.pid, instance=instance)
-    return process
-
-
-def assert_converged(node):
-    node.nvml.clear_calls()
-    assert "Nothing to change" in apply(node).stdout
-    assert node.nvml.changing_calls() == []
-    assert node.mpsd("mig", "status").returncode == 0
 
 
 def test_eight_a100s_give_56_instances_after_one_reset(node):

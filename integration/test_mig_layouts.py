@@ -8,9 +8,8 @@ import textwrap
 
 import pytest
 
-from integration.mig_rig import configure
+from integration.mig_rig import apply, assert_converged, configure, job, status
 from integration.rig import MPSD, sharing
-from integration.test_mig import apply, assert_converged, job, status
 from integration.waiting import eventually, wait_gone
 
 

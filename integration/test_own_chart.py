@@ -5,11 +5,21 @@ import json
 import pytest
 import yaml
 
-from integration.manifests import DEPLOY, OWN_CHART, OWN_IMAGE, named, own_chart, pod_templates
+from integration.manifests import (
+    DEPLOY,
+    OWN_CHART,
+    OWN_IMAGE,
+    containers,
+    named,
+    own_chart,
+    parse,
+    pod_templates,
+)
 from integration.rig import sharing
-from integration.test_manifests import containers, parse
 from mpsd.cli.main import main
 from mpsd.config.reader import read_config
+from mpsd.kubelet.grant import Strategy
+from mpsd.kubelet.units import AllocationPolicy
 
 SAMPLE = f"--values={DEPLOY / 'samples/values.yaml'}"
 EVERY_OPTION = {
@@ -181,6 +191,13 @@ def test_the_sample_pods_ask_for_what_the_sample_offers_as_one_user(full, tmp_pa
 def test_a_bad_value_is_named(values, words):
     with pytest.raises(ValueError, match=words):
         own_chart(**values)
+
+
+def test_the_schema_offers_exactly_the_plugin_s_strategies_and_policies():
+    schema = json.loads((OWN_CHART / "values.schema.json").read_text())
+    plugin = schema["properties"]["plugin"]["properties"]
+    assert set(plugin["deviceListStrategy"]["enum"]) == set(Strategy)
+    assert set(plugin["allocationPolicy"]["enum"]) == set(AllocationPolicy)
 
 
 def test_one_value_turns_dra_on_and_takes_its_devices_from_the_plugin(plain):

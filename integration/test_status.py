@@ -16,7 +16,7 @@ from integration.doubles.nvml import FakeNvml
 from integration.rig import DOUBLES, GPU, MPSD, Client, sharing
 from integration.waiting import DEADLINE_S, eventually
 from mpsd.status import State
-from tests.metrics.test_metrics import samples, value
+from tests.metrics.scraped import samples, value
 
 HOSTILE_NAME = 'a"\n\x1b[2J\\é'
 

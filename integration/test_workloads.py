@@ -5,7 +5,7 @@ from integration.waiting import eventually
 from integration.workloads import container_id, serve, shown
 from mpsd.root.holds import Hold, remove_hold, write_hold
 from mpsd.spec import OfferKind, Share
-from tests.metrics.test_metrics import samples, value
+from tests.metrics.scraped import samples, value
 
 
 def test_each_kind_is_named_with_its_share_and_its_memory(node, tenants):

@@ -4,9 +4,9 @@ import pytest
 
 from integration.doubles.api_server import ApiServer
 from integration.dra.rig import DraSite
-from integration.kubelet.offers import running
 from mpsd.root.status_file import StatusFile
 from mpsd.service import Snapshot
+from tests.offers import running
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 from integration.doubles.api_server import SLICES, claim_path
 from integration.doubles.dra_kubelet import Plugin
 from integration.doubles.kubelet import Kubelet
-from integration.kubelet.offers import GPU, SMALL, daemon_of, mps, uuid, whole
 from integration.waiting import eventually
+from tests.offers import GPU, SMALL, daemon_of, mps, uuid, whole
 
 FIRST, SECOND = uuid(0).lower(), uuid(1).lower()
 

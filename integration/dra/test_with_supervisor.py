@@ -4,7 +4,7 @@ from integration.dra.rig import ANY_SIZE
 from integration.waiting import eventually
 from integration.workloads import incidents, serve, shown
 from mpsd.status import State
-from tests.metrics.test_metrics import samples
+from tests.metrics.scraped import samples
 
 
 def test_status_metrics_and_eviction_go_by_the_claim_s_size(node, tenants, api, site):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from integration.test_device_daemons import health, hold, per_gpu, serving
+from integration.shares_rig import health, hold, per_gpu, serving
 from integration.waiting import eventually
 from mpsd.control.neighbours import HostNeighbours
 from mpsd.gpu.model import ComputeMode

@@ -12,12 +12,20 @@ import yaml
 from integration.k8s.cluster import NVML, containers, is_ready, until
 from integration.manifests import DEPLOY, OWN_CHART, OWN_IMAGE, tool
 from integration.rig import DOUBLES
-from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY
 from mpsd.root.layout import DEFAULT_ROOT
+from mpsd.sim.control import launchers
 
 PYTHON = "/opt/mpsd/bin/python3"
 SAMPLE = yaml.safe_load((DEPLOY / "samples/values.yaml").read_text())
 SAMPLE_PODS = list(yaml.safe_load_all((DEPLOY / "samples/pods.yaml").read_text()))
+CLIENT = {  # the keys of a container that connects to the daemon that it was given
+    "command": [
+        *("sh", "-c", 'exec "$0" -c "$1" "$CUDA_MPS_PIPE_DIRECTORY"'),
+        *(PYTHON, (DOUBLES / "client.py").read_text()),
+    ],
+    "stdin": True,
+}
 PATIENT = {  # emulation is slow
     "probes": {"periodSeconds": 45, "timeoutSeconds": 120},
     "supervisor": {
@@ -34,12 +42,7 @@ esac
 if [ "$1" = -f ] && [ -e {NVML}/held-down ]; then echo "simulated crash"; exit 3; fi
 exec {NVML}/real/{CONTROL_BINARY} "$@"
 """
-_STAND_IN = f"""\
-#!{PYTHON} -I
-import sys
-from mpsd.sim.mps.{{}} import main
-sys.exit(main(sys.argv[1:]))
-"""
+_STAND_IN = {f"{NVML}/stand-in/{name}": text for name, text in launchers(f"{PYTHON} -I").items()}
 
 
 class Release:
@@ -50,8 +53,7 @@ class Release:
         self.guest.put(
             {
                 f"/driver/usr/bin/{CONTROL_BINARY}": _CONTROL.format(gpu_0=self.uuids[0][:12]),
-                f"{NVML}/stand-in/{CONTROL_BINARY}": _STAND_IN.format("front_end"),
-                f"{NVML}/stand-in/{SERVER_BINARY}": _STAND_IN.format("server"),
+                **_STAND_IN,
             }
         )
         cluster.import_image(images / "standalone.tar")
@@ -95,9 +97,7 @@ class Release:
 
     def run_client(self, name, resource):
         """It logs a line on connecting, and another if its server ever hangs up."""
-        script = 'exec "$0" -c "$1" "$CUDA_MPS_PIPE_DIRECTORY"'
-        source = (DOUBLES / "client.py").read_text()
-        pod = self.run(name, resource, command=["sh", "-c", script, PYTHON, source], stdin=True)
+        pod = self.run(name, resource, **CLIENT)
         until(lambda: self.cluster.log(pod, name))
         return pod
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from integration.k8s.cluster import containers, is_ready, until
+from integration.k8s.release import PYTHON
 from integration.manifests import IMAGE, MANIFESTS, kustomize, patched_chart, with_config
 from integration.rig import sharing
 from mpsd.gpu.model import ComputeMode
@@ -14,7 +15,6 @@ pytestmark = pytest.mark.k8s
 
 ROOT = "/run/nvidia/mps"
 FOUR, TWO = ["25.0", "4G", "4G"], ["50.0", "8G", "8G"]
-PYTHON = "/opt/mpsd/bin/python3"
 WORKLOAD = {
     "apiVersion": "v1",
     "kind": "Pod",

@@ -7,9 +7,8 @@ import yaml
 
 from integration.dra.rig import ANY_SIZE, request
 from integration.k8s.cluster import containers, until
-from integration.k8s.release import PYTHON
+from integration.k8s.release import CLIENT
 from integration.manifests import DEPLOY, OWN_IMAGE
-from integration.rig import DOUBLES
 from mpsd.root.layout import DEFAULT_ROOT
 
 pytestmark = pytest.mark.k8s
@@ -25,10 +24,8 @@ VALUES = {"config": CONFIG, "dra": {"enabled": True}}
 def three(cluster, release):
     """The first has a connected client."""
     until(lambda: len(published(cluster)) == 2)
-    script = 'exec "$0" -c "$1" "$CUDA_MPS_PIPE_DIRECTORY"'
-    client = ["sh", "-c", script, PYTHON, (DOUBLES / "client.py").read_text()]
     for name, (memory_mib, threads) in SIZES.items():
-        container = {"command": client, "stdin": True} if name == "alpha" else {}
+        container = CLIENT if name == "alpha" else {}
         submit(cluster, name, request(f"{memory_mib}Mi", threads, gpu=0), **container)
     pods = {name: release.ready(name) for name in SIZES}
     until(lambda: cluster.log(pods["alpha"], "alpha"))

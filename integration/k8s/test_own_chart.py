@@ -4,8 +4,8 @@ import pytest
 
 from integration.k8s.cluster import containers, until
 from integration.k8s.release import PYTHON, SAMPLE
-from integration.kubelet.offers import DEV, GPU, LARGE, SMALL
 from mpsd.gpu.model import ComputeMode
+from tests.offers import DEV, GPU, LARGE, SMALL
 
 pytestmark = pytest.mark.k8s
 

@@ -6,7 +6,7 @@ import pytest
 
 from integration.k8s.cluster import containers, until
 from integration.k8s.release import SAMPLE
-from integration.kubelet.offers import DEV, GPU, LARGE, SMALL
+from tests.offers import DEV, GPU, LARGE, SMALL
 
 pytestmark = pytest.mark.k8s
 

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from integration.doubles.kubelet import Kubelet
-from integration.kubelet.offers import running
 from integration.waiting import eventually
 from mpsd.root.holds import read_holds
 from mpsd.root.status_file import StatusFile
 from mpsd.service import Snapshot
+from tests.offers import running
 
 # mpsd with some of its waits changed: MODULE.NAME=SECONDS,... COMMAND ...
 WITH_TIMES = """

@@ -8,11 +8,11 @@ import pytest
 from grpc import RpcError
 
 from integration.doubles.kubelet import Pod
-from integration.kubelet.offers import DEV, GPU, LARGE, SMALL, daemon_of, mps, sliced, uuid, whole
 from integration.waiting import eventually
 from mpsd.root.holds import holds_dir
 from mpsd.spec import OfferKind
 from mpsd.status import Phase, Status
+from tests.offers import DEV, GPU, LARGE, SMALL, daemon_of, mps, sliced, uuid, whole
 
 FIRST, SECOND = f"{uuid(0)}::0", f"{uuid(1)}::0"
 PATIENT = ["health.REPAIR_GRACE_S=60", "health.SUPERVISOR_GRACE_S=60"]

@@ -9,10 +9,10 @@ from queue import Queue
 import pytest
 
 from integration.doubles import plugin_api as api
-from integration.kubelet.offers import DEV, GPU, LARGE, SMALL, mps, sliced, uuid, whole
 from integration.waiting import eventually
 from mpsd.root.served import ServedRecord, read_served
 from mpsd.status import Phase, Status
+from tests.offers import DEV, GPU, LARGE, SMALL, mps, sliced, uuid, whole
 
 
 def test_every_kind_of_offer_is_listed_with_its_numa_node(site, kubelet):

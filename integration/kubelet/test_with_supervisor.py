@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from integration.kubelet.offers import GPU
 from integration.rig import sharing
+from tests.offers import GPU
 
 
 def test_a_gpu_is_offered_whole_only_once_its_last_share_is_let_go(site, node, kubelet):

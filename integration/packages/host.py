@@ -1,6 +1,6 @@
 """What the tests put on the guest, and what they ask of it."""
 
-from integration.vm.service import CONFIG, MODES_BEFORE, write
+from integration.vm.service import CONFIG, MODES_BEFORE, UNITS, patient_flags, patient_unit, write
 from integration.vm.software import NVML_DIR
 
 LIBCUDA = "/usr/local/lib/cuda/libcuda.so.1"
@@ -10,15 +10,16 @@ OWN_PYTHON = "/opt/own/python"
 INSTALL = {"deb": "dpkg --install", "rpm": "rpm --upgrade --oldpackage --nodeps"}
 REMOVE = {"deb": "dpkg --remove mpsd", "rpm": "rpm --erase mpsd"}
 
-_PATIENT = {
-    "/etc/systemd/system/mpsd.service.d/patient.conf": "[Unit]\nJobRunningTimeoutSec=10min\n"
-}
-_FLAGS = "MPSD_PROBE_TIMEOUT=60 MPSD_DRIVER_TIMEOUT=120 MPSD_STOP_TIMEOUT=80 MPSD_PROBE_INTERVAL=30"
-
 
 def configure(guest, *flags):
     """Four replicas, with deadlines that an emulated machine can keep."""
-    guest.put({**_PATIENT, "/etc/default/mpsd": "\n".join([*_FLAGS.split(), *flags, ""])})
+    deadlines = patient_flags(MPSD_PROBE_TIMEOUT=60, MPSD_PROBE_INTERVAL=30)
+    guest.put(
+        {
+            f"{UNITS}/mpsd.service.d/patient.conf": patient_unit(minutes=10),
+            "/etc/default/mpsd": deadlines + "".join(f"{flag}\n" for flag in flags),
+        }
+    )
     guest.run(f"""mkdir -p $(dirname {CONFIG}); {write(4)}
         echo {MODES_BEFORE[1]} > {NVML_DIR}/gpu1/compute_mode""")
 

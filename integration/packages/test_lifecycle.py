@@ -6,14 +6,13 @@ from deploy.package.hooks import HOME, PYTHON
 from integration.packages.host import OWN_PYTHON, REMOVE, configure, install, traces
 from integration.rig import DOUBLES
 from integration.vm.service import EXCLUSIVE, MODES_BEFORE, PIPE_DIR, STATUS_FILE, UNITS, Service
-from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY
+from mpsd.sim.control import launchers
 
 pytestmark = pytest.mark.packages
 
 STAND_IN = {
-    f"/opt/stand-in/bin/{name}": f"#!{OWN_PYTHON} -IB\nimport sys\n"
-    f"from mpsd.sim.mps.{module} import main\nsys.exit(main(sys.argv[1:]))\n"
-    for name, module in ((CONTROL_BINARY, "front_end"), (SERVER_BINARY, "server"))
+    f"/opt/stand-in/bin/{name}": text for name, text in launchers(f"{OWN_PYTHON} -IB").items()
 }
 # As `mpsd job` would: started before an upgrade, it imports after it.
 LATE_IMPORT = "print(flush=True); open('/run/go').read(); import ssl, mpsd; print(mpsd.__version__)"

@@ -18,8 +18,7 @@ OFF = 0  # as a number of replicas
 MODES_BEFORE, EXCLUSIVE = ["0", "2"], ["3", "3"]  # DEFAULT and PROHIBITED; EXCLUSIVE_PROCESS
 
 # The deadlines of a real machine are too short for an emulated one.
-_PATIENT_UNIT = "[Unit]\nJobRunningTimeoutSec=5min\n"
-_PATIENT_FLAGS = "MPSD_PROBE_TIMEOUT=30\nMPSD_DRIVER_TIMEOUT=120\nMPSD_STOP_TIMEOUT=80\n"
+_PATIENT = {"MPSD_PROBE_TIMEOUT": 30, "MPSD_DRIVER_TIMEOUT": 120, "MPSD_STOP_TIMEOUT": 80}
 
 # Like NVIDIA's, it asks the daemon under /mps at start and on SIGHUP. It notes each answer.
 _PLUGIN = f"""#!/bin/bash
@@ -34,6 +33,16 @@ sleep infinity &
 while :; do wait; done
 """
 _PLUGIN_SERVICE = "[Service]\nExecStart=/usr/bin/plugin\n[Install]\nWantedBy=multi-user.target\n"
+
+
+def patient_unit(minutes: int = 5) -> str:
+    """A drop-in that gives a unit's jobs time enough under emulation."""
+    return f"[Unit]\nJobRunningTimeoutSec={minutes}min\n"
+
+
+def patient_flags(**changes: int) -> str:
+    """Lines for /etc/default/mpsd, with deadlines that an emulated machine can keep."""
+    return "".join(f"{name}={seconds}\n" for name, seconds in (_PATIENT | changes).items())
 
 
 def settings(replicas: int) -> str:
@@ -55,8 +64,8 @@ class Service:
             {
                 "/usr/bin/plugin": _PLUGIN,
                 f"{UNITS}/{PLUGIN_UNIT}": _PLUGIN_SERVICE,
-                f"{UNITS}/{PLUGIN_UNIT}.d/patient.conf": _PATIENT_UNIT,
-                f"{UNITS}/mpsd.service.d/patient.conf": _PATIENT_UNIT,
+                f"{UNITS}/{PLUGIN_UNIT}.d/patient.conf": patient_unit(),
+                f"{UNITS}/mpsd.service.d/patient.conf": patient_unit(),
             }
         )
         self.guest.run("mpsd install; systemctl daemon-reload")
@@ -75,7 +84,7 @@ class Service:
             if rm -r /run/systemd/system/* 2>/dev/null; then systemctl daemon-reload; fi
             rm -rf {DEFAULT_CONFIG_FILE.parent} {DEFAULT_ROOT}/{{[!s]*,.mpsd,.ready}}
             mkdir {DEFAULT_CONFIG_FILE.parent}; : > /run/plugin.log
-            printf %s '{_PATIENT_FLAGS}' > /etc/default/mpsd
+            printf %s '{patient_flags()}' > /etc/default/mpsd
             echo {MODES_BEFORE[0]} > {NVML_DIR}/gpu0/compute_mode
             echo {MODES_BEFORE[1]} > {NVML_DIR}/gpu1/compute_mode""")
 

@@ -7,13 +7,26 @@ from pathlib import Path
 import mpsd
 from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
 
+_MODULES = {CONTROL_BINARY: "front_end", SERVER_BINARY: "server"}
 _LAUNCHER = """\
-#!{python} -IS
+#!{interpreter}
 import sys
-sys.path.append({library!r})
-from mpsd.sim.mps.{module} import main
+{extend_path}from mpsd.sim.mps.{module} import main
 sys.exit(main(sys.argv[1:]))
 """
+
+
+def launchers(interpreter: str, library: Path | None = None) -> dict[str, str]:
+    """The text of both programs' launchers, by the program's name.
+
+    `interpreter` is what follows `#!`, with its flags. `library` is the directory that holds
+    the mpsd package, for an interpreter that would not find it.
+    """
+    extend_path = "" if library is None else f"sys.path.append({str(library)!r})\n"
+    return {
+        name: _LAUNCHER.format(interpreter=interpreter, extend_path=extend_path, module=module)
+        for name, module in _MODULES.items()
+    }
 
 
 def install(directory: Path) -> Path:
@@ -21,9 +34,9 @@ def install(directory: Path) -> Path:
     directory.mkdir(parents=True, exist_ok=True)
     # The interpreter behind the virtual environment, whose own path may not suit a `#!` line.
     python = os.path.realpath(sys.executable)
-    library = str(Path(mpsd.__file__).resolve().parent.parent)
-    for name, module in ((CONTROL_BINARY, "front_end"), (SERVER_BINARY, "server")):
+    library = Path(mpsd.__file__).resolve().parent.parent
+    for name, text in launchers(f"{python} -IS", library).items():
         launcher = directory / name
-        launcher.write_text(_LAUNCHER.format(python=python, library=library, module=module))
+        launcher.write_text(text)
         launcher.chmod(0o755)
     return directory / CONTROL_BINARY

@@ -8,37 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from mpsd.cli import install
 from mpsd.cli.main import main
 from mpsd.systemd import manager, units
+from tests.cli.installed import tree
 
 DROP_IN = "nvidia-k8s-device-plugin.service.d/mpsd.conf"
-
-
-@pytest.fixture
-def dest(tmp_path):
-    return tmp_path / "system"
-
-
-@pytest.fixture
-def run(dest):
-    return lambda *flags: main(["install", f"--dest={dest}", "--executable=/usr/bin/mpsd", *flags])
-
-
-@pytest.fixture
-def systemd(dest, monkeypatch):
-    """A running systemd whose unit directory is `dest`."""
-    answers = {"--version": "systemd 252 (252.39-1)\n", "show": "ActiveState=inactive\n"}
-    monkeypatch.setattr(install, "_UNIT_DIRECTORY", dest)
-    monkeypatch.setattr(manager, "is_running", lambda: True)
-    monkeypatch.setattr(manager, "systemctl", lambda verb, *_: answers[verb])
-    monkeypatch.setenv("MPSD_EXECUTABLE", "/usr/bin/mpsd")
-    return answers
-
-
-def tree(directory):
-    files = (path for path in directory.rglob("*") if path.is_file())
-    return {str(path.relative_to(directory)): path.read_text() for path in files}
 
 
 def test_it_writes_the_units_once_and_says_what_is_next(run, dest, capsys):

@@ -5,11 +5,9 @@ import pytest
 from mpsd.cli.main import main
 from mpsd.host import files
 from mpsd.systemd import units
-from tests.cli import test_install
-from tests.cli.test_install import tree
+from tests.cli.installed import tree
 
 MOUNT = r"tmp-nvidia\x2dmps.mount"
-dest, run, systemd = test_install.dest, test_install.run, test_install.systemd
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,7 @@
 """What editors, web pages and templates do to a file, and files that are no config at all."""
 
 import base64
-import json
 import textwrap
-import tomllib
 
 import pytest
 import yaml
@@ -11,19 +9,9 @@ import yaml
 from mpsd.config import yaml_tree
 from mpsd.config.render import render
 from mpsd.config.tree import MAX_BYTES, MAX_WARNINGS
-from tests.configs import block, entry, mps, read, refusal, settings
+from tests.config.forms import FORMS, TOML
+from tests.configs import block, entry, mps, read, refusal
 
-TOML = settings('device-sharing-strategy = "mps"', "mps.replicas = 4")
-FORMS = {
-    "yaml": mps(),
-    "yaml with a marker": "---\n" + mps(),
-    "yaml with a comment and a marker": "# shared GPUs\n---\n" + mps(),
-    "json": json.dumps(yaml.safe_load(mps()), indent=2),
-    "toml": TOML,
-    "apiclient": json.dumps(tomllib.loads(TOML), indent=2),
-    "user data": block("userData", TOML),
-    "config map": "kind: ConfigMap\ndata:\n" + block("any", mps(), 2),
-}
 DAMAGE = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n"),

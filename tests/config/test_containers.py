@@ -6,34 +6,10 @@ import textwrap
 import pytest
 import yaml
 
-from tests.configs import GPU, block, entry, mps, read, refusal, settings, sliced
+from tests.config.forms import FOUR, TWO, config_map, helm, operator, replicas
+from tests.configs import block, entry, read, refusal, settings, sliced
 
-TWO, FOUR = mps(entry(2)), mps(entry(4))
 ROOT_CA = {"kind": "ConfigMap", "data": {"ca.crt": "-----BEGIN CERTIFICATE-----\nMIIC\n"}}
-
-
-def named(bodies, margin):
-    return "".join(block(name, body, margin) for name, body in bodies.items())
-
-
-def config_map(**bodies):
-    return "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: gpus}\ndata:\n" + named(bodies, 2)
-
-
-def helm(stated='""', /, **bodies):
-    return f"resources: {{}}\nconfig:\n  default: {stated}\n  map:\n" + named(bodies, 4)
-
-
-def operator(stated='""', /, **bodies):
-    others = "migManager:\n  config: {name: parted, default: all-disabled}\n"
-    own = f"devicePlugin:\n  config:\n    name: gpus\n    default: {stated}\n    data:\n"
-    return others + own + named(bodies, 6)
-
-
-def replicas(text, name=None):
-    config = read(text, name)
-    assert (config.warnings, config.plugin_form) == ((), False)
-    return config.sharing.by_name()[GPU].replicas
 
 
 @pytest.mark.parametrize(

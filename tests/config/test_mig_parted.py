@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.config.test_containers import config_map, helm, named
+from tests.config.forms import config_map, helm, named
 from tests.configs import block, entry, mps, read, refusal
 
 LAYOUTS = """\

@@ -15,8 +15,7 @@ from mpsd.config.render import plugin_view, render
 from mpsd.errors import ConfigError
 from mpsd.labels import make_labels
 from mpsd.plan import make_plan
-from tests.config.test_bad_input import FORMS
-from tests.config.test_containers import config_map, helm, operator
+from tests.config.forms import FORMS, config_map, helm, operator
 from tests.configs import entry, gpus_of, mps, read, tiered
 
 SEEDED = settings(

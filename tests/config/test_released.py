@@ -7,7 +7,7 @@ from mpsd.config.model import Config, Entry, Sharing
 from mpsd.config.render import render
 from mpsd.plan import make_plan
 from mpsd.sim.gpus import parse_node
-from tests.config.test_containers import FOUR, config_map, helm
+from tests.config.forms import FOUR, config_map, helm
 from tests.configs import read
 
 GPUS = parse_node("2xt4").gpus

@@ -10,7 +10,7 @@ import yaml
 
 from mpsd.config import containers, documents
 from mpsd.config.tree import Notes, Text
-from tests.config.test_containers import FOUR, TWO, config_map, helm, operator, replicas
+from tests.config.forms import FOUR, TWO, config_map, helm, operator, replicas
 from tests.configs import block, read, refusal, settings
 
 SHARING = FOUR.removeprefix("version: v1\n")

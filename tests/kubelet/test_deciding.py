@@ -2,13 +2,13 @@
 
 import pytest
 
-from integration.kubelet.offers import SMALL, mps, running, sliced, uuid, whole
 from mpsd.kubelet.health import Health
 from mpsd.kubelet.pods import has_ended
 from mpsd.kubelet.units import AllocationPolicy, prefer, unit_ids, uuid_of
 from mpsd.root.holds import Hold
 from mpsd.spec import OfferKind, Share
 from mpsd.status import Phase, Status
+from tests.offers import SMALL, mps, running, sliced, uuid, whole
 
 UP, DOWN = running(mps()), running(mps(down=[0]))
 DEAD, STARTING = UP._replace(pid=None, phase=Phase.STOPPED), Status(False, pid=1)

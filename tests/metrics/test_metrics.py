@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prometheus_client.parser import text_string_to_metric_families
 
 from mpsd.gpu.model import GpuProcess, Node
 from mpsd.metrics import series as metrics
@@ -15,21 +14,12 @@ from mpsd.sim.gpus import parse_node
 from mpsd.spec import Offer, OfferKind, Share
 from mpsd.status import Client, Reload, ReloadResult, State
 from mpsd.workloads.usage import DeviceUse, GpuLoad, Usage, Workload
+from tests.metrics.scraped import samples, value
 from tests.statuses import HOSTILE, RESOURCE, node_with_client, status_with, with_client
 
 REPOSITORY = Path(__file__).parents[2]
 RULES = REPOSITORY / "deploy/alerts.yaml"
 MANUAL = REPOSITORY / "docs/metrics.md"
-
-
-def samples(text):
-    families = text_string_to_metric_families(text.decode())
-    return [sample for family in families for sample in family.samples]
-
-
-def value(text, name, **labels):
-    (found,) = [s for s in samples(text) if s.name == name and labels.items() <= s.labels.items()]
-    return found.value
 
 
 def everything():

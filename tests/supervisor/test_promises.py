@@ -112,7 +112,8 @@ class Storm:
                 daemon.fault = None
 
     async def restart(self):
-        # State that cannot be saved cannot survive either; `test_policy` has that case.
+        # State that cannot be saved cannot survive either. test_healing.py has that case, in
+        # `test_no_mode_changes_until_its_original_can_be_saved`.
         if self.rig.supervisor and not self.world.store.full:
             await anyio.sleep(0.001)
             await self.random.choice([self.rig.crash, self.rig.detach])()

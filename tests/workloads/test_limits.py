@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from integration.kubelet.offers import SMALL, daemon_of, mps, uuid
 from mpsd.kubelet.pods import PodHolds
 from mpsd.root.layout import Layout
 from mpsd.status import Client
@@ -12,6 +11,7 @@ from mpsd.workloads.clients import GpuUse
 from mpsd.workloads.members import Member
 from mpsd.workloads.pods import PodName
 from mpsd.workloads.tally import tally
+from tests.offers import SMALL, daemon_of, mps, uuid
 
 
 @pytest.mark.parametrize(("old_limits", "over"), [(True, None), (False, True)])
