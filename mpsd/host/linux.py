@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+from functools import cache
 
 from mpsd import keep_released_names
 from mpsd.errors import HostError
@@ -15,10 +16,15 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)  # and a program that it starts would inherit that
 
 
+@cache
+def _c_library() -> object:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def libc(function: str, *arguments: int | bytes | None) -> int:
     """Call a C library function that returns -1 and sets errno when it fails."""
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
+    result: int = getattr(_c_library(), function)(*words)
     if result == -1:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))

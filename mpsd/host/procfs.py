@@ -141,7 +141,7 @@ def open_paths(pid: int) -> list[str]:
 def named(program: str) -> Iterator[int]:
     """Much cheaper than a `stat` of each process."""
     name = os.fsencode(program)[:_NAME_BYTES] + b"\n"
-    for pid in pids():
+    for pid in sorted(set(pids()) - _kernel_threads()):
         try:
             fd = os.open(f"/proc/{pid}/comm", os.O_RDONLY)
         except OSError:
@@ -171,6 +171,13 @@ def describe(pid: int) -> str:
 @cache
 def boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").strip()
+
+
+def _kernel_threads() -> set[int]:
+    """Most of a large node's pids. Outside the first PID namespace, pid 2 is just a process."""
+    if _read("/proc/2/comm") != "kthreadd\n":
+        return set()
+    return set(map(int, _read("/proc/2/task/2/children").split()))
 
 
 def _sessions() -> Iterator[tuple[int, int]]:

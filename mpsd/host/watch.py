@@ -7,6 +7,7 @@ from pathlib import Path
 import anyio
 
 from mpsd.host import linux
+from mpsd.host.timing import until_beat
 
 # IN_MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE, DELETE_SELF, MOVE_SELF
 _EVENTS = 0xFCE
@@ -25,11 +26,12 @@ class FileWatch:
 
     async def touched(self) -> None:
         if self._fd is None:
-            await anyio.sleep(self._poll_s)
+            await anyio.sleep(self._poll_s + _SETTLE_S)
         else:
-            with anyio.move_on_after(self._poll_s):
+            with anyio.move_on_after(until_beat(self._poll_s)) as quiet:
                 await anyio.wait_readable(self._fd)
-        await anyio.sleep(_SETTLE_S)
+            if not quiet.cancelled_caught:
+                await anyio.sleep(_SETTLE_S)
         try:
             self._arm()
             self._poll_s = _POLL_S

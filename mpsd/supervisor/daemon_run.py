@@ -125,10 +125,13 @@ class DaemonRun:
 
     def fits(self, wanted: DaemonSpec) -> bool:
         """Whether this daemon can be what is wanted, given other limits at the most."""
-        return self.record.spec.can_become(self.record.within_reach(wanted))
+        spec = self.record.spec
+        return spec == wanted or spec.can_become(self.record.within_reach(wanted))
 
     def narrowed(self, wanted: DaemonSpec) -> DaemonSpec:
         """A spec that fits, for this daemon's GPUs in this daemon's order."""
+        if wanted.gpus == self.record.spec.gpus:
+            return wanted
         shares = {gpu.uuid: gpu for gpu in wanted.gpus}
         return wanted._replace(gpus=tuple(shares[uuid] for uuid in self.record.spec.uuids))
 

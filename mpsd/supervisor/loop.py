@@ -28,7 +28,7 @@ from mpsd.supervisor.state import SavedState
 
 _ADOPTION_S = 1.0  # how long the last supervisor's markers stand while its daemons are checked
 _PAUSE_PER_DAEMON_S = 0.0002  # between publications, whose cost grows with the daemons
-_AFTER_BEAT_S = 0.002  # so that the news of a beat, if it brings any, is that beat's publication
+_AFTER_BEAT_S = 0.0005  # so that the news of a beat, if it brings any, is that beat's publication
 
 log = logging.getLogger(__name__)
 
@@ -201,7 +201,8 @@ class Supervisor:
             self._publish()
             if self._is_idle() and self.settings.exit_when_idle and not self._reloader.has_work():
                 self._end(Phase.IDLE, IDLE_REASON)
-            await anyio.sleep(_PAUSE_PER_DAEMON_S * max(len(self._daemons) - 1, 0))
+            if len(self._daemons) > 1:
+                await anyio.sleep(_PAUSE_PER_DAEMON_S * (len(self._daemons) - 1))
             soon = self._publisher.failing or anyio.current_time() < self._quiet_until
             tick_s = until_beat(self.settings.tick_s) + _AFTER_BEAT_S
             await self._news.wait(min(tick_s, RETRY_S) if soon else tick_s)

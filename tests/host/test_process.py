@@ -32,3 +32,11 @@ def test_a_server_that_is_stuck_as_it_exits_still_counts(monkeypatch, state, fou
     monkeypatch.setattr(procfs, "stat", lambda pid: stat)
     monkeypatch.setattr(procfs, "_read", lambda path: "")
     assert [each.pid for each in identity.servers_of(Identity(7, 1, 7, "/pipe"))] == found
+
+
+@pytest.mark.parametrize(("second", "is_found"), [("kthreadd", False), ("bash", True)])
+def test_a_search_by_name_skips_only_the_kernels_threads(monkeypatch, second, is_found):
+    own, read = os.getpid(), procfs._read
+    staged = {"/proc/2/comm": f"{second}\n", "/proc/2/task/2/children": f"{own} "}
+    monkeypatch.setattr(procfs, "_read", lambda path: staged.get(path) or read(path))
+    assert (own in procfs.named(procfs.stat(own).name)) == is_found
