@@ -1,6 +1,8 @@
 """mpsd's own Helm chart renders, says what mpsd understands, and keeps its promises."""
 
 import json
+import re
+from functools import partial
 
 import pytest
 import yaml
@@ -16,8 +18,9 @@ from integration.manifests import (
     pod_templates,
 )
 from integration.rig import sharing
-from mpsd.cli.main import main
+from mpsd.cli.main import command_parser, main
 from mpsd.config.reader import read_config
+from mpsd.errors import ConfigError
 from mpsd.kubelet.grant import Strategy
 from mpsd.kubelet.units import AllocationPolicy
 
@@ -212,3 +215,16 @@ def test_one_value_turns_dra_on_and_takes_its_devices_from_the_plugin(plain):
     assert "--kubelet-root=/data/kubelet" in driver["args"]
     with pytest.raises(ValueError, match=r"needs plugin\.only"):
         own_chart(dra={"enabled": True, "only": ["gpu"]})
+
+
+@pytest.mark.parametrize(
+    "size", ["50%", "100%", "101%", "0%", "16Gi", "16GB", "1T", "10000T", "010M", "1.5G", "16Pi"]
+)
+def test_the_schema_takes_the_shm_sizes_that_mount_shm_does(size):
+    schema = json.loads((OWN_CHART / "values.schema.json").read_text())
+    parse_size = partial(command_parser("mount-shm").parse_args, [f"--size={size}"])
+    if re.search(schema["properties"]["shmSize"]["pattern"], size):
+        parse_size()
+    else:
+        with pytest.raises(ConfigError, match="not a size"):
+            parse_size()

@@ -83,6 +83,15 @@ def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):
     assert apply(node, both)["nvidia.com/b"] == "start"
 
 
+def test_the_flags_are_published_alike_with_and_without_a_supervisor(node):
+    def published(config):
+        start(node, config, "--compute-mode", "keep", "--mig-strategy", "mixed")
+        status = node.wait_status(lambda now: now.in_force(config_file.digest(config.encode())))
+        return status.standalone, status.mig_strategy, status.keeps_compute_modes
+
+    assert published("version: v1\n") == published(sharing()) == (True, "mixed", True)
+
+
 def test_a_start_waits_for_a_hold_whose_daemon_has_gone(node):
     start(node, standalone(a=(2, [0])))
     offer, whole = node.status().offers

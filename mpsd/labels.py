@@ -53,9 +53,14 @@ class _Replication(NamedTuple):
 
 
 def make_labels(
-    config: Config, gpus: Sequence[Gpu], plan: Plan, *, mig_strategy: str | None = None
+    config: Config,
+    gpus: Sequence[Gpu],
+    plan: Plan,
+    *,
+    mig_strategy: str | None = None,
+    standalone: bool = False,
 ) -> Labels:
-    """`plan` is `make_plan`'s for the same config, GPUs and strategy."""
+    """`plan` is `make_plan`'s for the same config, GPUs and flags."""
     if not gpus:
         return Labels(warnings=("this node has no GPU, so it gets no labels",))
     strategy = config.effective_mig_strategy(mig_strategy)
@@ -68,7 +73,7 @@ def make_labels(
     if rest and not (WHOLE_GPU in offers and _members(offers[WHOLE_GPU], gpus)):
         resources[WHOLE_GPU] = _in_mig_mode(rest) | resources.get(WHOLE_GPU, {})
     partitioned = [gpu for gpu in gpus if gpu.mig_enabled]
-    if strategy == "single" and partitioned and not plan.offers and (fault := single_fault(gpus)):
+    if strategy == "single" and partitioned and not standalone and (fault := single_fault(gpus)):
         warnings.append(
             "the MIG strategy single needs every GPU cut into the same slices, but "
             f"{fault}; the node is labelled MIG-INVALID until that is so, or the strategy mixed"

@@ -18,7 +18,7 @@ NAME = "NVIDIA-A100-SXM4-40GB"
 def made(text, node, strategy=None, standalone=False):
     config, gpus = read(text), gpus_of(node)
     plan = make_plan(config, gpus, mig_strategy=strategy, standalone=standalone)
-    return make_labels(config, gpus, plan, mig_strategy=strategy)
+    return make_labels(config, gpus, plan, mig_strategy=strategy, standalone=standalone)
 
 
 def labels(*arguments, **options):

@@ -46,7 +46,9 @@ class LabelsFile(NamedTuple):
         strategy = self.mig_strategy
         options = Options(mig_strategy=strategy, standalone=self.standalone)
         plan = unchecked_plan(options, config, node, held)
-        labels = make_labels(config, node.gpus, plan, mig_strategy=strategy)
+        labels = make_labels(
+            config, node.gpus, plan, mig_strategy=strategy, standalone=self.standalone
+        )
         return labels.text(added_only=self.added_only), plan.warnings + labels.warnings
 
     def read(self) -> tuple[str, str]:

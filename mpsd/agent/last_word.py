@@ -42,6 +42,7 @@ def announce_off(
         config_name=options.config_name,
         standalone=options.standalone,
         mig_strategy=options.mig_strategy,
+        keeps_compute_modes=not options.sets_compute_modes,
     )
     _publish(layout, status)
     for warning in warnings:

@@ -61,6 +61,10 @@ class Options(NamedTuple):
         return None if self.selinux_label == "off" else self.selinux_label
 
     @property
+    def sets_compute_modes(self) -> bool:
+        return self.compute_mode == "exclusive"
+
+    @property
     def cdi_file(self) -> Path | None:
         return self.cdi_dir and self.cdi_dir / "mpsd.json"
 

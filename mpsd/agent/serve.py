@@ -171,22 +171,21 @@ def _take_root(layout: Layout, patience_s: float) -> InstanceLock:
 
 def _settings(options: Options) -> Settings:
     watchdog_s = watchdog_interval_s()
-    offers_gpus = options.standalone and options.when_idle == "wait"
     tick_s = min(options.probe_interval, _MAX_TICK_S)
-    return Settings(
+    settings = Settings(
         probe_interval_s=options.probe_interval,
         tick_s=min(tick_s, watchdog_s / 4) if watchdog_s else tick_s,
         server_start_s=options.driver_timeout,
         drain_timeout_s=options.drain_timeout,
         stop_timeout_s=options.stop_timeout,
-        exclusive=options.compute_mode == "exclusive",
+        exclusive=options.sets_compute_modes,
         exit_when_idle=options.when_idle == "exit",
         watch=not options.no_watch,
-        always_survey=services.need_gpus(options) or offers_gpus,
         config_name=options.config_name,
         mig_strategy=options.mig_strategy,
         standalone=options.standalone,
     )
+    return settings._replace(always_survey=services.need_gpus(options) or settings.stays_for_offers)
 
 
 async def _obey_signals(

@@ -88,7 +88,7 @@ def _supervise(
         if first_config and first_config.wants_mps:
             with suppress(HostError):  # the supervisor waits for a driver, or an unreachable GPU
                 survey = child_driver.survey_early()
-                if options.compute_mode == "exclusive":
+                if options.sets_compute_modes:
                     child_driver.expect_mode_change()
                 if node := startup.load_supervisor_during(survey):
                     plan_node(options, first_config, node)

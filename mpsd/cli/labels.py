@@ -29,7 +29,9 @@ def execute(args: Namespace) -> int:
     config = options.load_config(args)
     node = offline.survey(args)
     plan = offline.plan_on(node, args, config)
-    labels = make_labels(config, node.gpus, plan, mig_strategy=args.mig_strategy)
+    labels = make_labels(
+        config, node.gpus, plan, mig_strategy=args.mig_strategy, standalone=args.standalone
+    )
     offline.warn(plan.warnings + labels.warnings + node.faults)
     offline.emit(args, labels.text(added_only=args.added_labels_only))
     return 0

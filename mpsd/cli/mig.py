@@ -42,7 +42,15 @@ def configure(parser: ArgumentParser) -> None:
     showing = (_add_layout, offline.add_simulate, options.add_json)
     following = (options.add_mig_strategy, options.add_mig_followers)
     summary = "show the steps that apply would take, and why"
-    add("plan", _plan, summary, options.add_mig_strategy, _add_disable, *showing)
+    add(
+        "plan",
+        _plan,
+        summary,
+        options.add_mig_strategy,
+        options.add_standalone,
+        _add_disable,
+        *showing,
+    )
     add("apply", _apply, "take those steps", _add_layout, _add_disable, *following)
     add("status", _status, "show each GPU's slices; exit 0 only if none differs", *showing)
     add("watch", _watch, "follow the slices that others make", _add_interval, *following)

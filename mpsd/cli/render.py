@@ -19,6 +19,7 @@ apiclient get settings | mpsd render --config-file -
 def configure(parser: ArgumentParser) -> None:
     options.add_config(parser)
     options.add_root(parser)
+    options.add_mig_strategy(parser)
     options.add_standalone(parser)
     offline.add_output(parser)
 
@@ -26,7 +27,12 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     config = options.load_config(args)
     root = str(options.layout_for(args, config).root)
-    text = render(config, mps_root=root, standalone=args.standalone)
+    text = render(
+        config,
+        mps_root=root,
+        standalone=args.standalone,
+        mig_strategy=options.of(args).mig_strategy,
+    )
     offline.warn(config.warnings + (() if args.standalone else config.standalone_only))
     offline.emit(args, text)
     return 0

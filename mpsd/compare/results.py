@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from mpsd.plan.limits import equal_share
+
 _TIMING = re.compile(rb"mpsd-ms +([0-9]{1,12}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?)")
 
 
@@ -53,7 +55,7 @@ def setups_for(copies: Iterable[int], threads: Sequence[int], neighbours: int) -
     """Without `threads`: an equal share, twice that, and no cap."""
     setups = []
     for number in sorted(set(copies)):
-        equal = max(100 // (number + neighbours), 1)
+        equal = equal_share(100, number + neighbours)
         shares = sorted(set(threads or (equal, min(2 * equal, 100), 100)))
         setups += [Setup(number), *(Setup(number, share) for share in shares)]
     return setups

@@ -73,7 +73,11 @@ class Sharing(NamedTuple):
         return under_mps if stated is None else stated
 
     def offered_as(self, name: str) -> str:
-        return name + SHARED_SUFFIX if self.rename_by_default else name
+        return default_name(name, self.rename_by_default)
+
+
+def default_name(name: str, rename_by_default: bool | None) -> str:
+    return name + SHARED_SUFFIX if rename_by_default else name
 
 
 class Pattern(NamedTuple):

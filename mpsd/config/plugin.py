@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from mpsd.config import hints, values
-from mpsd.config.model import SHARED_SUFFIX, Config, Entry, Pattern, Sharing
+from mpsd.config.model import Config, Entry, Pattern, Sharing, default_name
 from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
 from mpsd.nvidia import MIG_STRATEGIES
 from mpsd.spec import Priority
@@ -287,7 +287,7 @@ def _entry(item: Field, kind: str, rename_by_default: bool, beside_mps: bool) ->
         entry = _limited(Entry(name, _replicas(fields["replicas"], kind), item.where), fields)
     if field := fields.get("rename"):
         entry = entry._replace(rename=values.resource_name(field))
-        offered = name + SHARED_SUFFIX if rename_by_default else name
+        offered = default_name(name, rename_by_default)
         if entry.rename != offered and not beside_mps:
             _standalone_only(field, f"offers {offered}")
     if field := fields.get("devices"):

@@ -32,12 +32,13 @@ def render(
     """YAML that the plugin starts on, and that reads back as the same plan.
 
     The plugin needs a root for MPS: `mps_root` is written if the config names none.
-    Raises ConfigError for MPS under the MIG strategy mixed, which no spelling makes acceptable.
+    Raises ConfigError for MPS in a file that says mixed, unless `mig_strategy` overrides that.
     With `standalone` no stock plugin will read it, so that passes, and tiers are kept.
     """
     flags = dict(config.flags)
     if config.mps:
-        if not standalone and (refusal := refusal_of_mixed(config, mig_strategy)):
+        refusal = refusal_of_mixed(config, mig_strategy)
+        if refusal and config.mig_strategy == "mixed" and not standalone:
             raise ConfigError(*refusal)
         flags["mpsRoot"] = config.mps_root or mps_root
     # In the reader's order, so that a rendered file renders to itself.

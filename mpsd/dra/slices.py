@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mpsd.plan.limits import highest, loosest
+from mpsd.plan.limits import equal_share, highest, loosest
 from mpsd.spec import Offer, Share
 
 DRIVER = "mpsd.local"
@@ -103,7 +103,7 @@ def _capacity(total: int, most: int, replicas: int, *, in_mib: bool = False) -> 
     text = _mebibytes if in_mib else str
     # The step makes the scheduler round up, and the API server wants room for one.
     valid = {"min": text(1), "max": text(most)} | ({"step": text(1)} if total > 1 else {})
-    default = min(max(total // replicas, 1), most)
+    default = min(equal_share(total, replicas), most)
     return {"value": text(total), "requestPolicy": {"default": text(default), "validRange": valid}}
 
 

@@ -58,6 +58,25 @@ class Bell:
         return rung
 
 
+class Broadcast:
+    """Wakes whoever waits. A waiter takes `next` before it looks, so that it misses no ring."""
+
+    def __init__(self) -> None:
+        self.next = anyio.Event()
+
+    def ring(self) -> None:
+        rung, self.next = self.next, anyio.Event()
+        rung.set()
+
+    async def wait(self) -> None:
+        await self.next.wait()
+
+    async def ring_on(self, event: Callable[[], Awaitable[object]]) -> None:
+        while True:
+            await event()
+            self.ring()
+
+
 def until_beat(interval_s: float) -> float:
     """The time to its next multiple. What wakes together finds the processor's caches warm."""
     left_s = interval_s - anyio.current_time() % interval_s

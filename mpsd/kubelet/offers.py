@@ -1,7 +1,7 @@
 """The offers that one of the kubelet's servers serves, kept in step with the published status."""
 
 import logging
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from math import inf
 
@@ -9,6 +9,7 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.host import files
+from mpsd.host.timing import Broadcast
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet.health import Health, why_unsupervised
 from mpsd.root.layout import Layout
@@ -20,25 +21,6 @@ from mpsd.status import Status
 RETRY_S = 5.0
 
 log = logging.getLogger(__name__)
-
-
-class Broadcast:
-    """Wakes whoever waits. A waiter takes `next` before it looks, so that it misses no ring."""
-
-    def __init__(self) -> None:
-        self.next = anyio.Event()
-
-    def ring(self) -> None:
-        rung, self.next = self.next, anyio.Event()
-        rung.set()
-
-    async def wait(self) -> None:
-        await self.next.wait()
-
-    async def ring_on(self, event: Callable[[], Awaitable[object]]) -> None:
-        while True:
-            await event()
-            self.ring()
 
 
 def has_own_daemon(share: Share) -> bool:

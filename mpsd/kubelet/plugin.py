@@ -6,10 +6,11 @@ from math import inf
 import anyio
 
 from mpsd.errors import HostError
+from mpsd.host.timing import Broadcast
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet import api, process
 from mpsd.kubelet.endpoint import Endpoint
-from mpsd.kubelet.offers import Broadcast, LiveOffers, has_own_daemon
+from mpsd.kubelet.offers import LiveOffers, has_own_daemon
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds
 from mpsd.kubelet.rivals import Rivals

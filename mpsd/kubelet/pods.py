@@ -11,8 +11,9 @@ from pathlib import Path
 import anyio
 
 from mpsd.errors import HostError
+from mpsd.host.timing import Broadcast
 from mpsd.kubelet import api, units
-from mpsd.kubelet.offers import RETRY_S, Broadcast, LiveOffers
+from mpsd.kubelet.offers import RETRY_S, LiveOffers
 from mpsd.root.holds import DEVICE_PLUGIN, Hold, holds_dir, read_holds, remove_hold, write_hold
 from mpsd.root.layout import Layout
 from mpsd.spec import OfferKind, Share

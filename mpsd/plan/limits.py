@@ -21,8 +21,13 @@ CUDA_CONTEXT_MIB = 517  # with all the threads
 _TOLERABLE_IDLE_PERCENTAGE = 20
 
 
+def equal_share(total: int, replicas: int) -> int:
+    """Of threads or memory: what a replica gets where no limit is stated."""
+    return max(total // replicas, 1)
+
+
 def thread_percentage(entry: Entry, tier: Entry) -> int:
-    return tier.active_thread_percentage or 100 // entry.replicas
+    return tier.active_thread_percentage or equal_share(100, entry.replicas)
 
 
 def memory_limit_mib(entry: Entry, tier: Entry, device: Device) -> int | None:
@@ -30,7 +35,7 @@ def memory_limit_mib(entry: Entry, tier: Entry, device: Device) -> int | None:
     if not total:
         return limit.mib if limit else None
     if limit is None:
-        return max(total // entry.replicas, 1)
+        return equal_share(total, entry.replicas)
     if limit.basis_points:
         return max(total * limit.basis_points // 10_000, 1)
     return limit.mib and min(limit.mib, total)
@@ -130,7 +135,8 @@ def warnings(claim: EntryClaim) -> Iterator[str]:
     if limited := [device for device in claim.devices if device not in old]:
         for tier in claim.tiers:
             yield from _memory_warnings(entry, tier, limited)
-        each, idle = divmod(100, entry.replicas)
+        each = equal_share(100, entry.replicas)
+        idle = 100 - each * entry.replicas
         stated = any(tier.active_thread_percentage for tier in claim.tiers)
         if idle > _TOLERABLE_IDLE_PERCENTAGE and not stated:
             yield (

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from mpsd.config.model import Config, Entry, is_slice_name
 from mpsd.errors import ConfigError
-from mpsd.gpu.model import Gpu
+from mpsd.gpu.model import Gpu, is_slice
 from mpsd.plan import limits
 from mpsd.plan.devices import Device, name_devices, resource_of
 from mpsd.plan.model import EntryClaim, MissingGpuError
@@ -145,7 +145,7 @@ def _listed(
         if any(device.answers_to(reference) for device in pool):
             continue
         gpu = reference.partition(":")[0]
-        may_come = (p.answers_to(gpu) or reference.startswith("MIG-") for p in parents)
+        may_come = (p.answers_to(gpu) or is_slice(reference) for p in parents)
         if not (is_slice_name(entry.name) or any(may_come)):
             raise MissingGpuError(f"{entry.where}: devices lists {reference}, but {there}; {fix}")
         awaited.append(reference)

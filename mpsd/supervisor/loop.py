@@ -272,7 +272,7 @@ class Supervisor:
             standalone=self.settings.standalone,
             mig_strategy=self.settings.mig_strategy,
             partitioning=self.offers.partitioning,
-            stays_for_offers=self.settings.standalone and not self.settings.exit_when_idle,
+            stays_for_offers=self.settings.stays_for_offers,
             keeps_compute_modes=not self.settings.exclusive,
         )
 

@@ -36,6 +36,10 @@ class Settings(NamedTuple):
     mig_strategy: str | None = None
     standalone: bool = False  # also: there may be holds, and daemons on slices
 
+    @property
+    def stays_for_offers(self) -> bool:
+        return self.standalone and not self.exit_when_idle
+
 
 class Daemon(Protocol):
     """A running control daemon. The calls that ask it raise ControlError, and have deadlines."""

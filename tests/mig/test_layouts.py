@@ -73,7 +73,11 @@ def test_what_selects_nothing_or_is_not_selected_is_warned_of():
 
 @pytest.mark.parametrize(
     "rules",
-    [[rule({"1c.3g.20gb": 1, "2c.3g.20gb": 1})], [rule({"7g.40gb": 1}), rule(devices=(1,))]],
+    [
+        [rule({"1c.3g.20gb": 1, "2c.3g.20gb": 1})],
+        [rule({"7g.40gb": 1}), rule(devices=(1,))],
+        [rule({"7g.40gb": 1}), rule({}, devices=(1,))],
+    ],
 )
 def test_single_is_warned_of_unlike_slices_and_of_a_whole_gpu(rules):
     (warning,) = layout_warnings(plans("2xa100", *rules), "single")
