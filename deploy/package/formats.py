@@ -14,6 +14,8 @@ from deploy.package.hooks import PACKAGED
 _SUMMARY = "Supervisor for NVIDIA's Multi-Process Service"
 _DESCRIPTION = "Runs, verifies and repairs the MPS control daemons of a GPU node."
 _HOOK = f"{PACKAGED}/bin/python3 -IB {PACKAGED}/hooks.py"
+# Once the files have gone, and the hook's Python with them.
+_FORGET_UNITS = "[ ! -d /run/systemd/system ] || systemctl daemon-reload || :"
 _GLIBC = ".".join(map(str, GLIBC))
 _DEBIAN_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -32,6 +34,7 @@ Description: {_SUMMARY}
 _DEBIAN_SCRIPTS = {
     "postinst": f'[ "$1" != configure ] || exec {_HOOK} installed',
     "prerm": f'[ "$1" != remove ] || exec {_HOOK} removing',
+    "postrm": f'[ "$1" != remove ] || {_FORGET_UNITS}',
 }
 
 # gzip and SHA-256, which the oldest rpm of such a glibc reads, in FIPS mode too. rpm's own
@@ -57,6 +60,8 @@ cp -a "{{root}}/." "%buildroot"
 {_HOOK} installed
 %preun
 [ "$1" != 0 ] || exec {_HOOK} removing
+%postun
+[ "$1" != 0 ] || {_FORGET_UNITS}
 %files
 %defattr(-,root,root,-)
 {{files}}
