@@ -166,6 +166,7 @@ class TestBesideSharingSettings:
         for flags, fix in (
             (("--layout-file", self.file), "pick one with --layout-name"),
             (("--layout-name=halves",), "needs --layout-file"),
+            (("--layout-file", node.base / "absent"), "check --layout-file"),
             (("--layout-file", node.config_file), "holds no mig-parted layout"),
             (("--layout-file", self.file, "--layout-name=halves", "--disable"), "mig-enabled"),
         ):

@@ -38,6 +38,7 @@ spec:
   # Without `multiUser`, all pods on a GPU need the same runAsUser.
   securityContext: {runAsUser: 1000, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+  terminationGracePeriodSeconds: 1  # sleep, as pid 1, ignores SIGTERM
   resourceClaims: [{name: gpu, resourceClaimTemplateName: sized}]
   containers:
     - name: sized

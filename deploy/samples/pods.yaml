@@ -7,6 +7,7 @@ metadata: {name: gpu-large, namespace: default}
 spec:
   securityContext: {runAsUser: 1000, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+  terminationGracePeriodSeconds: 1  # sleep, as pid 1, ignores SIGTERM
   containers:
     - name: gpu-large
       image: docker.io/library/debian:12-slim
@@ -20,6 +21,7 @@ metadata: {name: gpu-small, namespace: default}
 spec:
   securityContext: {runAsUser: 1000, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+  terminationGracePeriodSeconds: 1  # sleep, as pid 1, ignores SIGTERM
   containers:
     - name: gpu-small
       image: docker.io/library/debian:12-slim
@@ -33,6 +35,7 @@ metadata: {name: gpu-dev, namespace: default}
 spec:
   securityContext: {runAsUser: 1000, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+  terminationGracePeriodSeconds: 1  # sleep, as pid 1, ignores SIGTERM
   containers:
     - name: gpu-dev
       image: docker.io/library/debian:12-slim
@@ -46,6 +49,7 @@ metadata: {name: gpu, namespace: default}
 spec:
   securityContext: {runAsUser: 1000, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+  terminationGracePeriodSeconds: 1  # sleep, as pid 1, ignores SIGTERM
   containers:
     - name: gpu
       image: docker.io/library/debian:12-slim

@@ -10,6 +10,7 @@ from mpsd.config.model import NO_LAYOUT_TAKEN, Config
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.model import Node
 from mpsd.gpu.partitions import MigNode
+from mpsd.host.config_file import CHECK_THE_FLAG
 from mpsd.mig.apply import apply as apply_plan
 from mpsd.mig.node import Host
 from mpsd.mig.plan import GpuPlan, Planner, layout_warnings
@@ -120,7 +121,8 @@ def _load_layout(path: Path, name: str | None) -> Config:
     try:
         config = _with_its_layout(Options(path, config_name=f",{name or ''}").load_config())
     except ConfigError as error:
-        raise ConfigError(str(error).replace("--config-name", "--layout-name")) from None
+        text = str(error).replace(CHECK_THE_FLAG, "check --layout-file")
+        raise ConfigError(text.replace("--config-name", "--layout-name")) from None
     if not (config.mig and config.mig.rules):
         raise ConfigError(f"{path} holds no mig-parted layout; point --layout-file at one")
     return config

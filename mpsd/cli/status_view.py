@@ -76,8 +76,9 @@ def _daemons(status: Status, now: float) -> Iterator[str]:
 
 def _daemon_row(daemon: DaemonStatus, status: Status, now: float) -> list[object]:
     uptime_s = _uptime_s(daemon, now)
+    tiers = [o.resource for o in status.offers if any(s.daemon == daemon.key for s in o.devices)]
     return [
-        daemon.resource,
+        ",".join(tiers) if daemon.resource in tiers else daemon.resource,
         f"{daemon.state},degraded" if daemon.degraded else daemon.state,
         daemon.pid or "-",
         "-" if uptime_s is None else format_duration(uptime_s),

@@ -12,6 +12,7 @@ from mpsd.startup import hashlib
 
 DEFAULT_CONFIG_FILE = Path("/etc/nvidia-k8s-device-plugin/settings.yaml")
 STANDARD_INPUT = Path("-")
+CHECK_THE_FLAG = "check --config-file (an empty file turns MPS off)"
 
 _READ_LIMIT = MAX_CONFIG_BYTES + 1  # so that the readers refuse a longer file
 _RENDERED_FROM = "# mpsd overwrites this file. It renders the config with SHA-256 "
@@ -36,7 +37,7 @@ def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = 
     except OSError as error:
         if absent_is_off and isinstance(error, FileNotFoundError):
             return b""
-        fix = descriptors.fix_for(error, "check --config-file (an empty file turns MPS off)")
+        fix = descriptors.fix_for(error, CHECK_THE_FLAG)
         raise ConfigError(f"{path}: cannot read the config: {error.strerror}; {fix}") from None
 
 

@@ -8,7 +8,8 @@ from mpsd.cli.status_view import Report, as_json, as_text
 from mpsd.root.layout import Layout
 from mpsd.status import Reload, ReloadResult, State
 from mpsd.workloads.clients import ClientDetails, GpuUse
-from tests.statuses import HOSTILE, RESOURCE, status_with, with_client
+from tests.offers import LARGE, SMALL, mps, running
+from tests.statuses import HOSTILE, status_with, with_client
 
 CLIENT = ClientDetails(
     77, 4400, True, 1000, "python", "3f2a", "c0" * 32, (GpuUse(2, "GPU-cc", 512),)
@@ -16,7 +17,8 @@ CLIENT = ClientDetails(
 
 
 def report(status, *clients):
-    return Report(Layout(Path("/mps")), status._replace(pid=9), {RESOURCE: clients})
+    by_daemon = {daemon.key: clients for daemon in status.daemons}
+    return Report(Layout(Path("/mps")), status._replace(pid=9), by_daemon)
 
 
 def test_the_table():
@@ -33,6 +35,11 @@ def test_the_table():
         "CLIENT  RESOURCE        UID   GPU  MEMORY  LIMITS  COMMAND  WORKLOAD",
         "77      nvidia.com/gpu  1000  2    512MiB  old     python   pod 3f2a",
     ]
+
+
+def test_a_daemon_is_listed_under_all_of_its_tiers():
+    status = running(mps(SMALL, gpus=(0,)), mps(LARGE, gpus=(0,)))
+    assert f"\n{SMALL},{LARGE}  ready" in as_text(report(status), 1e3)
 
 
 def test_a_daemon_that_never_started_shows_why_and_for_how_long():
