@@ -102,6 +102,8 @@ def slices_time(bin_dir: Path, gpus: int, slices: int) -> float:
 def slices_memory(bin_dir: Path, gpus: int, slices: int) -> float:
     with _sliced_node(bin_dir, gpus, slices) as node:
         node.serve(Who.MPSD, "--standalone")
+        # The fork that would set compute modes has no work here, and leaves at the first tick.
+        when(lambda: len(node.own_processes()) == 1)
         return node.resident_bytes()
 
 
