@@ -10,7 +10,7 @@ from mpsd.host import linux
 
 pytest.register_assert_rewrite("integration.mig_rig")
 
-CLONE_NEWNS = 0x20000
+CLONE_FS, CLONE_NEWNS = 0x200, 0x20000
 
 
 @pytest.fixture
@@ -39,6 +39,7 @@ def mount(node):
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
         yield lambda *arguments: subprocess.run(["mount", *arguments], check=True)
     finally:
+        linux.libc("unshare", CLONE_FS)  # or setns refuses while a thread of the test lives on
         linux.libc("setns", home, CLONE_NEWNS)
         os.close(home)
         os.chdir(cwd)

@@ -124,6 +124,7 @@ def test_on_a_slice_the_config_names_the_slices_resource(node):
     node.nvml.set_gpus("a100.40gb:2x3g.20gb")
     flags = ("--copies=2", "--threads=25", "--rounds=3", "--goal=latency")
     done = node.mpsd("compare", *flags, "--", *WORKLOAD)
+    assert "Best latency" in done.stdout, done.stdout + done.stderr
     node.configure(done.stdout[done.stdout.index("version: v1") :])
     planned = node.mpsd("plan", "--strict", "--standalone")
     assert (planned.returncode, "nvidia.com/mig-3g.20gb" in planned.stdout) == (0, True), planned

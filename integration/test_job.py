@@ -244,7 +244,7 @@ def refusal(node, *flags, env=None):
 def test_the_nodes_own_daemon_is_left_its_gpus(node):
     node.start()
     node.wait_ready()
-    assert "held by mpsd" in (said := refusal(node)) and "`mpsd exec`" in said
+    assert "held by another mpsd" in (said := refusal(node)) and "`mpsd exec`" in said
 
 
 @real

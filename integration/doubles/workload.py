@@ -10,12 +10,15 @@ import sys
 import time
 from pathlib import Path
 
-reply = subprocess.run(
-    [os.environ["MPSD_CONTROL_BINARY"]],
-    input=b"get_default_active_thread_percentage\n",
-    capture_output=True,
-    check=False,
-)
+limit = b""
+# The daemon takes one front end at a time, and the other copies ask too.
+while not limit and os.path.isdir(os.environ["CUDA_MPS_PIPE_DIRECTORY"]):
+    limit = subprocess.run(
+        [os.environ["MPSD_CONTROL_BINARY"]],
+        input=b"get_default_active_thread_percentage\n",
+        capture_output=True,
+        check=False,
+    ).stdout
 if "memory" in sys.argv:
     nvml = Path(os.environ["FAKE_NVML_DIR"])
     with open(nvml / "gpu0/processes", "a") as listed:
@@ -23,4 +26,4 @@ if "memory" in sys.argv:
     surveys = (nvml / "calls").read_text().count("nvmlInit")
     while (nvml / "calls").read_text().count("nvmlInit") < surveys + 2:
         time.sleep(0.02)
-print(f"mpsd-ms {float(reply.stdout or 200)}")
+print(f"mpsd-ms {float(limit or 200)}")
