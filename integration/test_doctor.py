@@ -250,6 +250,11 @@ def test_shm_missing(node, host):
     host.cures("shm", "warn", "is a plain directory")
 
 
+def test_shm_that_mount_shm_leaves_alone_is_not_sent_to_it(node, host):
+    host.paste(f"mkdir -p other {node.layout.shm}; mount --bind other {node.layout.shm}")
+    assert [finding["verdict"] for finding in host.doctor()["shm"]] == ["ok"]
+
+
 @on_every
 def test_a_daemon_started_by_hand_on_another_directory(node, host):
     host.start_daemon(node.base / "by hand/pipe")

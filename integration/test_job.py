@@ -255,6 +255,15 @@ def test_a_private_daemon_claims_no_gpu(node):
 
 
 @real
+def test_a_slice_of_an_exclusive_gpu_is_left_to_the_daemon_that_names_it(node):
+    node.nvml.set_gpus("a100.40gb:3g.20gb")
+    first = Rank(node).running()
+    assert first.daemon_gpus()[0].startswith("MIG-")
+    node.nvml.set_compute_mode(0, ComputeMode.EXCLUSIVE_PROCESS)
+    assert f"held by the control daemon with pid {first.daemon}" in refusal(node)
+
+
+@real
 def test_an_exclusive_gpu_is_used_only_if_it_is_free(node):
     node.nvml.set_compute_mode(0, ComputeMode.EXCLUSIVE_PROCESS)
     assert node.mpsd("job", "--", "true").returncode == 0

@@ -59,6 +59,17 @@ def gpus_of(node):
     return parse_node(node).gpus if isinstance(node, str) else node
 
 
+def _with_more_multiprocessors(gpu):
+    return gpu._replace(mig_devices=tuple(s._replace(multiprocessors=16) for s in gpu.mig_devices))
+
+
+# Slices of one name, which the simulator would make alike in all else too.
+TWO_MODELS = (
+    gpus_of("a100.80gb:1g.10gb")[0],
+    _with_more_multiprocessors(gpus_of("t4,h100:1g.10gb")[1]),
+)
+
+
 def plan(text, node="a100.40gb", **options):
     return make_plan(read(text), gpus_of(node), **options)
 

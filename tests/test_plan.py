@@ -256,6 +256,13 @@ def test_multi_user():
     assert "needs Volta" in plan(text, node(1, 16384, 6)).warnings[0]
 
 
+def test_multi_user_is_warned_of_where_the_driver_is_known_to_lack_it():
+    text = mps(section="multiUser: true")
+    assert plan(text).warnings == plan(text, driver_version="555.42.02").warnings == ()
+    (warning,) = plan(text, driver_version="550.163.01").warnings
+    assert "multiUser needs driver 555 or later, and this is 550.163.01" in warning
+
+
 def standalone(text, gpus="2xa100,2xt4"):
     return plan(text, gpus, standalone=True)
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from mpsd import __version__
 from mpsd.control.leftovers import has_leftovers
 from mpsd.errors import HostError, MpsdError
+from mpsd.host.shm import is_mounted
 from mpsd.root.layout import DEFAULT_ROOT, KINDS, Layout
 from mpsd.systemd import manager, units
 
@@ -106,7 +107,7 @@ def _clear(layout: Layout) -> None:
 def _unmount(path: Path) -> None:
     with suppress(MpsdError):  # not mounted, or busy
         manager.systemctl("stop", units.mount_unit_at(path))
-    if os.path.ismount(path):
+    if is_mounted(path):
         _say(f"{path} is still in use; run `umount {path}` once it is not")
     with suppress(OSError):
         path.rmdir()

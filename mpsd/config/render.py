@@ -35,12 +35,12 @@ def render(
     Raises ConfigError for MPS in a file that says mixed, unless `mig_strategy` overrides that.
     With `standalone` no stock plugin will read it, so that passes, and tiers are kept.
     """
-    flags = dict(config.flags)
+    flags = config.flags
     if config.mps:
         refusal = refusal_of_mixed(config, mig_strategy)
         if refusal and config.mig_strategy == "mixed" and not standalone:
             raise ConfigError(*refusal)
-        flags["mpsRoot"] = config.mps_root or mps_root
+        flags = with_root(config, mps_root).flags
     # In the reader's order, so that a rendered file renders to itself.
     flags = {key: flags[key] for key in LAYOUT["flags"] if key in flags}
     patterns = [pattern._asdict() for pattern in config.patterns]
@@ -57,6 +57,11 @@ def render(
         imex=dict(config.imex) or None,
     )
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20)
+
+
+def with_root(config: Config, mps_root: str) -> Config:
+    """Unless it names one."""
+    return config._replace(flags={**config.flags, "mpsRoot": config.mps_root or mps_root})
 
 
 def plugin_view(config: Config) -> str:

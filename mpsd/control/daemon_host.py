@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import anyio
 
-from mpsd.control import binary, directories, identity, stop_budget
+from mpsd.control import binary, directories, identity
 from mpsd.control.commands import BusyError, SilentError
 from mpsd.control.cuda import CudaResult, cuda_init
 from mpsd.control.daemon import ControlDaemon, WarmServer
@@ -84,7 +84,7 @@ class LinuxDaemonHost:
         with process:
             for signum in (signal.SIGTERM, signal.SIGKILL):
                 process.send_signal(signum)
-                with anyio.move_on_after(stop_budget.SIGNAL.of(grace_s)):
+                with anyio.move_on_after(grace_s / 2):
                     await process.wait()
 
     def describe(self, pid: int) -> str:

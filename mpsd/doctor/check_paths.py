@@ -10,6 +10,7 @@ from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, shell, skip, warn
 from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import selinux
+from mpsd.host.shm import is_mounted
 from mpsd.root.served import read_served
 
 
@@ -60,7 +61,7 @@ def check_shm(facts: NodeFacts) -> Findings:
         yield skip(f"driver {version} needs no /dev/shm that is shared with its servers")
     elif not os.path.isdir(shm):
         yield fail(f"{shm} is missing, and pods mount it as /dev/shm", facts.mpsd("mount-shm"))
-    elif not os.path.ismount(shm):
+    elif not is_mounted(shm):
         yield warn(
             f"{shm} is a plain directory, so pods' shared memory fills the file system of the root",
             facts.mpsd("mount-shm"),

@@ -33,7 +33,7 @@ def ensure_mounted(path: Path, size: str) -> bool:
             fcntl.flock(parent, fcntl.LOCK_EX)  # or two callers would stack two mounts
             target = os.open(path.name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             cleanup.callback(os.close, target)
-            if _mount_id(target) != _mount_id(parent):
+            if is_mounted(path):
                 return False
             flags = _MS_NOSUID | _MS_NODEV | _MS_NOEXEC | _MS_RELATIME
             where, options = f"/proc/self/fd/{target}", f"mode=1777,size={size}"
@@ -42,6 +42,14 @@ def ensure_mounted(path: Path, size: str) -> bool:
     except OSError as error:
         fix = _FIXES.get(error.errno or 0, "check that path, or pass another --root")
         raise HostError(f"cannot mount a tmpfs at {path}: {error.strerror}; {fix}") from None
+
+
+def is_mounted(path: Path) -> bool:
+    """Unlike `os.path.ismount`, this also sees a bind mount from the same file system."""
+    try:
+        return _mount_id(path) != _mount_id(path.parent.resolve())
+    except FileNotFoundError:
+        return False
 
 
 def use_privately(path: Path) -> None:
@@ -62,7 +70,10 @@ def bind(path: Path) -> None:
     linux.libc("mount", os.fsencode(path), b"/dev/shm", None, _MS_BIND, None)
 
 
-def _mount_id(fd: int) -> str:
-    """Unlike the device number, this also shows a bind mount from the same file system."""
-    with open(f"/proc/self/fdinfo/{fd}") as info:
-        return next(line for line in info if line.startswith("mnt_id:"))
+def _mount_id(path: Path) -> str:
+    fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        with open(f"/proc/self/fdinfo/{fd}") as info:
+            return next(line for line in info if line.startswith("mnt_id:"))
+    finally:
+        os.close(fd)

@@ -136,7 +136,8 @@ def _refuse_exclusive(plan: JobPlan) -> None:
         otherwise = f"or pick another GPU with {visible.VARIABLE}"
         for seen in filter(None, map(identity.sight, daemon_suspects())):
             # Another user's environment cannot be read, so its GPUs are not known.
-            if procfs.environment(seen.identity.pid) and visible.resolve(seen.uuids, [device.gpu]):
+            theirs = visible.devices_seen(seen.uuids, [device.gpu])
+            if device.uuid in theirs and procfs.environment(seen.identity.pid):
                 raise HostError(
                     f"{held} the control daemon with pid {seen.identity.pid}; run the command as a "
                     f"client of that, {otherwise}"

@@ -224,15 +224,15 @@ def layout_warnings(
 
 
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
-    """What the device plugin will object to, under the MIG strategy single."""
+    """Foretells `plugin_single_fault`. Slices that do not exist yet are told apart by model."""
     layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.slices}
-    if layouts and not all(plan.mig_on for plan in plans):
-        layouts.add("a GPU without MIG")
     unknown = (Action.AWAIT_RESET, Action.AWAIT_PROFILES)
     known = (plan for plan in plans if not any(step.action in unknown for step in plan.steps))
-    if layouts and any(plan.mig_on and not plan.slices for plan in known):
+    if bare := any(plan.mig_on and not plan.slices for plan in known):
         layouts.add("a GPU without slices")
-    if len(layouts) > 1:
+    if layouts and not all(plan.mig_on for plan in plans):
+        layouts.add("a GPU without MIG")
+    if bare or len(layouts) > 1:
         yield (
             f"the node will have {' and '.join(sorted(layouts))}, and under the MIG strategy "
             "single the device plugin takes only slices that are all alike; run it with mixed"

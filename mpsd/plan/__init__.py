@@ -62,7 +62,7 @@ def make_plan(
     for claim in claims:
         if claim.kind is OfferKind.MPS:
             limits.check(claim, driver_version)
-            warnings += limits.warnings(claim)
+            warnings += limits.warnings(claim, driver_version)
             daemons += daemons_of(claim, names)
     order = {device.uuid: place for place, device in enumerate(devices)}
     daemons.sort(key=lambda daemon: order[daemon.uuids[0]])

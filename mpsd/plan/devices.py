@@ -83,6 +83,16 @@ def single_fault(gpus: Sequence[Gpu]) -> str | None:
     return f"the node has {' and '.join(profiles)}" if len(profiles) > 1 else None
 
 
+def plugin_single_fault(gpus: Sequence[Gpu]) -> str | None:
+    """Why NVIDIA's plugin would exit under single. Unlike its labels, it compares engines too."""
+    if not any(gpu.mig_enabled for gpu in gpus):
+        return None
+    slices = (piece.without_processes() for gpu in gpus for piece in gpu.mig_devices)
+    shapes = {piece._replace(uuid="") for piece in slices}
+    unlike = "those of one name differ between GPU models" if len(shapes) > 1 else None
+    return single_fault(gpus) or unlike
+
+
 def short_names(devices: Iterable[Device]) -> dict[str, str]:
     """A directory's name by UUID: up to its first 8 hex digits, or all of it if those recur."""
     short = {d.uuid: re.sub(r"(?i)(?<=[0-9a-f]{8}).*", "", d.uuid) for d in devices}

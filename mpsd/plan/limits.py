@@ -114,13 +114,18 @@ def most_clients(device: Device, driver_version: str) -> int:
     return min(most, most * piece.compute_slices // whole)
 
 
-def warnings(claim: EntryClaim) -> Iterator[str]:
+def warnings(claim: EntryClaim, driver_version: str) -> Iterator[str]:
     entry, section = claim.entry, claim.section
     if section.fail_requests_greater_than_one is False:
         yield (
             f"{section.fail_requests_where}: a container may ask for several replicas, but a "
             "process with two replicas still gets one share; remove the key, and for a larger "
             "share raise the limits or use `tiers`"
+        )
+    if section.multi_user and 0 < driver_branch(driver_version) < MULTI_USER_DRIVER:
+        yield (
+            f"{entry.where}: multiUser needs driver {MULTI_USER_DRIVER} or later, and this is "
+            f"{driver_version}; upgrade the driver, or remove it"
         )
     if old := list(filter(before_volta, claim.devices)):
         if section.multi_user:

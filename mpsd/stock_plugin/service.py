@@ -8,7 +8,7 @@ import anyio
 
 from mpsd import codec
 from mpsd.config.model import Config
-from mpsd.config.render import plugin_view
+from mpsd.config.render import plugin_view, with_root
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, files
 from mpsd.host.procfs import is_alive, uptime
@@ -132,8 +132,7 @@ class PluginService(Service):
 
     def _fingerprint(self, config: Config) -> str:
         # With the root that rendering adds, so that a config and its rendering are alike.
-        flags = {**config.flags, "mpsRoot": config.mps_root or self._root}
-        return config_file.digest(plugin_view(config._replace(flags=flags)).encode())
+        return config_file.digest(plugin_view(with_root(config, self._root)).encode())
 
     def _recall(self) -> View | None:
         with suppress(OSError, ValueError):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from mpsd.gpu.model import Gpu, Node
 from mpsd.host import files
-from mpsd.plan.devices import single_fault
+from mpsd.plan.devices import plugin_single_fault
 from mpsd.root.layout import Layout
 from mpsd.stock_plugin import process as plugin_process
 from mpsd.stock_plugin.process import Plugin, WouldExitError
@@ -46,12 +46,7 @@ def _objection(plugin: Plugin, node: Node) -> str | None:
     config = plugin_process.accepted_config(plugin)
     if node.faults:
         return node.faults[0]
-    partitioned = any(gpu.mig_enabled for gpu in node.gpus)
-    if partitioned and config.effective_mig_strategy(plugin.mig_strategy) == "single":
-        # Stricter than the labels: it compares sizes and engines, not names.
-        slices = (each.without_processes() for gpu in node.gpus for each in gpu.mig_devices)
-        shapes = {each._replace(uuid="") for each in slices}
-        unlike = "those of one name differ between GPU models" if len(shapes) > 1 else None
-        fault = single_fault(node.gpus) or unlike
+    if config.effective_mig_strategy(plugin.mig_strategy) == "single":
+        fault = plugin_single_fault(node.gpus)
         return fault and f"under the MIG strategy single all slices must be alike, but {fault}"
     return None

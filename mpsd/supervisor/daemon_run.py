@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 import anyio
 
-from mpsd.control import stop_budget, visible
+from mpsd.control import visible
 from mpsd.control.commands import BusyError, ControlError, Reading
 from mpsd.control.log import LogNews
 from mpsd.errors import HostError
@@ -18,6 +18,7 @@ from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
 from mpsd.service import IncidentKind, Mishap
 from mpsd.spec import DaemonSpec, GpuShare, found_spec
 from mpsd.status import Client, LostClient
+from mpsd.supervisor import stop_budget
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Daemon, DaemonHost
 from mpsd.supervisor.roster import Roster

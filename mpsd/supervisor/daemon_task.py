@@ -13,13 +13,12 @@ from typing import Protocol
 
 import anyio
 
-from mpsd.control import stop_budget
 from mpsd.control.commands import BusyError, SilentError
-from mpsd.control.stop_budget import END_GRACE_S
 from mpsd.errors import HostError
 from mpsd.host.timing import Backoff, Bell, first_of, until_beat
 from mpsd.spec import DaemonSpec
 from mpsd.status import DaemonStatus, Hazard, State
+from mpsd.supervisor import stop_budget
 from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.headline import log_level, log_line
@@ -28,6 +27,7 @@ from mpsd.supervisor.lifecycle import Event, Life, Outcome
 from mpsd.supervisor.offers import Offers
 from mpsd.supervisor.ports import Daemon, Settings
 from mpsd.supervisor.probe import Probe
+from mpsd.supervisor.stop_budget import END_GRACE_S
 
 STABLE_S = 1.0  # a daemon that was ready for this long is restarted at once
 _STARTING_SERVER_POLL_S = 0.2

@@ -6,11 +6,11 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
-from mpsd.control import stop_budget
 from mpsd.errors import HostError
 from mpsd.host.shortage import outlast
 from mpsd.plan import Plan
 from mpsd.status import Client, State
+from mpsd.supervisor import stop_budget
 from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.daemon_task import DaemonTask, Owner
 from mpsd.supervisor.launcher import Launcher

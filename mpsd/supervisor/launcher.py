@@ -4,15 +4,15 @@ from contextlib import suppress
 
 import anyio
 
-from mpsd.control import stop_budget
-from mpsd.control.stop_budget import END_GRACE_S
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.supervisor import stop_budget
 from mpsd.supervisor.daemon_run import DaemonRun, unkillable
 from mpsd.supervisor.gpu_claims import RECENT_S, GpuClaims
 from mpsd.supervisor.ports import Daemon, DaemonHost
 from mpsd.supervisor.state import DaemonRecord
+from mpsd.supervisor.stop_budget import END_GRACE_S
 
 _BRIEF_OUTAGE_S = 0.5
 _LOOK_S = 5.0  # how long a repair waits for the driver

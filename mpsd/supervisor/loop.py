@@ -8,7 +8,6 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mpsd.config.model import Config
-from mpsd.control import stop_budget
 from mpsd.errors import ConfigError, HostError
 from mpsd.host.shortage import outlast
 from mpsd.host.timing import Bell, until_beat
@@ -16,6 +15,7 @@ from mpsd.plan import Plan
 from mpsd.service import RETRY_S, Mishap, Publisher, Service, Snapshot
 from mpsd.spec import OfferKind
 from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Client, Phase, State, Status
+from mpsd.supervisor import stop_budget
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.headline import headline

@@ -19,6 +19,7 @@ def test_it_writes_the_units_once_and_says_what_is_next(run, dest, capsys):
     assert run() == 0
     written = tree(dest)
     assert {"mpsd.service", "mpsd-config.path", "run-nvidia-mps-shm.mount", DROP_IN} < set(written)
+    assert "=nosuid,nodev,noexec,relatime,mode=1777," in written["run-nvidia-mps-shm.mount"]
     assert 'ExecStart="/usr/bin/mpsd" run --root="/run/nvidia/mps" ' in written["mpsd.service"]
     assert "next: systemctl enable mpsd" in capsys.readouterr().out
     assert run() == 0

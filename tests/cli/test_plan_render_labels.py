@@ -32,6 +32,11 @@ def test_the_table_shows_the_overcommit(mpsd):
     )
 
 
+def test_the_simulated_driver_is_not_held_against_a_config(mpsd):
+    code, _, said = mpsd(mps(section="multiUser: true"), "plan", "--simulate", "a100", "--strict")
+    assert (code, said) == (0, "")
+
+
 def test_json(mpsd):
     _, out, _ = mpsd(mps() + "flags: {mpsRoot: /m}", "plan", "--simulate", "t4", "--json")
     gpu = {"index": 0, "uuid": gpus_of("t4")[0].uuid, "memory_limit_mib": 3840}

@@ -6,9 +6,12 @@ from mpsd.config.model import MigChoice, MigSettings
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import GpuProcess
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance
-from mpsd.mig.plan import Action, Planner, single_warnings
+from mpsd.mig.goal import Goal
+from mpsd.mig.plan import Action, GpuPlan, Planner, single_warnings
+from mpsd.plan.devices import plugin_single_fault
 from mpsd.sim.gpus import parse_node, partitions_of
 from mpsd.sim.models import MODELS
+from tests.configs import TWO_MODELS, gpus_of
 
 
 def seen(text, **changes):
@@ -86,6 +89,25 @@ def test_single_is_warned_about_only_when_slices_would_differ():
     assert warnings("a100", "a100") == warnings("t4") == []
     assert "7g.80gb on NVIDIA H100" in warnings("a100.80gb", "h100")[0]
     assert "without MIG" in warnings("a100", "t4")[0]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "2xt4",
+        "a100:mig",
+        "a100:mig,t4",
+        "a100:mig,a100:1g.5gb",
+        "a100:1g.5gb,t4",
+        "a100:1g.5gb,a100:7x1g.5gb",
+        "a100:1g.5gb:3g.20gb",
+        TWO_MODELS,
+    ],
+)
+def test_single_is_warned_about_just_where_the_plugin_would_exit(node):
+    gpus = gpus_of(node)
+    left_alone = [GpuPlan(partitions_of(gpu), Goal("as it is"), ()) for gpu in gpus]
+    assert any(single_warnings(left_alone)) == bool(plugin_single_fault(gpus))
 
 
 A100 = seen("a100:mig")

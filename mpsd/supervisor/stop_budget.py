@@ -34,5 +34,3 @@ END_SERVERS = Part(1 / 4, most_s=END_GRACE_S)
 QUIT = Part(3 / 4)
 QUIT_SERVERS = Part(1 / 2)  # the N of `quit -t N`
 KILL = Part(1 / 4, least_s=0.5)
-# Of END_SERVERS: after SIGTERM, and again after SIGKILL.
-SIGNAL = Part(1 / 2)
