@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 
 import pytest
 
@@ -11,6 +12,12 @@ from integration.cache import CACHE
 ON_REQUEST = ("gpu", "vm", "k8s", "slurm", "chaos", "packages")
 # Only Debian experimental has this control binary, and need not keep it. A skip would fail CI.
 OPTIONAL_CONTROL = "555"
+
+
+def pytest_configure():
+    """A script's background job ignores these, and so would every program that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_collection_modifyitems(config, items):
