@@ -159,6 +159,13 @@ def test_a_broken_config(node, host):
     host.finds("config", "fail", f"{node.config_file}:5")
 
 
+def test_the_root_of_a_broken_config_is_the_one_examined(node, host):
+    node.configure(sharing(replicas="many") + f"flags: {{mpsRoot: {node.root}}}\n")
+    del node.env["MPSD_ROOT"]
+    host.start_daemon(node.pipe_dir())
+    host.finds("supervisor", "fail", "mpsd does not watch it")
+
+
 def test_a_key_without_effect(node, host):
     node.configure(sharing() + "    renameByDefualt: true\n")
     assert "renameByDefault" in host.doctor()["config"][-1]["message"]
@@ -348,10 +355,31 @@ def test_a_client_queued_behind_another_user(node, host):
     host.start()
     first = Client(host.start_job(uid=1000))
     second = host.start_job(uid=1001)
-    eventually(lambda: "from user 1001" in node.layout.of(GPU).control_log.read_text())
+    node.wait_status(lambda now: now.daemons[0].hazards)
     host.finds("queue", "fail", "of uid 1001 waits for the clients of uid 1000")
     first.leave()
     Client(second)
+    node.wait_status(lambda now: not now.daemons[0].hazards)
+    host.finds("queue", "ok", "no client waits")
+
+
+def test_a_queue_is_found_without_a_supervisor_too(node, host):
+    host.start()
+    host.paste(f"kill -KILL {node.status().pid}")
+    Client(host.start_job(uid=1000))
+    host.start_job(uid=1001)
+    eventually(lambda: "from user 1001" in node.layout.of(GPU).control_log.read_text())
+    host.finds("queue", "fail", "of uid 1001 waits for the clients of uid 1000")
+
+
+def test_a_client_that_has_outlived_its_server_waits_for_nobody(node, host):
+    host.start()
+    first = Client(host.start_job(uid=1000))
+    node.wait_status(lambda now: now.daemons[0].clients)
+    host.paste(f"kill -KILL {first.server}")
+    node.wait_status(lambda now: not now.daemons[0].clients)
+    Client(host.start_job(uid=1001))
+    node.wait_status(lambda now: now.daemons[0].clients)
     host.finds("queue", "ok", "no client waits")
 
 

@@ -50,8 +50,10 @@ CONFIGS = (
     *(f"version: {value}" for value in ("~", "''", "1", "V1", "[v1]")),
     *(f"imex: {{channelIDs: {value}}}" for value in ("[]", "[0]", "[1]", "[0, 0]", "0", "~")),
     *(f"sharing: {{timeSlicing: {value}}}" for value in ("~", "{}", "{resources: [~]}", "[]")),
-    *("", "~", "text", "[]", "{}", "sharing:", "sharing: []", "x: .nan", "x: 1e999", "~: 1"),
-    *("1: x", "[a]: 1", "x: *a", "x: &a [*a]", "x: {<<: 1}", "'<<': 1", "%YAML 1.1\n---\nx: 1"),
+    *("", "~", "text", "[]", "{}", "sharing:", "sharing: []", "%YAML 1.1\n---\nversion: v1"),
+    # With a key of the plugin's, since mpsd refuses a file that has none.
+    *(f"version: v1\n{odd}" for odd in ("x: .nan", "x: 1e999", "~: 1", "1: x", "[a]: 1")),
+    *(f"version: v1\n{odd}" for odd in ("x: *a", "x: &a [*a]", "x: {<<: 1}", "'<<': 1")),
     *("resources: {gpus: [{pattern: ~, name: a}]}", "resources: {gpus: [{name: a}]}"),
     *("resources: {mig: [{pattern: 1, name: a}]}", "resources: {GPUS: ~}"),
     mps(section="failRequestsGreaterThanOne: no, multiUser: true, RenameByDefault: true,"),

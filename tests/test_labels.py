@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mpsd.labels import make_labels
 from mpsd.plan import make_plan
-from tests.configs import beside, entry, gpus_of, mps, read, sliced, tiered
+from tests.configs import TWO_MODELS, beside, entry, gpus_of, mps, read, sliced, tiered
 
 A100 = gpus_of("a100.40gb")[0]
 NAME = "NVIDIA-A100-SXM4-40GB"
@@ -116,6 +116,13 @@ def test_single_with_unlike_slices_is_invalid(node, said):
     assert basics(found) == [f"{NAME}-MIG-INVALID", "0", "0", ""]
     assert (found["gpu.memory"], found["gpu.family"]) == ("0", "ampere")
     assert said in made("", node, "single").warnings[0]
+
+
+def test_slices_of_one_name_on_two_models_are_labelled_though_the_plugin_refuses_them():
+    found = labels("", TWO_MODELS, "single")
+    assert (found["gpu.count"], "MIG-1g.10gb" in found["gpu.product"]) == ("2", True)
+    (warning,) = make_plan(read(""), TWO_MODELS, mig_strategy="single").warnings
+    assert "the device plugin will exit" in warning and "differ between GPU models" in warning
 
 
 def test_unlike_gpus_are_valid_where_they_are_offered():

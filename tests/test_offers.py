@@ -7,7 +7,6 @@ from mpsd.plan import MissingGpuError, Plan
 from mpsd.spec import Offer
 from tests.configs import (
     GPU,
-    TWO_MODELS,
     beside,
     entry,
     gpus_of,
@@ -68,7 +67,6 @@ def test_every_kind_side_by_side():
         ("", "a100:7g.40gb,t4", "none", ["gpu whole x1 0 1"]),
         ("", "a100:2x3g.20gb", "single", ["gpu whole x1 0:0 0:1"]),
         ("", "a100:2x3g.20gb,t4", "single", []),
-        ("", TWO_MODELS, "single", []),
         ("", "a100:1g.5gb+me,t4", "mixed", ["mig-1g.5gb.me whole x1 0:0", "gpu whole x1 1"]),
         (sliced(entry(devices=[1], rename="a")), "2xt4", "none", ["gpu time-slicing x4 0 1"]),
         (sliced(entry(name=SLICE)), "a100:3g.20gb", "mixed", [f"{SLICE} time-slicing x4 0:0"]),

@@ -38,8 +38,6 @@ def dry_run(
     if not node.driver_version and (mixed or options.standalone or all_offers or status):
         with suppress(HostError):  # only for the offers, and to warn of GPUs without slices
             node = survey()
-    if simulated:
-        node = node._replace(driver_version="")  # that of the user's nodes is not known
     if status is None:
         plan, changes, gpus = plan_node(options, config, node), None, node.gpus
     else:

@@ -80,11 +80,15 @@ class Options(NamedTuple):
 
     def on_running_node(self) -> tuple[Self, Status]:
         """`as_supervisor_has_them`, with its root, if one has run there."""
-        piped = self.config_file == config_file.STANDARD_INPUT  # which can be read only once
-        layout = (self._replace(config_file=None) if piped else self).find_layout()
+        layout = self.sparing_input().find_layout()
         status = read_status(layout)
         options = self._replace(root=layout.root) if status.config_file else self
         return options.as_supervisor_has_them(status), status
+
+    def sparing_input(self) -> Self:
+        """Without a config on standard input, which can be read only once."""
+        piped = self.config_file == config_file.STANDARD_INPUT
+        return self._replace(config_file=None) if piped else self
 
     def load_config(self) -> "Config":
         path = self.config_path

@@ -15,8 +15,8 @@ from mpsd.startup import driver_calls, nvml, simulated_gpus
 
 def survey_node(simulate: str | None) -> Node:
     """The GPUs that --simulate describes, or else the driver's."""
-    if simulate is not None:
-        return simulated_gpus.parse_node(simulate)
+    if simulate is not None:  # which says nothing of the driver
+        return simulated_gpus.parse_node(simulate)._replace(driver_version="")
     try:
         return driver_calls.call_driver(nvml.NvmlDriver().survey).result()
     except HostError as error:

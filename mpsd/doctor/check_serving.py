@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from mpsd.doctor.finding import Finding, Findings, fail, ok, shell, skip, warn
 from mpsd.errors import HostError
 from mpsd.host import linux, procfs, shm
 from mpsd.host.child import ChildCall
-from mpsd.status import State
+from mpsd.status import Hazard, State
 from mpsd.supervisor.roster import queue_warning
 from mpsd.text import count
 
@@ -76,15 +77,19 @@ def check_queue(facts: NodeFacts) -> Findings:
     if not (running := facts.daemon_pids()):
         yield skip("no control daemon to look at")
     for resource, daemon in running.items():
+        for message in filter(None, _queue(facts, resource, daemon)):
+            yield fail(message, facts.mpsd("status") + "  # lists the clients that it waits for")
+
+
+def _queue(facts: NodeFacts, resource: str, daemon: int) -> Iterator[str]:
+    """A supervisor knows who has been served already. The log alone does not."""
+    if published := facts.published(resource):
+        yield published.hazards.get(Hazard.QUEUED_CLIENT, "")
+    elif not identity.is_multi_user(procfs.command_line(daemon)):
         owners = facts.server_uids(resource)
-        if not owners or identity.is_multi_user(procfs.command_line(daemon)):
-            continue
         for pid, uid in sorted(_news(facts, resource).arrivals):
-            if uid not in owners and procfs.uid(pid) == uid:  # and so it still runs
-                yield fail(
-                    queue_warning(procfs.describe(pid), uid, min(owners), resource),
-                    facts.mpsd("status") + "  # lists the clients that it waits for",
-                )
+            if owners and uid not in owners and procfs.uid(pid) == uid:  # and so it still runs
+                yield queue_warning(procfs.describe(pid), uid, min(owners), resource)
 
 
 def check_client(facts: NodeFacts) -> Findings:

@@ -18,7 +18,7 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         config = options.load_config()
     except ConfigError as error:
         config_error = str(error)
-    layout = options.layout_for(config)
+    layout = options.layout_for(config) if config else options.sparing_input().find_layout()
     status = read_status(layout)
     try:
         node = call_driver(NvmlDriver().survey, options.driver_timeout).result()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from mpsd.config.model import Config, is_slice_name
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits, standalone_claims, stock_claims
-from mpsd.plan.devices import devices_of, name_gpus, short_names
+from mpsd.plan.devices import devices_of, name_gpus, plugin_single_fault, short_names
 from mpsd.plan.limits import (
     CUDA_CONTEXT_MIB,
     MAX_CLIENTS,
@@ -56,6 +56,11 @@ def make_plan(
     else:
         devices = stock_claims.devices(gpus, strategy)
         claims = stock_claims.claims(config, gpus, devices, strategy)
+        if devices and strategy == "single" and (fault := plugin_single_fault(gpus)):
+            warnings.append(
+                "the device plugin will exit, as the MIG strategy single needs slices that are "
+                f"all alike, but {fault}; use the strategy mixed"
+            )
 
     names = short_names(devices)
     daemons: list[DaemonSpec] = []

@@ -32,8 +32,9 @@ def test_the_table_shows_the_overcommit(mpsd):
     )
 
 
-def test_the_simulated_driver_is_not_held_against_a_config(mpsd):
-    code, _, said = mpsd(mps(section="multiUser: true"), "plan", "--simulate", "a100", "--strict")
+@pytest.mark.parametrize("command", ["plan", "labels"])
+def test_the_simulated_driver_is_not_held_against_a_config(mpsd, command):
+    code, _, said = mpsd(mps(section="multiUser: true"), command, "--simulate", "a100")
     assert (code, said) == (0, "")
 
 
