@@ -365,7 +365,8 @@ def test_a_client_queued_behind_another_user(node, host):
 
 def test_a_queue_is_found_without_a_supervisor_too(node, host):
     host.start()
-    host.paste(f"kill -KILL {node.status().pid}")
+    os.kill(supervisor := node.status().pid, signal.SIGKILL)
+    wait_gone(supervisor)
     Client(host.start_job(uid=1000))
     host.start_job(uid=1001)
     eventually(lambda: "from user 1001" in node.layout.of(GPU).control_log.read_text())

@@ -38,7 +38,7 @@ def test_every_module_imports_with_only_the_declared_libraries_of_the_host(root)
     code = """if True:
         import importlib, pkgutil, ssl, mpsd
         for module in pkgutil.walk_packages(mpsd.__path__, "mpsd."):
-            if not module.name.endswith("__main__"):
+            if not module.name.startswith(("mpsd.__main__", "mpsd.dra.")):  # an extra
                 importlib.import_module(module.name)
         print(*{line.split()[-1] for line in open("/proc/self/maps") if ".so" in line})"""
     foreign = [path for path in python(root, "-c", code).split() if not path.startswith(str(root))]

@@ -92,7 +92,7 @@ def execute(args: Namespace) -> int:
     except ModuleNotFoundError as error:
         raise HostError(
             f"the DRA driver needs a Kubernetes client, and {error.name} is missing; "
-            "install mpsd with its extra: pip install 'mpsd[dra]'"
+            "run it from mpsd's image, or install the extra: pip install 'mpsd[dra]'"
         ) from None
     serve(options)
     return 0
