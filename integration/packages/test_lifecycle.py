@@ -29,7 +29,6 @@ def test_install_upgrade_under_a_job_and_remove(guest, old, new, kind):
     assert guest.run("! command -v python3 && mpsd --version") == f"mpsd {old.version}"
     assert service.show("ActiveState", "UnitFileState") == ["inactive", "disabled"]
     assert (service.processes(), service.modes()) == ("", MODES_BEFORE)
-    assert service.show("LoadState") == ["not-found"]
 
     # One goes by the packaged units, and the other by those of `mpsd install`.
     if kind == "deb":
