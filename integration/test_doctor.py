@@ -363,14 +363,24 @@ def test_a_client_queued_behind_another_user(node, host):
     host.finds("queue", "ok", "no client waits")
 
 
-def test_a_queue_is_found_without_a_supervisor_too(node, host):
+@pytest.mark.parametrize("released", [False, True])
+def test_a_queue_is_found_without_a_supervisor_that_reports_it(node, host, released):
     host.start()
-    os.kill(supervisor := node.status().pid, signal.SIGKILL)
-    wait_gone(supervisor)
+    supervisor = node.status().pid
+    if released:  # as 0.1.0 leaves the status: no offers, and never a hazard
+        os.kill(supervisor, signal.SIGSTOP)
+        status = json.loads(node.layout.status_file.read_text())
+        del status["offers"]
+        node.layout.status_file.write_text(json.dumps(status))
+    else:
+        os.kill(supervisor, signal.SIGKILL)
+        wait_gone(supervisor)
     Client(host.start_job(uid=1000))
     host.start_job(uid=1001)
     eventually(lambda: "from user 1001" in node.layout.of(GPU).control_log.read_text())
     host.finds("queue", "fail", "of uid 1001 waits for the clients of uid 1000")
+    if released:
+        os.kill(supervisor, signal.SIGKILL)
 
 
 def test_a_client_that_has_outlived_its_server_waits_for_nobody(node, host):
@@ -381,6 +391,11 @@ def test_a_client_that_has_outlived_its_server_waits_for_nobody(node, host):
     node.wait_status(lambda now: not now.daemons[0].clients)
     Client(host.start_job(uid=1001))
     node.wait_status(lambda now: now.daemons[0].clients)
+    host.finds("queue", "ok", "no client waits")
+    os.kill(supervisor := node.status().pid, signal.SIGKILL)
+    wait_gone(supervisor)
+    host.start()  # which reads the log from its beginning
+    node.wait_status(lambda now: now.ready and now.daemons[0].adopted and now.daemons[0].clients)
     host.finds("queue", "ok", "no client waits")
 
 

@@ -149,6 +149,14 @@ class TestBesideSharingSettings:
         refused = apply(node, "--layout-file", self.file, "--layout-name=halves", code=1)
         assert "in use by the MPS daemon" in refused.stderr
 
+    def test_the_labels_are_planned_for_the_driver_that_is_loaded(self, node):
+        node.nvml.load_driver("590.44.01")  # an older one takes 20 clients on such a slice
+        node.configure(self.ON_SLICES.replace("replicas: 3", "replicas: 24"))
+        labels = node.base / "labels"
+        layout = ("--layout-file", self.file, "--layout-name=halves")
+        apply(node, *layout, "--standalone", "--labels-file", labels)
+        assert "mig-3g.40gb.replicas=24\n" in labels.read_text()
+
     def test_one_values_file_holds_both(self, node):
         def held(key, text):
             return f"  config:\n    data:\n      {key}: |-\n{textwrap.indent(text, ' ' * 8)}"

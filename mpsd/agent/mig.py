@@ -69,7 +69,8 @@ def apply(options: MigOptions, say: _Say) -> list[MpsdError]:
     applied = apply_plan(host, planner, lambda gpu, step: say(f"{title(gpu)}: {step.text}"))
     plans, problems = applied.review()
     print_warnings(_warnings(options, config, plans))
-    node = Node("", tuple(seen.gpu for seen in applied.node.gpus), applied.node.faults)
+    gpus = tuple(seen.gpu for seen in applied.node.gpus)
+    node = Node(applied.node.driver_version, gpus, applied.node.faults)
     for failure in follower.follow(node, force=applied.changed):
         if isinstance(failure, HostError):
             problems.append(failure)

@@ -83,7 +83,7 @@ def check_queue(facts: NodeFacts) -> Findings:
 
 def _queue(facts: NodeFacts, resource: str, daemon: int) -> Iterator[str]:
     """A supervisor knows who has been served already. The log alone does not."""
-    if published := facts.published(resource):
+    if facts.status.offers and (published := facts.published(resource)):  # not from 0.1.0
         yield published.hazards.get(Hazard.QUEUED_CLIENT, "")
     elif not identity.is_multi_user(procfs.command_line(daemon)):
         owners = facts.server_uids(resource)

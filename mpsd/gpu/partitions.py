@@ -65,6 +65,7 @@ class MigGpu(NamedTuple):
 class MigNode(NamedTuple):
     gpus: tuple[MigGpu, ...]
     faults: tuple[str, ...] = ()  # a line for each GPU that is counted but cannot be read
+    driver_version: str = ""
 
 
 def nominal_gb(memory_mib: int) -> int:

@@ -44,7 +44,7 @@ class Progress(NamedTuple):
 
 def survey() -> MigNode:
     with session() as nvml:
-        return MigNode(*each_gpu(nvml, partial(_read, nvml)))
+        return MigNode(*each_gpu(nvml, partial(_read, nvml)), nvml.nvmlSystemGetDriverVersion())
 
 
 def change(uuid: str, index: int, planner: Callable[[MigGpu], GpuPlan]) -> Progress:

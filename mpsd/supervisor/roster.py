@@ -62,7 +62,7 @@ class Roster:
         """After `saw`. A line can be forged, which adds a live process's name and no more."""
         listed = {each.pid for each in self.present}
         for pid, uid in news.arrivals:
-            if pid not in listed and self._neighbours.uid(pid) == uid:
+            if pid not in listed and self._neighbours.uid(pid) == uid and not self.is_lost(pid):
                 self._arrivals[pid] = uid
         known = (*self._gone, *self.present)
         blamed = (each for each in known if each.pid in news.culprits)
