@@ -16,7 +16,7 @@ from mpsd.errors import HostError
 from mpsd.host import linux, procfs, shm
 from mpsd.host.child import ChildCall
 from mpsd.status import Hazard, State
-from mpsd.supervisor.roster import queue_warning
+from mpsd.supervisor.roster import behind_another_user, queue_warning
 from mpsd.text import count
 
 _REPEATED_FAILURES = 3
@@ -86,10 +86,9 @@ def _queue(facts: NodeFacts, resource: str, daemon: int) -> Iterator[str]:
     if facts.status.offers and (published := facts.published(resource)):  # not from 0.1.0
         yield published.hazards.get(Hazard.QUEUED_CLIENT, "")
     elif not identity.is_multi_user(procfs.command_line(daemon)):
-        owners = facts.server_uids(resource)
-        for pid, uid in sorted(_news(facts, resource).arrivals):
-            if owners and uid not in owners and procfs.uid(pid) == uid:  # and so it still runs
-                yield queue_warning(procfs.describe(pid), uid, min(owners), resource)
+        owners, arrivals = facts.server_uids(resource), sorted(_news(facts, resource).arrivals)
+        for pid, uid in behind_another_user(arrivals, owners, procfs.uid).items():
+            yield queue_warning(procfs.describe(pid), uid, min(owners), resource)
 
 
 def check_client(facts: NodeFacts) -> Findings:

@@ -15,6 +15,13 @@ _SERVER_ENDED, _DAEMON_DIED = "their MPS server ended", "the control daemon died
 log = logging.getLogger(__name__)
 
 
+def behind_another_user(
+    arrivals: Iterable[tuple[int, int]], owners: set[int], uid_of: Callable[[int], int | None]
+) -> dict[int, int]:
+    """Of arrivals, as uid by pid, those that still run and have no server of their own."""
+    return {pid: uid for pid, uid in arrivals if owners and uid not in owners if uid_of(pid) == uid}
+
+
 def queue_warning(who: str, uid: int, owner: int, name: str) -> str:
     return (
         f"{who} of uid {uid} waits for the clients of uid {owner} to leave {name}, as a server "
@@ -133,13 +140,9 @@ class Roster:
     def _queued(self) -> dict[int, int]:
         if not (self._arrivals and self.present) or self._multi_user:
             return {}
-        owners, listed = self._server_uids(), {each.pid for each in self.present}
-        return {
-            pid: uid
-            for pid, uid in self._arrivals.items()
-            if owners and uid not in owners and pid not in listed
-            if self._neighbours.uid(pid) == uid
-        }
+        listed = {each.pid for each in self.present}
+        unlisted = (each for each in self._arrivals.items() if each[0] not in listed)
+        return behind_another_user(unlisted, self._server_uids(), self._neighbours.uid)
 
     def _server_uids(self) -> set[int]:
         return {uid for uid in map(self._neighbours.uid, self._servers) if uid is not None}
