@@ -367,10 +367,10 @@ def test_a_client_queued_behind_another_user(node, host):
 def test_a_queue_is_found_without_a_supervisor_that_reports_it(node, host, released):
     host.start()
     supervisor = node.status().pid
-    if released:  # as 0.1.0 leaves the status: no offers, and never a hazard
+    if released:  # as 0.1.0 leaves the status: no offers or names, and never a hazard
         os.kill(supervisor, signal.SIGSTOP)
         status = json.loads(node.layout.status_file.read_text())
-        del status["offers"]
+        del status["offers"], status["daemons"][0]["name"]
         node.layout.status_file.write_text(json.dumps(status))
     else:
         os.kill(supervisor, signal.SIGKILL)

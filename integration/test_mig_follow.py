@@ -124,6 +124,22 @@ def test_apply_writes_the_labels(node):
     assert labels.read_text() == node.mpsd("labels").stdout
 
 
+def test_watch_labels_the_gpu_that_the_supervisor_has_kept_for_a_count(node):
+    def shared(devices):
+        entry = f"{{name: gpu, rename: shared, replicas: 2, devices: {devices}}}"
+        return f"version: v1\nsharing: {{mps: {{resources: [{entry}]}}}}\n"
+
+    node.nvml.set_gpus("t4,a100.40gb")
+    node.configure(shared([1]))
+    node.start("--standalone")
+    node.wait_ready()
+    node.configure(shared(1))
+    assert node.mpsd("reload").returncode == 0
+    labels = node.base / "labels"
+    node.spawn(*MPSD, "mig", "watch", "--standalone", "--labels-file", labels).wait_log("wrote")
+    assert "shared.product=NVIDIA-A100" in labels.read_text()
+
+
 def test_watch_follows_slices_and_outlives_the_driver(node):
     configure(node, "h100:mig,t4", {"h100.80gb": "dynamic"})
     labels = node.base / "labels"

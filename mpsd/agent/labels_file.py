@@ -25,6 +25,12 @@ _EXPIRY = "# +expiry-time="  # it covers the lines after it
 _LIFETIME_S = 60.0  # of mps.ready=true; it spans a restart of mpsd
 
 
+def held_in(status: Status) -> dict[str, str]:
+    """The resource that a running supervisor gives each device, which a count of them keeps."""
+    daemons = ((each.resource, each.limits.uuids) for each in status.daemons if each.limits)
+    return resources_by_device(status.offers, daemons)
+
+
 class LabelsFile(NamedTuple):
     path: Path
     mig_strategy: str | None
@@ -35,9 +41,9 @@ class LabelsFile(NamedTuple):
     def of(cls, options: Options, path: Path) -> Self:
         return cls(path, options.mig_strategy, options.added_labels_only, options.standalone)
 
-    def update(self, config: Config, node: Node) -> bool:
+    def update(self, config: Config, node: Node, held: Mapping[str, str] | None = None) -> bool:
         """True if the file changed."""
-        return self.write(self.describe(config, node)[0], self.read()[1])
+        return self.write(self.describe(config, node, held)[0], self.read()[1])
 
     def describe(
         self, config: Config, node: Node, held: Mapping[str, str] | None = None
@@ -99,10 +105,8 @@ class LabelsService(Service):
         if config is self._config and node is self._node:
             return
         self._config, self._node = config, node
-        daemons = ((each.resource, each.limits.uuids) for each in status.daemons if each.limits)
-        held = resources_by_device(status.offers, daemons)
         try:
-            described, warnings = self._file.describe(config, node, held)
+            described, warnings = self._file.describe(config, node, held_in(status))
         except ConfigError as error:
             warnings = (f"left as they were, since the GPUs no longer suit the config: {error}",)
         else:

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable
 
-from mpsd.agent.labels_file import LabelsFile
+from mpsd.agent.labels_file import LabelsFile, held_in
 from mpsd.agent.options import Options
 from mpsd.config.model import Config
 from mpsd.errors import HostError, MpsdError
@@ -14,6 +14,7 @@ from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.mig.node import Host
 from mpsd.mig.words import tally, title
 from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 from mpsd.stock_plugin.slices import tell_plugin
 from mpsd.text import print_warnings
 
@@ -33,7 +34,8 @@ class Follower:
         failures = []
         try:
             labels = None if node.faults else self._labels  # a lost GPU is no change of layout
-            if labels and labels.update(self._load_config(), node):
+            held = held_in(read_status(self._layout)) if labels else None
+            if labels and labels.update(self._load_config(), node, held):
                 self.say(f"wrote {labels.path}")
         except MpsdError as error:
             failures.append(error)

@@ -41,7 +41,7 @@ class HostNeighbours(Reservations):
         return LostClient(pid, found.name, *workload_of(procfs.cgroups(pid)))
 
     def uid(self, pid: int) -> int | None:
-        return procfs.uid(pid) if procfs.is_alive(pid) else None
+        return procfs.living_uid(pid)
 
     def holds(self) -> tuple[Hold, ...]:
         self._holds = read_holds(self._layout, self._holds)

@@ -83,11 +83,11 @@ def check_queue(facts: NodeFacts) -> Findings:
 
 def _queue(facts: NodeFacts, resource: str, daemon: int) -> Iterator[str]:
     """A supervisor knows who has been served already. The log alone does not."""
-    if facts.status.offers and (published := facts.published(resource)):  # not from 0.1.0
+    if (published := facts.published(resource)) and published.name:  # 0.1.0 gives none
         yield published.hazards.get(Hazard.QUEUED_CLIENT, "")
     elif not identity.is_multi_user(procfs.command_line(daemon)):
         owners, arrivals = facts.server_uids(resource), sorted(_news(facts, resource).arrivals)
-        for pid, uid in behind_another_user(arrivals, owners, procfs.uid).items():
+        for pid, uid in behind_another_user(arrivals, owners, procfs.living_uid).items():
             yield queue_warning(procfs.describe(pid), uid, min(owners), resource)
 
 

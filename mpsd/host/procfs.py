@@ -90,6 +90,10 @@ def uid(pid: int) -> int | None:
     return int(ids[1]) if ids else None
 
 
+def living_uid(pid: int) -> int | None:
+    return uid(pid) if is_alive(pid) else None
+
+
 def handles(pid: int, signum: int) -> bool:
     """Whether the process has a handler for the signal."""
     return any(int(mask, 16) >> (signum - 1) & 1 for mask in _status_field(pid, "SigCgt"))
