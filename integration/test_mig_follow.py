@@ -1,5 +1,6 @@
 """The labels and the device plugin follow the slices."""
 
+import os
 import signal
 import sys
 
@@ -131,13 +132,27 @@ def test_watch_labels_the_gpu_that_the_supervisor_has_kept_for_a_count(node):
 
     node.nvml.set_gpus("t4,a100.40gb")
     node.configure(shared([1]))
+    gate = node.gate()
     node.start("--standalone")
     node.wait_ready()
     node.configure(shared(1))
     assert node.mpsd("reload").returncode == 0
     labels = node.base / "labels"
-    node.spawn(*MPSD, "mig", "watch", "--standalone", "--labels-file", labels).wait_log("wrote")
-    assert "shared.product=NVIDIA-A100" in labels.read_text()
+
+    def product():
+        labels.unlink(missing_ok=True)
+        watch = node.spawn(*MPSD, "mig", "watch", "--standalone", "--labels-file", labels)
+        watch.wait_log("wrote")
+        watch.stop()
+        return labels.read_text().partition("shared.product=")[2].split()[0].split("-")[1]
+
+    assert product() == "A100"
+    gate.crash("nvidia.com/shared")
+    os.kill(node.daemon_pid("nvidia.com/shared"), signal.SIGKILL)
+    node.wait_status(lambda now: not now.daemons[0].limits)
+    assert product() == "A100"
+    assert node.mpsd("stop").returncode == 0
+    assert product() == "T4"  # which the next supervisor will take
 
 
 def test_watch_follows_slices_and_outlives_the_driver(node):

@@ -27,7 +27,11 @@ _LIFETIME_S = 60.0  # of mps.ready=true; it spans a restart of mpsd
 
 def held_in(status: Status) -> dict[str, str]:
     """The resource that a running supervisor gives each device, which a count of them keeps."""
-    daemons = ((each.resource, each.limits.uuids) for each in status.daemons if each.limits)
+    shares = [share for offer in status.offers for share in offer.devices]
+    daemons = (
+        (d.resource, d.limits.uuids if d.limits else [s.uuid for s in shares if s.daemon == d.key])
+        for d in status.daemons
+    )
     return resources_by_device(status.offers, daemons)
 
 

@@ -34,7 +34,8 @@ class Follower:
         failures = []
         try:
             labels = None if node.faults else self._labels  # a lost GPU is no change of layout
-            held = held_in(read_status(self._layout)) if labels else None
+            status = read_status(self._layout)
+            held = None if status.pid is None else held_in(status)
             if labels and labels.update(self._load_config(), node, held):
                 self.say(f"wrote {labels.path}")
         except MpsdError as error:
