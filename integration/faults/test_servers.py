@@ -154,6 +154,8 @@ def test_limits_raised_on_a_live_server_are_set_again(scene, node, order):
     scene.start()
     node.ask(order.format(connect(scene).server), resource=TRAIN)
     scene.mpsd.wait_log("someone changed its limits: it reports on server")
+    # That is logged before it is published, so the status may still be the one from before.
+    eventually(lambda: f"{TRAIN}: ready" in scene.mpsd.log.partition("someone changed")[2])
     scene.converge()
     job = node.connect(TRAIN)
     assert (job.threads, job.memory_mib) == (25, {0: 4096, 1: 4096})
