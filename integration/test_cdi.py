@@ -1,5 +1,6 @@
 """The CDI file, with its hook run as a runtime runs it. integration/vm has the real Podman."""
 
+import fcntl
 import json
 import os
 import signal
@@ -8,9 +9,17 @@ import subprocess
 import pytest
 
 from integration.doubles.control import STAND_IN, on
-from integration.rig import MPSD, sharing
+from integration.rig import GPU, MPSD, sharing
 from integration.shares_rig import SMALL, daemon_on, start, tiers
 from integration.waiting import DEADLINE_S, eventually, wait_gone
+from mpsd.cdi.spec import device
+from mpsd.root.layout import Layout
+from mpsd.root.markers import Markers
+from mpsd.root.status_file import StatusFile
+from mpsd.service import Snapshot
+from mpsd.spec import Share
+from mpsd.status import State
+from tests.statuses import status_with
 
 
 @pytest.fixture
@@ -132,3 +141,17 @@ def test_it_never_overwrites_the_config(node):
     config = node.config_file.rename(node.base / "mpsd.json")
     run = node.mpsd("run", "--config-file", config, "--cdi-dir", node.base)
     assert (run.returncode, "--cdi-dir would overwrite the config" in run.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("runs", [True, False])
+@pytest.mark.parametrize("state", State)
+def test_a_holders_hook_admits_whom_the_device_plugin_does(tmp_path, state, runs):
+    layout, status = Layout(tmp_path), status_with(state=state, name=GPU, pid=7 if runs else None)
+    layout.of(GPU).pipe_dir.mkdir(parents=True)
+    for service in (StatusFile(layout), Markers(layout)):
+        service.update(Snapshot(status))
+    with layout.of(GPU).control_lock.open("w") as lock:
+        if runs:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+        edits = device("d", Share(0, "GPU-aa", daemon=GPU), layout, "580")["containerEdits"]
+        assert (verdict(hook(edits)) == "") == status.daemons[0].admits_holders

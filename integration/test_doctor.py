@@ -420,3 +420,17 @@ def test_a_cuinit_that_hangs(node, host, libcuda):
     node.control.switch("servers-hang")
     host.start()
     host.finds("client", "fail", "cuInit did not answer", "--client", "--driver-timeout", "5")
+
+
+def test_slices_that_are_yet_to_be_made_are_no_reason_to_turn_mig_off(node, host):
+    node.nvml.set_gpus("a100.40gb:mig")
+    node.configure(sharing(2).replace(GPU, "mig-3g.20gb"))
+    found = host.doctor("--standalone", "--mig-strategy", "mixed")
+    assert [entry["verdict"] for entry in found["mig"]] == ["ok"]
+    assert any("has no slices yet" in entry["message"] for entry in found["config"])
+
+
+def test_an_exclusive_gpu_that_is_time_sliced_is_a_failure(node, host):
+    node.configure(sharing().replace("mps:", "timeSlicing:"))
+    node.nvml.set_compute_mode(1, ComputeMode.EXCLUSIVE_PROCESS)
+    host.finds("compute-mode", "fail", "GPU 1 is in mode EXCLUSIVE_PROCESS", "--standalone")

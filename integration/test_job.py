@@ -281,7 +281,7 @@ def test_without_mps_the_command_does_not_run(node):
     assert "not a size with its unit" in refusal(node, "--memory=8")
     assert "not a whole percentage" in refusal(node, "--threads=0")
     assert "49 processes, but MPS takes at most 48 clients" in refusal(node, "--clients=49")
-    assert "'2' does not name one device" in refusal(node, env={"CUDA_VISIBLE_DEVICES": "2"})
+    assert "'2' does not name one GPU" in refusal(node, env={"CUDA_VISIBLE_DEVICES": "2"})
     node.gate().crash("gpu")
     assert "exited with status 3 (simulated crash)" in refusal(node)
     node.nvml.unload_driver()

@@ -35,7 +35,7 @@ def test_eight_a100s_give_56_instances_after_one_reset(node):
 
 def test_an_a100_an_h100_and_a_t4_each_get_their_own_result(node):
     configure(node, "a100.40gb,h100.80gb,t4", {"a100.40gb": "2g.10gb", "h100.80gb": "4"})
-    assert "run it with mixed" in apply(node).stderr
+    assert "use the strategy mixed" in apply(node).stderr
     assert [gpu["state"] for gpu in status(node)] == ["needs-reset", "applied", "unmanaged"]
     assert {call.gpu for call in node.nvml.changing_calls()} == {0, 1}
     node.nvml.reset()

@@ -191,3 +191,18 @@ def test_run_only_warns_of_a_gpu_without_slices(node):
     result = node.mpsd("run", "--when-idle=exit", "--labels-file", node.base / "labels")
     assert result.returncode == 0, result.stderr
     assert "no slices yet" in result.stderr
+
+
+def test_watch_does_not_tell_the_plugin_of_whole_gpus_that_a_drain_still_has(node, kubelet):
+    node.start()
+    node.wait_ready()
+    job = node.connect()
+    node.configure("version: v1\n")
+    node.wait_status(lambda status: status.turning_off)
+    with plugin_on(node, KINDS[0], kubelet) as plugin:
+        start(plugin, node)
+        watch = node.spawn(*MPSD, "mig", "watch", "--interval=0.1")
+        watch.wait_log("MPS is being turned off")
+        assert "SIGHUP" not in watch.log
+        job.leave()
+        watch.wait_log("sent SIGHUP")

@@ -218,7 +218,22 @@ def test_one_value_turns_dra_on_and_takes_its_devices_from_the_plugin(plain):
 
 
 @pytest.mark.parametrize(
-    "size", ["50%", "100%", "101%", "0%", "16Gi", "16GB", "1T", "10000T", "010M", "1.5G", "16Pi"]
+    "size",
+    [
+        "50%",
+        "100%",
+        "101%",
+        "0%",
+        "16Gi",
+        "16GB",
+        "16g",
+        "1073741824",
+        "1T",
+        "10000T",
+        "010M",
+        "1.5G",
+        "16Pi",
+    ],
 )
 def test_the_schema_takes_the_shm_sizes_that_mount_shm_does(size):
     schema = json.loads((OWN_CHART / "values.schema.json").read_text())

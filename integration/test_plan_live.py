@@ -135,3 +135,28 @@ def test_it_needs_a_running_node(node):
     done = node.mpsd("plan", "--live")
     assert (done.returncode, "mpsd is not running" in done.stderr) == (1, True)
     assert node.mpsd("plan", "--live", "--simulate", "t4").returncode == 2
+
+
+def test_a_start_waits_for_no_hold_that_is_past_the_drain_timeout(node):
+    start(node, standalone(a=(2, [0])), "--drain-timeout", "0.2")
+    offer, whole = node.status().offers
+    hold = Hold("nvidia.com/old", "0", offer.kind, whole.devices[0], namespace="ml", pod="p")
+    write_hold(node.layout, hold)
+    node.wait_status(lambda status: status.expired_holds == (hold.key,))
+    both = standalone(a=(2, [0]), b=(2, [1]))
+    assert changes(node, both)["nvidia.com/b"]["after"] == []
+    assert apply(node, both)["nvidia.com/b"] == "start"
+
+
+def test_it_shows_no_change_of_limits_that_bind_nobody(node):
+    node.nvml.set_gpus("p100")
+    start(node, sharing(2))
+    assert changes(node, sharing(4))[GPU]["details"] == ["replicas 2 -> 4"]
+
+
+def test_a_known_gpu_that_is_lost_is_not_blamed_for_a_wrong_index(node):
+    start(node, standalone(a=(2, [0])))
+    node.nvml.lose(1)
+    done = node.mpsd("plan", "--live", "--config-file", "-", input=standalone(a=(2, [7])))
+    assert (done.returncode, "without it" in done.stderr) == (2, False)
+    node.nvml.recover(1)

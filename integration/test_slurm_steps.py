@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -117,3 +118,19 @@ def test_the_nodes_fault_fails_the_prolog_and_the_epilog_clears_up(node, slurm):
     slurm.run("epilog", 1)
     assert (node.processes(), node.nvml.compute_modes()) == ([], [DEFAULT, DEFAULT])
     assert "compare gres.conf" in slurm.call("prolog", 2, gpus="5").stderr
+
+
+@real
+def test_a_task_waits_out_a_socket_that_is_not_there_yet(node, slurm):
+    slurm.run("prolog", 1)
+    (daemon,) = slurm.status().daemons
+    os.kill(supervisor := slurm.status().pid, signal.SIGSTOP)  # so the status stays ready
+    try:
+        os.kill(daemon.pid, signal.SIGKILL)
+        wait_gone(daemon.pid)
+        began = time.monotonic()
+        assert "cannot connect to" in slurm.call("task-prolog", 1, "--timeout=2").stdout
+        assert time.monotonic() - began >= 2
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+    assert "CUDA_MPS_PIPE_DIRECTORY" in slurm.variables(1)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from mpsd import service
 from mpsd.cli import options
-from mpsd.exec.request import named_devices
+from mpsd.gpu import visible
 from mpsd.host import procfs
 from mpsd.host.timing import Bell
 from mpsd.status import PLUGIN_CONFIG_TOPIC, Status
@@ -244,7 +244,8 @@ def _is_exiting(pid: int, name: str) -> bool:
 
 
 def _visible_devices(spec: Any, wanted: str | None) -> str:
-    gpus = spec.gpus if wanted is None else named_devices(spec.resource, spec.gpus, wanted)
+    environment = {} if wanted is None else {visible.VARIABLE: wanted}
+    gpus = visible.chosen(environment, spec.gpus, f"GPU of {spec.resource}")
     return ",".join(gpu.uuid for gpu in gpus)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config, Sharing
 from mpsd.gpu.model import Gpu, MigDevice
 from mpsd.plan import Plan
-from mpsd.plan.devices import profile_word, single_fault
+from mpsd.plan.devices import profile_word, single_advice, single_fault, why_mig_invalid
 from mpsd.spec import Offer, OfferKind
 
 __all__ = ["MPS_READY", "Labels", "make_labels", "single_fault"]
@@ -72,12 +72,9 @@ def make_labels(
     rest = [gpu for gpu in gpus if gpu.mig_enabled or gpu.uuid not in whole]
     if rest and not (WHOLE_GPU in offers and _members(offers[WHOLE_GPU], gpus)):
         resources[WHOLE_GPU] = _in_mig_mode(rest) | resources.get(WHOLE_GPU, {})
-    partitioned = [gpu for gpu in gpus if gpu.mig_enabled]
-    if strategy == "single" and partitioned and not standalone and (fault := single_fault(gpus)):
-        warnings.append(
-            "the MIG strategy single needs every GPU cut into the same slices, but "
-            f"{fault}; the node is labelled MIG-INVALID until that is so, or the strategy mixed"
-        )
+    if not standalone and (fault := why_mig_invalid(gpus, strategy)):
+        partitioned = [gpu for gpu in gpus if gpu.mig_enabled]
+        warnings.append(f"the node is labelled MIG-INVALID, as {single_advice(fault)}")
         product = _product(_commonest(partitioned)[0].name, "MIG", "INVALID")
         facts: _Facts = {"product": product, "sharing-strategy": ""}
         resources[WHOLE_GPU] |= facts | dict.fromkeys(("count", "replicas", "memory"), 0)

@@ -25,4 +25,17 @@ RESOURCE_DOMAIN = "nvidia.com"
 MIG_STRATEGIES = ("none", "single", "mixed")
 SELINUX_LABEL = "system_u:object_r:container_file_t:s0"
 
+# What the container runtime looks for.
+RUNTIME_DEVICES_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+RUNTIME_DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
+
 PCI_VENDOR = 0x10DE
+
+
+def plugin_socket(short_name: str) -> str:
+    return f"nvidia-{short_name}.sock"
+
+
+def default_mode_command(uuid: str) -> str:
+    """By UUID, as whoever reads it may number the GPUs otherwise."""
+    return f"nvidia-smi -i {uuid} -c DEFAULT"

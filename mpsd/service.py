@@ -13,10 +13,10 @@ from mpsd.status import LostClient, Status
 
 if TYPE_CHECKING:
     from mpsd.config.model import Config
-    from mpsd.gpu.model import Node
+    from mpsd.gpu.model import Gpu, Node
     from mpsd.root.holds import Hold
 else:  # quoted in a named tuple, they would cost every command the start of Python's compiler
-    Config = Hold = Node = object
+    Config = Gpu = Hold = Node = object
 
 RETRY_S = 0.5
 
@@ -49,6 +49,7 @@ class Snapshot(NamedTuple):
     node: Node | None = None  # the driver's latest answer
     holds: tuple[Hold, ...] = ()
     mishaps: tuple[Mishap, ...] = ()  # since the last snapshot
+    gpus: tuple[Gpu, ...] = ()  # lost ones included
 
 
 class Service(Protocol):

@@ -35,14 +35,13 @@ def client_setup(
 ) -> ClientSetup:
     """`inside` is a container's path for the root, or None for a process on the host.
 
-    A process on the host sees all the GPUs of its daemon, unless a variable holds its memory limit.
     Getting the driver and the device into a container is the caller's business.
     """
     on_host = inside is None
     if share.daemon is None:  # a container may have several such devices, and sees no others
         return ClientSetup({VISIBLE_VARIABLE: share.uuid} if on_host else {})
     pipe_dir = pipe_dir_of(root if inside is None else inside, share.daemon)
-    several = share.daemon_gpus if on_host and not share.memory_by_variable else ()
+    several = share.host_gpus if on_host else ()
     env = {
         PIPE_VARIABLE: pipe_dir,
         VISIBLE_VARIABLE: ",".join(several) or share.uuid,

@@ -1,6 +1,6 @@
 """What a node should run and offer: the planner's output and the supervisor's input."""
 
-from collections.abc import Iterable
+from collections.abc import Container
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -72,6 +72,19 @@ class DaemonSpec(NamedTuple):
     def title(self) -> str:
         return title(self.resource, self.device)
 
+    @property
+    def thread_limit(self) -> int | None:
+        """The percentage that binds a client."""
+        return self.active_thread_percentage if self.limits_enforced else None
+
+    def memory_limit(self, gpu: GpuShare) -> int | None:
+        """The MiB that bind a client there."""
+        return gpu.memory_limit_mib if self.limits_enforced else None
+
+    def is_slice_of(self, uuids: Container[str]) -> bool:
+        """Such a daemon steps aside while those GPUs are partitioned."""
+        return any(gpu.parent and gpu.parent in uuids for gpu in self.gpus)
+
     def can_become(self, wanted: "DaemonSpec") -> bool:
         """Whether a daemon with this spec can take that one with no more than other limits."""
         same_gpus = set(self.uuids) == set(wanted.uuids)
@@ -133,6 +146,16 @@ class Share(NamedTuple):
     def gpu_uuid(self) -> str:
         return self.parent or self.uuid
 
+    @property
+    def takes_turns(self) -> bool:
+        """Whether its workloads need a context each, which an exclusive GPU does not allow."""
+        return self.daemon is None and self.replicas > 1
+
+    @property
+    def host_gpus(self) -> tuple[str, ...]:
+        """Those that a process on the host may pick among. A memory variable binds it to one."""
+        return () if self.memory_by_variable else self.daemon_gpus
+
     def as_given(self) -> "Share":
         """Without its health, which is the status's to tell."""
         return self._replace(healthy=None, reason="")
@@ -147,15 +170,6 @@ class Offer(NamedTuple):
     def withdrawn(self, reason: str) -> "Offer":
         devices = (share._replace(healthy=False, reason=reason) for share in self.devices)
         return self._replace(devices=tuple(devices))
-
-
-def resources_by_device(
-    offers: Iterable[Offer], daemons: Iterable[tuple[str, Iterable[str]]]
-) -> dict[str, str]:
-    """By UUID, the resource that has each device now. `daemons` are resources with their UUIDs."""
-    sliced = (offer for offer in offers if offer.kind is OfferKind.TIME_SLICING)
-    found = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
-    return found | {uuid: resource for resource, uuids in daemons for uuid in uuids}
 
 
 def full_name(resource: str) -> str:

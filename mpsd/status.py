@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError, MpsdError
 from mpsd.spec import DaemonSpec, Offer, title
-from mpsd.text import count, short_id
+from mpsd.text import count, pod_or_container
 
 IDLE_REASON = "MPS is off"
 NO_SLICE_REASON = "MPS is on, but the node has no slice to share yet"
@@ -92,9 +92,8 @@ class LostClient(NamedTuple):
     container_id: str | None = None
 
     def __str__(self) -> str:
-        container = self.container_id and f"container {short_id(self.container_id)}"
-        details = ", ".join(filter(None, (self.command, self.pod_uid and f"pod {self.pod_uid}")))
-        details += f", {container}" if container and not self.pod_uid else ""
+        owner = " ".join(pod_or_container(self.pod_uid, self.container_id))
+        details = ", ".join(filter(None, (self.command, owner)))
         return f"pid {self.pid or 'hidden'}" + (details and f" ({details})")
 
 
@@ -144,6 +143,11 @@ class DaemonStatus(NamedTuple):
         return title(self.resource, self.device)
 
     @property
+    def admits_holders(self) -> bool:
+        """Whether a container that has its share may start. `cdi/hook.sh` is tested to agree."""
+        return self.state in (State.READY, State.DRAINING) and self.pid is not None
+
+    @property
     def condition(self) -> str:
         return f"{self.title} is {self.state}" + (self.reason and f": {self.reason}")
 
@@ -188,6 +192,9 @@ class Status(NamedTuple):
     watch_xids: bool = False  # then it heeds `mpsd mig apply` also without --standalone
     stays_for_offers: bool = False  # it is due even with MPS off, to watch its other devices
     keeps_compute_modes: bool = False  # --compute-mode keep
+    warm_server: int | None = None  # its uid
+    held: dict[str, str] = {}  # by UUID, the resource that a count keeps it for  # noqa: RUF012
+    expired_holds: tuple[str, ...] = ()  # by `Hold.key`: those past --drain-timeout
 
     @property
     def turning_off(self) -> bool:
@@ -205,3 +212,6 @@ class Status(NamedTuple):
     def in_force(self, digest: str | None) -> bool:
         """Whether every daemon has the limits of the config with this digest."""
         return self.config_digest == digest
+
+    def is_ready_with(self, digest: str) -> bool:
+        return self.ready and self.in_force(digest)

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
@@ -56,6 +56,18 @@ def say(text: str) -> None:
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         say(f"warning: {warning}")
+
+
+def some_of(names: Iterable[str], most: int = 5) -> str:
+    first = list(islice(names, most + 1))
+    return ", ".join(first[:most]) + (", ..." if first[most:] else "")
+
+
+def pod_or_container(pod_uid: str | None, container_id: str | None) -> tuple[str, ...]:
+    """The kind and the name that a process goes by, for want of a better. Empty if neither."""
+    if pod_uid:
+        return "pod", pod_uid
+    return ("container", short_id(container_id)) if container_id else ()
 
 
 def short_id(container_id: str) -> str:

@@ -5,17 +5,7 @@ import pytest
 from mpsd.codec import decode, encode
 from mpsd.plan import MissingGpuError, Plan
 from mpsd.spec import Offer
-from tests.configs import (
-    GPU,
-    beside,
-    entry,
-    gpus_of,
-    mps,
-    plan,
-    refusal,
-    sliced,
-    tiered,
-)
+from tests.configs import GPU, beside, entry, gpus_of, mps, plan, refusal, sliced, tiered
 
 PER_GPU = "daemonPerGpu: true"
 SLICE = "mig-3g.20gb"
@@ -230,7 +220,7 @@ def test_a_gpu_that_is_not_there_is_still_refused_beside_slices():
 
 def test_unlike_slices_under_one_name_are_a_warning():
     (warning,) = standalone(mps(), "a100:3g.20gb:1g.5gb", "single").warnings
-    assert "1g.5gb and 3g.20gb under one name" in warning
+    assert "1g.5gb and 3g.20gb share a name" in warning
 
 
 @pytest.mark.parametrize("text", ["", sliced()])

@@ -1,12 +1,15 @@
 """What goes into the packages, short of building them. integration/packages does that."""
 
+import re
 import shutil
 import subprocess
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 from deploy.package import elf, formats, hooks, reference, tree
+from mpsd.agent.start import EXIT_DETACHED
 from mpsd.cli.main import COMMANDS, command_parser, main
 from mpsd.root.layout import Layout
 from mpsd.systemd import units
@@ -91,3 +94,13 @@ def test_a_removal_clears_the_directories_of_every_kind_of_daemon(tmp_path, monk
         layout.of(name).pipe_dir.mkdir(parents=True)
     hooks._clear(layout)
     assert not layout.root.exists()
+
+
+def test_the_slurm_scripts_look_for_mpsd_in_the_same_places():
+    scripts = (Path(__file__).parents[1] / "deploy/slurm").iterdir()
+    assert len({re.search(r"\bPATH=(\S+)", script.read_text())[1] for script in scripts}) == 1
+
+
+def test_the_unit_knows_the_exit_status_of_a_supervisor_that_has_detached():
+    unit = (Path(__file__).parents[1] / "units/mpsd.service").read_text()
+    assert set(re.findall(r"(?:Success|Force)ExitStatus=(.*)", unit)) == {str(EXIT_DETACHED)}

@@ -1,8 +1,10 @@
 import re
+from pathlib import Path
 
 import pytest
 
 from mpsd.cli.offers_view import offers_json
+from mpsd.root.layout import Layout
 from mpsd.shares import client_setup, narrowed, share_name
 from mpsd.spec import Priority
 from tests.configs import entry, gpus_of, mps, plan, refusal, sliced, tiered
@@ -119,3 +121,9 @@ def test_json():
     assert second["devices"][0].items() >= (mine | {"memory_held_by": "variable"}).items()
     assert "healthy" not in second["devices"][0]
     assert {key for key in mine if third["devices"][0][key] is not None} == {"uuid", "replicas"}
+
+
+def test_a_container_mounts_the_directories_that_the_supervisor_prepares():
+    share, layout = last_share(mps()), Layout(Path("/r"))
+    mounted = [Path(mount.host) for mount in setup(share, "/mps", "550").mounts]
+    assert mounted == [layout.of(share.daemon).pipe_dir, layout.shm]

@@ -79,7 +79,7 @@ def test_a_compute_mode_that_shuts_workloads_out_is_named_until_it_is_put_right(
     node.start("--compute-mode", "keep")
     serving(node, 1)
     assert not any(health(node).values())
-    assert "nvidia-smi -i 1 -c DEFAULT" in node.mpsd("status").stdout
+    assert f"nvidia-smi -i {node.nvml.uuids[1]} -c DEFAULT" in node.mpsd("status").stdout
     for gpu in range(3):
         node.nvml.set_compute_mode(gpu, ComputeMode.DEFAULT)
     eventually(lambda: all(health(node).values()))

@@ -17,22 +17,22 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
 from mpsd.labels import MPS_READY, make_labels
+from mpsd.plan import Plan
 from mpsd.service import Feedback, Service, Snapshot
-from mpsd.spec import resources_by_device
 from mpsd.status import Status
 
 _EXPIRY = "# +expiry-time="  # it covers the lines after it
 _LIFETIME_S = 60.0  # of mps.ready=true; it spans a restart of mpsd
 
 
-def held_in(status: Status) -> dict[str, str]:
-    """The resource that a running supervisor gives each device, which a count of them keeps."""
-    shares = [share for offer in status.offers for share in offer.devices]
-    daemons = (
-        (d.resource, d.limits.uuids if d.limits else [s.uuid for s in shares if s.daemon == d.key])
-        for d in status.daemons
+def describe_node(
+    options: Options, config: Config, node: Node, plan: Plan
+) -> tuple[str, tuple[str, ...]]:
+    """The first part, and the warnings that come with it."""
+    labels = make_labels(
+        config, node.gpus, plan, mig_strategy=options.mig_strategy, standalone=options.standalone
     )
-    return resources_by_device(status.offers, daemons)
+    return labels.text(added_only=options.added_labels_only), plan.warnings + labels.warnings
 
 
 class LabelsFile(NamedTuple):
@@ -52,14 +52,12 @@ class LabelsFile(NamedTuple):
     def describe(
         self, config: Config, node: Node, held: Mapping[str, str] | None = None
     ) -> tuple[str, tuple[str, ...]]:
-        """The first part, and the warnings that come with it."""
-        strategy = self.mig_strategy
-        options = Options(mig_strategy=strategy, standalone=self.standalone)
-        plan = unchecked_plan(options, config, node, held)
-        labels = make_labels(
-            config, node.gpus, plan, mig_strategy=strategy, standalone=self.standalone
+        options = Options(
+            mig_strategy=self.mig_strategy,
+            standalone=self.standalone,
+            added_labels_only=self.added_only,
         )
-        return labels.text(added_only=self.added_only), plan.warnings + labels.warnings
+        return describe_node(options, config, node, unchecked_plan(options, config, node, held))
 
     def read(self) -> tuple[str, str]:
         """The two parts as they are now."""
@@ -104,13 +102,13 @@ class LabelsService(Service):
         if config is None or node is None:
             return
         # A lost GPU is a fault, not a change of the node.
-        if self._node and node.faults:
-            node = self._node
+        if node.faults:
+            node = self._node or node.with_known(snapshot.gpus)
         if config is self._config and node is self._node:
             return
         self._config, self._node = config, node
         try:
-            described, warnings = self._file.describe(config, node, held_in(status))
+            described, warnings = self._file.describe(config, node, status.held)
         except ConfigError as error:
             warnings = (f"left as they were, since the GPUs no longer suit the config: {error}",)
         else:

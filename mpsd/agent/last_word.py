@@ -29,7 +29,7 @@ def announce_off(
     options: Options = Options(),  # noqa: B008 (immutable)
 ) -> None:
     """What the supervisor would announce, without the cost of starting one."""
-    status = Status(
+    status = options.as_status()._replace(
         ready=True,
         phase=Phase.IDLE,
         reason=IDLE_REASON,
@@ -39,10 +39,6 @@ def announce_off(
         last_reload=reload,
         reloads={reload.result: 1},
         warnings=warnings,
-        config_name=options.config_name,
-        standalone=options.standalone,
-        mig_strategy=options.mig_strategy,
-        keeps_compute_modes=not options.sets_compute_modes,
     )
     _publish(layout, status)
     for warning in warnings:

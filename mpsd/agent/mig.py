@@ -7,10 +7,11 @@ from typing import NamedTuple
 from mpsd.agent import mig_follow
 from mpsd.agent.options import Options
 from mpsd.config.model import NO_LAYOUT_TAKEN, Config
+from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.model import Node
 from mpsd.gpu.partitions import MigNode
-from mpsd.host.config_file import CHECK_THE_FLAG
+from mpsd.host import config_file
 from mpsd.mig.apply import apply as apply_plan
 from mpsd.mig.node import Host
 from mpsd.mig.plan import GpuPlan, Planner, layout_warnings
@@ -119,11 +120,13 @@ def _load_config(options: MigOptions) -> Config:
 
 
 def _load_layout(path: Path, name: str | None) -> Config:
-    try:
-        config = _with_its_layout(Options(path, config_name=f",{name or ''}").load_config())
-    except ConfigError as error:
-        text = str(error).replace(CHECK_THE_FLAG, "check --layout-file")
-        raise ConfigError(text.replace("--config-name", "--layout-name")) from None
+    data, source = (
+        config_file.read_bytes(path, fix="check --layout-file"),
+        config_file.name_of(path),
+    )
+    config = _with_its_layout(
+        read_config(data, source, name=f",{name or ''}", flag="--layout-name")
+    )
     if not (config.mig and config.mig.rules):
         raise ConfigError(f"{path} holds no mig-parted layout; point --layout-file at one")
     return config

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable
 
-from mpsd.agent.labels_file import LabelsFile, held_in
+from mpsd.agent.labels_file import LabelsFile
 from mpsd.agent.options import Options
 from mpsd.config.model import Config
 from mpsd.errors import HostError, MpsdError
@@ -34,9 +34,7 @@ class Follower:
         failures = []
         try:
             labels = None if node.faults else self._labels  # a lost GPU is no change of layout
-            status = read_status(self._layout)
-            held = None if status.pid is None else held_in(status)
-            if labels and labels.update(self._load_config(), node, held):
+            if labels and labels.update(self._load_config(), node, read_status(self._layout).held):
                 self.say(f"wrote {labels.path}")
         except MpsdError as error:
             failures.append(error)

@@ -68,6 +68,17 @@ class Options(NamedTuple):
     def cdi_file(self) -> Path | None:
         return self.cdi_dir and self.cdi_dir / "mpsd.json"
 
+    def as_status(self) -> Status:
+        """One with nothing but the flags that other commands must know."""
+        return Status(
+            ready=False,
+            config_name=self.config_name,
+            mig_strategy=self.mig_strategy,
+            standalone=self.standalone,
+            keeps_compute_modes=not self.sets_compute_modes,
+            warm_server=self.warm_server,
+        )
+
     def as_supervisor_has_them(self, status: Status) -> Self:
         """With the flags that bear on a plan taken from the status, unless they were given."""
         theirs = Path(status.config_file) if os.path.isfile(status.config_file) else None
@@ -93,8 +104,7 @@ class Options(NamedTuple):
     def load_config(self) -> "Config":
         path = self.config_path
         data = config_file.read_bytes(path, absent_is_off=self.config_file is None)
-        source = "standard input" if path == config_file.STANDARD_INPUT else str(path)
-        return config_reader.read_config(data, source, name=self.config_name)
+        return config_reader.read_config(data, config_file.name_of(path), name=self.config_name)
 
     def layout_for(self, config: "Config | None") -> Layout:
         return self._layout(config.mps_root if config else None)

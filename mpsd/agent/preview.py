@@ -8,11 +8,12 @@ from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
 from mpsd.errors import HostError
-from mpsd.gpu.model import Node, with_lost
+from mpsd.gpu.model import Node
 from mpsd.host import procfs
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold, read_holds
-from mpsd.spec import DaemonSpec, Offer, Share, resources_by_device
+from mpsd.root.status_file import counts_our_pids
+from mpsd.spec import DaemonSpec, Offer, Share
 from mpsd.status import DaemonStatus, Phase, Status
 from mpsd.supervisor.state import peek_state
 from mpsd.workloads.clients import ClientDetails, describe_clients
@@ -50,13 +51,10 @@ class LiveNode:
         saved = peek_state(self._layout)
         self._records = {r.spec.name: r for r in saved.daemons}
         self._surveyed = surveyed
-        self.node = surveyed._replace(gpus=with_lost(surveyed.gpus, saved.gpus))
+        self.node = surveyed.with_known(saved.gpus)
 
     def plan(self, config: Config) -> Plan:
-        status = self._status
-        daemons = ((d.resource, spec.uuids) for d in status.daemons if (spec := self._spec(d)))
-        held = resources_by_device(status.offers, daemons)
-        plan = plan_node(self._options, config, self.node, held)
+        plan = plan_node(self._options, config, self.node, self._status.held)
         if config.mps_root and moves_root(Options(), config, plan, self._layout):
             moved = (
                 f"flags.mpsRoot is not the running node's root, {self._layout.root}; unless the "
@@ -94,7 +92,7 @@ class LiveNode:
         self, daemon: DaemonStatus, wanted: DaemonSpec | None, plan: Plan, holds: Sequence[Hold]
     ) -> Change:
         have = self._spec(daemon)
-        same_pids = procfs.counts_pids_as_we_do(self._status.pid or 0)
+        same_pids = counts_our_pids(self._status)
         change = Change(
             daemon.key,
             daemon.resource,
@@ -122,7 +120,8 @@ class LiveNode:
         for name, spec in leaving.items():
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
                 yield f"the drain of {name}"
-        others = (hold for hold in holds if hold.daemon not in leaving)  # a drain waits for its own
+        counted = (hold for hold in holds if hold.key not in self._status.expired_holds)
+        others = (each for each in counted if each.daemon not in leaving)  # a drain awaits its own
         yield from dict.fromkeys(hold.holder for hold in others if hold.is_in_the_way_of(wanted))
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
         sets_mode = not self._status.keeps_compute_modes
@@ -143,8 +142,8 @@ def _differences(have: DaemonSpec, wanted: DaemonSpec) -> tuple[str, ...]:
             "GPUs": ",".join(map(str, _indices(spec))),
             "multiUser": str(spec.multi_user).lower(),
             "replicas": spec.replicas,
-            "threads": f"{spec.active_thread_percentage}%",
-            "memory": ",".join(dict.fromkeys(_mib(gpu.memory_limit_mib) for gpu in gpus)),
+            "threads": f"{spec.thread_limit or 100}%",
+            "memory": ",".join(dict.fromkeys(_mib(spec.memory_limit(gpu)) for gpu in gpus)),
             "priority": spec.priority,
         }
 

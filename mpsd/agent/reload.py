@@ -78,6 +78,6 @@ def _is_final(status: Status, request: _Request, layout: Layout) -> bool:
     held = {hold.daemon for hold in read_holds(layout)}
     occupied = [d.clients or d.key in held for d in status.daemons if d.state is State.DRAINING]
     if status.ready:  # a drain with nobody to wait for is over in a moment
-        return status.in_force(reload.digest) and all(occupied)
+        return status.is_ready_with(reload.digest) and all(occupied)
     stuck = (d.degraded for d in status.daemons if d.state is State.BLOCKED)  # as by a lost GPU
     return any(occupied) or any(stuck)  # which may take days

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mpsd.errors import HostError
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
-from mpsd.root.status_file import read_status
+from mpsd.root.status_file import counts_our_pids, read_status
 from mpsd.status import DaemonStatus, Status
 from mpsd.workloads.clients import ClientDetails, describe_clients
 from mpsd.workloads.driver import CautiousDriver
@@ -37,7 +37,7 @@ def gather_report(layout: Layout, status: Status, driver: CautiousDriver) -> Rep
     if any(is_unwatched(daemon, status) for daemon in status.daemons):
         gap = "unknown until mpsd is started again, so jobs may be running"
     elif any(client.pid for daemon in status.daemons for client in daemon.clients):
-        same_pids = procfs.counts_pids_as_we_do(status.pid or 0)
+        same_pids = counts_our_pids(status)
         if not same_pids:
             gap = "mpsd runs in another PID namespace; run `mpsd status` there to see who they are"
         elif not (clients := _as_published(status, usage)):

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from mpsd import startup
-from mpsd.agent import services, signals
+from mpsd.agent import services
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
 from mpsd.control.daemon import WarmServer
@@ -20,7 +20,7 @@ from mpsd.control.identity import unreachable_daemons
 from mpsd.control.neighbours import HostNeighbours
 from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.calls import ChildDriver
-from mpsd.host import descriptors, logs
+from mpsd.host import descriptors, logs, signals
 from mpsd.host.process import reap_strays
 from mpsd.host.shortage import outlast
 from mpsd.host.timing import until_beat
@@ -181,9 +181,8 @@ def _settings(options: Options) -> Settings:
         exclusive=options.sets_compute_modes,
         exit_when_idle=options.when_idle == "exit",
         watch=not options.no_watch,
-        config_name=options.config_name,
-        mig_strategy=options.mig_strategy,
         standalone=options.standalone,
+        flags=options.as_status(),
     )
     return settings._replace(always_survey=services.need_gpus(options) or settings.stays_for_offers)
 

@@ -59,7 +59,7 @@ def optional(
     if plugin := options.plugin(options.plugin_config):
         services["device plugin"] = plugin_service.PluginService(plugin, layout, feedback)
     if options.metrics_file or options.metrics_listen:
-        survey = workloads.next_survey if workloads else driver.survey
+        survey = None if workloads else driver.survey
         services["metrics"] = metrics_exporter.MetricsExporter(
             options.metrics_file, options.metrics_listen, survey, workloads
         )

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from mpsd import startup
-from mpsd.agent import last_word, services, signals
+from mpsd.agent import last_word, services
 from mpsd.agent.options import Options
 from mpsd.agent.planning import plan_node
 from mpsd.agent.source import FileSource
@@ -15,7 +15,7 @@ from mpsd.config.model import Config
 from mpsd.control.leftovers import has_leftovers
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.driver import Driver
-from mpsd.host import descriptors, linux, logs, procfs
+from mpsd.host import descriptors, linux, logs, procfs, signals
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
 from mpsd.startup import driver_calls, nvml, serve

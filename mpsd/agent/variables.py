@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from mpsd.config import hints
-from mpsd.control import visible
+from mpsd.gpu import visible
 from mpsd.nvidia import (
     LOG_VARIABLE,
     MEMORY_VARIABLE,

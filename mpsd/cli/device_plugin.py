@@ -33,7 +33,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--kubelet-dir",
         type=Path,
-        default=Path("/var/lib/kubelet/device-plugins"),
+        default=kubelet_flags.KUBELET_ROOT / "device-plugins",
         metavar="DIR",
         help="the directory that holds the kubelet's kubelet.sock (default: %(default)s)",
     )

@@ -44,7 +44,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--kubelet-root",
         type=Path,
-        default=Path("/var/lib/kubelet"),
+        default=kubelet_flags.KUBELET_ROOT,
         metavar="DIR",
         help="the kubelet's --root-dir, at the host's path (default: %(default)s)",
     )

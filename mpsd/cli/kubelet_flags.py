@@ -11,6 +11,8 @@ from mpsd.spec import DNS_NAME, SHORT_NAME, full_name
 
 _NAME = f"({DNS_NAME}/)?{SHORT_NAME}"
 
+KUBELET_ROOT = Path("/var/lib/kubelet")
+
 
 def add(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -43,7 +45,7 @@ def add(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--pod-resources",
         type=Path,
-        default=Path("/var/lib/kubelet/pod-resources/kubelet.sock"),
+        default=KUBELET_ROOT / "pod-resources/kubelet.sock",
         metavar="SOCKET",
         help="the kubelet's PodResources socket (default: %(default)s)",
     )

@@ -6,8 +6,8 @@ from `mpsd run --labels-file` alone.
 
 from argparse import ArgumentParser, Namespace
 
+from mpsd.agent.labels_file import describe_node
 from mpsd.cli import offline, options
-from mpsd.labels import make_labels
 
 EXAMPLES = """
 mpsd labels
@@ -29,9 +29,7 @@ def execute(args: Namespace) -> int:
     config = options.load_config(args)
     node = offline.survey(args)
     plan = offline.plan_on(node, args, config)
-    labels = make_labels(
-        config, node.gpus, plan, mig_strategy=args.mig_strategy, standalone=args.standalone
-    )
-    offline.warn(plan.warnings + labels.warnings + node.faults)
-    offline.emit(args, labels.text(added_only=args.added_labels_only))
+    text, warnings = describe_node(options.of(args), config, node, plan)
+    offline.warn(warnings + node.faults)
+    offline.emit(args, text)
     return 0

@@ -45,7 +45,7 @@ def execute(args: Namespace) -> int:
         options.of(args),
         lambda: offline.survey(args),
         live=live,
-        simulated=bool(args.simulate),
+        simulated=args.simulate is not None,
         all_offers=args.json,
     )
     plan, changes, warnings = found.plan, found.changes, found.warnings

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from mpsd.cli.offers_view import held_by, offers_json
-from mpsd.config.model import Config, is_slice_name
+from mpsd.config.model import Config
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.plan.devices import Device, device_number, devices_of
@@ -73,7 +73,9 @@ class PlanView:
         plan = self._plan
         if plan.offers and _needs_offers_table(config, plan, standalone):
             return self.offers_table()
-        return self.daemons_table() if plan.daemons else f"No MPS daemon: {_why_none(config)}."
+        return (
+            self.daemons_table() if plan.daemons else f"No MPS daemon: {_why_none(config, plan)}."
+        )
 
     def daemons_table(self) -> str:
         """For a plan in which each resource has one daemon, and that holds all its limits."""
@@ -157,17 +159,15 @@ class PlanView:
         return memory_overcommit(self._tiers[uuid], self._devices[uuid].memory_mib)
 
 
-def _why_none(config: Config) -> str:
-    if config.mps and any(is_slice_name(entry.name) for entry in config.mps.entries):
-        return "there is no such slice to share"
+def _why_none(config: Config, plan: Plan) -> str:
     if config.mps:
-        return "there is no whole GPU to share"
+        return f"there is no {'such slice' if plan.on_slices else 'whole GPU'} to share"
     if sharing := config.time_slicing:
-        shares = (
-            f"{sharing.offered_as(name)} at {entry.replicas} replicas"
-            for name, entry in sharing.by_name().items()
-        )
-        return f"the config uses time-slicing ({', '.join(shares)})"
+        asked = {sharing.offered_as(name): e.replicas for name, e in sharing.by_name().items()}
+        sliced = (offer for offer in plan.offers if offer.kind is OfferKind.TIME_SLICING)
+        given = {o.resource: o.devices[0].replicas for o in sliced} if plan.offers else asked
+        shares = ", ".join(f"{name} at {replicas} replicas" for name, replicas in given.items())
+        return f"the config uses time-slicing ({shares or 'of no device of this node'})"
     if config.mig:
         return "the config uses MIG (see `mpsd mig plan`)"
     return "the config shares no GPU"
@@ -181,6 +181,6 @@ def _needs_offers_table(config: Config, plan: Plan, standalone: bool) -> bool:
     picky = slicing and any(entry.devices or entry.rename for entry in slicing.entries)
     return standalone and bool(
         any(daemon.device_name for daemon in plan.daemons)
-        or (config.mps and any(is_slice_name(entry.name) for entry in config.entries))
+        or (config.mps and config.names_slices)
         or picky
     )

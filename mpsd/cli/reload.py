@@ -39,6 +39,6 @@ def execute(args: Namespace) -> int:
     for daemon in status.daemons:
         if daemon.state is not State.READY or daemon.reason:
             print(printable(daemon.condition))
-    if not (status.ready and status.in_force(reload.digest)):
+    if not status.is_ready_with(reload.digest):
         raise HostError("the config is taken, but not yet in force; follow it with `mpsd wait`")
     return 0

@@ -33,6 +33,6 @@ def execute(args: Namespace) -> int:
         standalone=args.standalone,
         mig_strategy=options.of(args).mig_strategy,
     )
-    offline.warn(config.warnings + (() if args.standalone else config.standalone_only))
+    offline.warn(config.warnings_for(standalone=args.standalone))
     offline.emit(args, text)
     return 0

@@ -9,9 +9,9 @@ from mpsd.cli.colour import GREEN, RED, YELLOW, paint
 from mpsd.spec import DaemonSpec, OfferKind, Share
 from mpsd.startup import offers_view
 from mpsd.status import DaemonStatus, State, Status
-from mpsd.text import format_duration, printable, short_id, table
+from mpsd.text import format_duration, pod_or_container, printable, table
 from mpsd.workloads.clients import ClientDetails
-from mpsd.workloads.usage import PROCESS
+from mpsd.workloads.usage import PROCESS, newest_where_over
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
 _OFFER_COLUMNS = "OFFER KIND GPUS HEALTHY THREADS MEMORY PRIORITY"
@@ -89,12 +89,12 @@ def _daemon_row(daemon: DaemonStatus, status: Status, now: float) -> list[object
 
 
 def _limits(spec: DaemonSpec) -> list[object]:
-    memory = dict.fromkeys(_mib(gpu.memory_limit_mib, "unlimited") for gpu in spec.gpus)
+    memory = dict.fromkeys(_mib(spec.memory_limit(gpu), "unlimited") for gpu in spec.gpus)
     return [
         ",".join(f"{g.index}:{spec.device_name}" if g.parent else str(g.index) for g in spec.gpus),
         spec.replicas,
-        f"{spec.active_thread_percentage}%" if spec.limits_enforced else "unlimited",
-        ",".join(memory) if spec.limits_enforced else "unlimited",
+        f"{spec.thread_limit}%" if spec.thread_limit else "unlimited",
+        ",".join(memory),
     ]
 
 
@@ -174,9 +174,7 @@ def _clients(report: Report) -> Iterator[str]:
 
 
 def _workload(client: ClientDetails) -> str:
-    if client.pod_uid:
-        return f"pod {client.pod_uid}"
-    return f"container {short_id(client.container_id)}" if client.container_id else "-"
+    return " ".join(pod_or_container(client.pod_uid, client.container_id)) or "-"
 
 
 def _remarks(report: Report, now: float) -> Iterator[str]:
@@ -196,9 +194,11 @@ def _remarks(report: Report, now: float) -> Iterator[str]:
     every = (share for offer in status.offers for share in offer.devices if status.pid is not None)
     for reason in dict.fromkeys(s.reason for s in every if s.reason and s.daemon not in failing):
         yield printable(f"not offered: {reason}")
+    uses = {client.pid: client.gpus for clients in report.clients.values() for client in clients}
     for each in report.workloads:
         if each.over_limit:
-            fix = f"`mpsd evict {each.pids[-1]}` ends its newest client"
+            pid = newest_where_over(each, uses) or each.pids[-1]
+            fix = f"`mpsd evict {pid}` ends its newest client"
             yield printable(f"{each.title} is over its memory, which nothing prevents; {fix}")
     for title in dict.fromkeys(each.title for each in report.workloads if each.several_shares):
         yield printable(f"{title} holds several shares, and can use only one; request just one")

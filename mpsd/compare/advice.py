@@ -89,6 +89,7 @@ def _config(resource: str, winner: Setup, replicas: int, *, fits: bool) -> str:
         keys.append(f"activeThreadPercentage: {winner.threads}")
         if not fits:
             keys.append("pinnedDeviceMemoryLimit: none  # a copy took more than an equal share")
-    flags = "" if resource == WHOLE_GPU else "flags: {migStrategy: mixed}  # and --standalone\n"
+    needs = "" if winner.threads is None else "  # and --standalone"
+    flags = "" if resource == WHOLE_GPU else f"flags: {{migStrategy: mixed}}{needs}\n"
     head = f"version: v1\n{flags}sharing:\n  {section}:\n    resources:\n    - name: {resource}\n"
     return head + "".join(f"      {key}\n" for key in keys)

@@ -148,5 +148,5 @@ def _owner(pid: int, copies: Sequence[_Program]) -> _Program | None:
         return None
     if by_session := [copy for copy in copies if copy.process.pid == found.session]:
         return by_session[0]
-    theirs = {} if found.state == "D" else procfs.environment(pid)  # that read would block
+    theirs = procfs.environment_unless_stuck(pid)
     return next((copy for copy in copies if copy.marks <= theirs.items()), None)

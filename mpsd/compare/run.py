@@ -9,17 +9,17 @@ from typing import NamedTuple
 from mpsd.compare.advice import Advice, Objective, advise
 from mpsd.compare.copies import RunError, Trial, processes_on, run_copies
 from mpsd.compare.results import Result, Run, Setup, in_turn, setups_for, summarize
-from mpsd.control import visible
 from mpsd.control.cuda import cuda_init
 from mpsd.control.log import whole_news
 from mpsd.errors import HostError, MpsdError
+from mpsd.gpu import visible
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.job.plan import JobLimits, JobPlan, check_clients, plan_job, visible_devices
 from mpsd.job.rank import Rank
 from mpsd.job.run import look_at_node
-from mpsd.nvidia import MPS_PREFIX, PIPE_VARIABLE
+from mpsd.nvidia import MPS_PREFIX, PIPE_VARIABLE, default_mode_command
 from mpsd.plan.devices import devices_of, name_devices
 from mpsd.root.layout import Layout
 
@@ -108,7 +108,7 @@ class Comparison:
             raise HostError(
                 f"{self._name} is in compute mode {self._device.gpu.compute_mode.name}, so copies "
                 f"cannot take turns on it; pick another GPU with {visible.VARIABLE}, or have root "
-                f"run `nvidia-smi -i {self._device.gpu.index} -c DEFAULT`"
+                f"run `{default_mode_command(self._device.gpu.uuid)}`"
             )
         self._check_idle(first=True)
         with self._sharing(setups[-1]):

@@ -35,15 +35,19 @@ LAYOUT = {
 }
 
 
+def _key(written: str) -> str:
+    return written.replace("_", "-")
+
+
 class _Table:
-    """One table's keys. Underscores count as hyphens."""
+    """One table's keys."""
 
     def __init__(self, field: Field, name: str) -> None:
         self.field = field
         self._name = name
         self._fields: dict[str, Field] = {}
         for written, child in field.as_mapping().items():
-            key = written.replace("_", "-")
+            key = _key(written)
             if key in self._fields:
                 child.refuse(f"{key} is already set, in another spelling; keep one")
             elif key in LAYOUT[name]:
@@ -96,7 +100,7 @@ def holds_table(document: Field) -> bool:
 def _cut_out_table(document: Field) -> Field | None:
     """The table, in apiclient's output from which the levels above it have been cut."""
     for field in (document, document.get("nvidia")):
-        if field and any(field.get(key) for key in _TELLTALE):
+        if field and any(_key(key) in _TELLTALE for key in field.keys):
             return field
     return None
 
@@ -179,7 +183,7 @@ def _strays(field: Field, table: Field | None, name: str = "") -> Iterator[tuple
     """Our keys outside `table`, each with the table that it belongs in. `name` is field's key."""
     if isinstance(field.value, dict) and not (table and field.node is table.node):
         for written, child in field.as_mapping().items():
-            key = written.replace("_", "-")
+            key = _key(written)
             if key in _TELLTALE:
                 yield child, TABLE
             elif key in LAYOUT.get(f"{TABLE}.{name}", ()):

@@ -39,7 +39,8 @@ def choose(containers: Sequence[Container], name: str | None) -> Held:
     if name is None:
         if len(set(names)) > 1 and "default" not in names:
             place.refuse(
-                f"holds {len(configs)} configs; pick one with --config-name: {listing(configs)}"
+                f"holds {len(configs)} configs; pick one with {place.notes.flag}: "
+                + listing(configs)
             )
         name = "default" if "default" in names else names[0]
     return pick(name, configs, place)
@@ -65,10 +66,11 @@ def pick(name: str, configs: Sequence[Held], place: Field) -> Held:
     first, *others = matches
     if others:
         apart = first.owner and all(held.owner != first.owner for held in others)
+        in_full = describe(f"{first.owner}/{first.name}")
         others[0].body.refuse(
             f"line {first.body.node.line} has a config of this name; rename one, or pass only "
             "the object that this node uses"
-            + (f", or --config-name {describe(f'{first.owner}/{first.name}')}" if apart else "")
+            + (f", or {place.notes.flag} {in_full}" if apart else "")
         )
     return first
 
@@ -105,7 +107,7 @@ def _stated(containers: Sequence[Container]) -> Field | None:
         if first and each.default and each.default.value != first.value:
             each.default.warn(
                 f"mpsd takes the default of line {first.node.line}; to take another, "
-                "pass --config-name"
+                f"pass {first.notes.flag}"
             )
     return first
 

@@ -70,7 +70,7 @@ def read_plugin_form(document: Field) -> Config:
 
 def warn_of_name(notes: Notes, name: str | None) -> None:
     if name is not None:
-        notes.warn(f"{notes.source}: --config-name has no effect: the file is a single config")
+        notes.warn(f"{notes.source}: {notes.flag} has no effect: the file is a single config")
 
 
 def warn_of_later(first: Field, later: Iterator[Field]) -> None:

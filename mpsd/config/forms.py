@@ -116,7 +116,7 @@ def _none_of_the_forms(text: Text, notes: Notes) -> NoReturn:
 
 def _is_plugin_form(document: Field) -> bool:
     keys = {key.casefold() for key in document.keys}
-    if "kind" in keys or not keys & {"flags", "sharing"}:
+    if "kind" in keys or not keys & shapes.OWN_SECTIONS:
         return bool(keys) and (documents.is_plain(document) or _has_only_stray_keys(document))
     return "version" in keys or not (
         releases.has_chart_keys(document) or document.get("config", "map")
@@ -325,7 +325,7 @@ def _layouts_in(held: Held) -> list[Held]:
     if mig_parted.KEY not in document.keys:
         document.refuse(f"{mig_parted.KEY} is not at the top level; put it beside `version`")
     layouts = mig_parted.layouts(document)
-    if not document.keys & {"sharing", "flags"}:
+    if not shapes.has_own_section(document):
         mig_parted.refuse_other_keys(document)
     return [Held(name, body, owner=held.owner) for name, body in layouts.items()]
 
@@ -344,7 +344,7 @@ def _choose_layout(found: Search, layouts: list[Held], name: str | None) -> Held
         return containers.pick(stated.as_text(), layouts, stated)
     if len(layouts) > 1:
         place.refuse(
-            f"holds {len(layouts)} MIG layouts; pick one with --config-name: "
+            f"holds {len(layouts)} MIG layouts; pick one with {place.notes.flag}: "
             + containers.listing(layouts)
         )
     return layouts[0]

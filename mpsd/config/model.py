@@ -3,7 +3,7 @@
 A `where` is "file:line: key", ready to open a message.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from mpsd.spec import Priority
@@ -52,6 +52,11 @@ class Entry(NamedTuple):
         return self.devices is not None or (self.names_all and self.name not in mps.by_name())
 
 
+def ranked(entries: Iterable[Entry]) -> list[Entry]:
+    """Of several for one resource, the last of these counts: the larger, then the later."""
+    return sorted(entries, key=lambda entry: entry.replicas)
+
+
 class Sharing(NamedTuple):
     """`sharing.mps` or `sharing.timeSlicing`. It has at least one entry."""
 
@@ -64,8 +69,8 @@ class Sharing(NamedTuple):
     evict_over_limit: bool = False
 
     def by_name(self) -> dict[str, Entry]:
-        """The entry that counts for each name: of several, the larger, then the later."""
-        return {e.name: e for e in sorted(self.entries, key=lambda entry: entry.replicas)}
+        """The entry that counts for each name."""
+        return {entry.name: entry for entry in ranked(self.entries)}
 
     def one_at_most(self, *, under_mps: bool) -> bool:
         """Whether a container may have only one replica. The default goes by the section."""
@@ -132,6 +137,13 @@ class Config(NamedTuple):
     @property
     def mig_strategy(self) -> str:
         return str(self.flags.get("migStrategy", "none"))
+
+    @property
+    def names_slices(self) -> bool:
+        return any(is_slice_name(entry.name) for entry in self.entries)
+
+    def warnings_for(self, *, standalone: bool) -> tuple[str, ...]:
+        return self.warnings + (() if standalone else self.standalone_only)
 
     def effective_mig_strategy(self, flag: str | None) -> str:
         """As for the stock plugin, the flag beats the file."""

@@ -4,23 +4,25 @@ import re
 
 from mpsd.config import decoding, documents
 from mpsd.config.model import Config
-from mpsd.config.tree import Field, Notes, Text, TreeNode
+from mpsd.config.tree import NAME_FLAG, Field, Notes, Text, TreeNode
 from mpsd.errors import ConfigError
 from mpsd.startup import config_forms
 
 _ROOT_LINE = rb"""(?m)^[^#\n]*?\bmpsRoot"?: *(?:"(/[^"\\\n\0]*)"|'(/[^'\n\0]*)'|(/[^\s,}\0]*))"""
 
 
-def read_config(data: bytes, source: str, *, name: str | None = None) -> Config:
-    """`source` names the file in messages, and `name` picks among several configs in it.
+def read_config(
+    data: bytes, source: str, *, name: str | None = None, flag: str = NAME_FLAG
+) -> Config:
+    """`source` names the file in messages, and `name`, given with `flag`, picks a config in it.
 
     Raises ConfigError, and nothing else, whatever the bytes.
     """
     content, odd_line = decoding.plain_spaces(decoding.decode(data, source))
-    text, notes = Text(content), Notes(source, odd_line)
+    text, notes = Text(content), Notes(source, odd_line, flag)
     config = _read_plain(text, notes, name or None)
     if config is None:
-        notes = Notes(source, odd_line)
+        notes = Notes(source, odd_line, flag)
         config = config_forms.read(text, notes, name or None)
     return config._replace(
         warnings=notes.warnings,

@@ -21,11 +21,6 @@ _ANY_CHART = {
 }
 PARTS = _CHART_ONLY | _OPERATOR_ONLY
 _ALSO_FLAGS = {"migStrategy", "failOnInitError", "deviceListStrategy", "deviceIDStrategy"}
-_ASSIGNABLE = re.compile(
-    r"migStrategy|mig\.strategy|(devicePlugin\.)?mps\.root"
-    r"|(devicePlugin|migManager)\.config"
-    r"|(devicePlugin\.|migManager\.)?config\.(name|default|(map|data)\..+)"
-)
 
 
 class Dialect(NamedTuple):
@@ -49,6 +44,18 @@ OPERATOR = Dialect(
     "create",
     ("mig", "strategy"),
     ("devicePlugin", "mps", "root"),
+)
+
+
+def _any_of(*paths: tuple[str, ...]) -> str:
+    return f"({'|'.join(re.escape('.'.join(path)) for path in paths)})"
+
+
+_LAYOUTS = ("migManager", "config")
+_ASSIGNABLE = re.compile(
+    _any_of(CHART.strategy, CHART.root, OPERATOR.strategy, OPERATOR.root, OPERATOR.config, _LAYOUTS)
+    + f"|{_any_of(CHART.config, OPERATOR.config, _LAYOUTS)}"
+    + rf"\.(name|default|({CHART.section}|{OPERATOR.section})\..+)"
 )
 
 

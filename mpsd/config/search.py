@@ -204,9 +204,7 @@ class Search:
             inside = _Place(name, place.depth + 2, place.owner, place.ours, stored=True)
             if self._unwrap(body, inside):
                 continue
-            if is_layout := shapes.mentions_layouts(body):
-                self.layouts.append(Held(name, body, owner=place.owner))
-            if not is_layout or shapes.has_sharing(body):
+            if self._take_layouts(name, body, place):
                 configs.append(Held(name, body, owner=place.owner))
         if configs or not bodies:
             self.containers.append(Container(field, tuple(configs), is_config_map=True))
@@ -237,14 +235,16 @@ class Search:
 
     def _loose(self, body: Field, place: _Place) -> None:
         """A config, or mig-parted's, that no ConfigMap or chart holds."""
-        is_layout = shapes.mentions_layouts(body)
         if place.home:
-            self._stray(body, place, is_layout=is_layout)
-            return
-        if is_layout:
-            self.layouts.append(Held(place.key, body, owner=place.owner))
-        if not is_layout or shapes.has_sharing(body):
+            self._stray(body, place, is_layout=shapes.mentions_layouts(body))
+        elif self._take_layouts(place.key, body, place):
             self._hold(body, place.key or f"line-{body.node.line}", place)
+
+    def _take_layouts(self, name: str, body: Field, place: _Place) -> bool:
+        """True if it may hold a config too, or instead."""
+        if is_layout := shapes.mentions_layouts(body):
+            self.layouts.append(Held(name, body, owner=place.owner))
+        return not is_layout or shapes.has_own_section(body)
 
     def _hold(self, body: Field, name: str, place: _Place) -> None:
         self.containers.append(Container(body, (Held(name, body, owner=place.owner),)))

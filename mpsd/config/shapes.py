@@ -1,6 +1,7 @@
 """What text or a mapping looks like, before it is read. Text may be broken, so it is not parsed."""
 
 import re
+from collections.abc import Set
 
 from mpsd.config import bottlerocket, documents, mig_parted, releases
 from mpsd.config.tree import Field
@@ -11,8 +12,10 @@ def _key(names: str, value: str = "") -> re.Pattern[str]:
     return re.compile(rf"""(?m)(?:^|[{{,])[ \t]*+["']?(?:{names})["']?:{value}""")
 
 
+OWN_SECTIONS = frozenset({"flags", "sharing"})  # either one marks the plugin's config
+
 _VERSION = _key("version", r""" *+["']?v1\b""")
-_SHARING = _key("sharing")
+_OWN_SECTION = _key("|".join(sorted(OWN_SECTIONS)))
 _TELLTALE = _key("sharing|migStrategy|timeSlicing")
 _SECTION = _key("flags|imex|resources")
 _LAYOUTS = _key(mig_parted.KEY)
@@ -41,21 +44,21 @@ def opens_with_version(text: str) -> bool:
 
 
 def mentions_layouts(body: Field) -> bool:
-    return _has(body, mig_parted.KEY, _LAYOUTS)
+    return _has(body, {mig_parted.KEY}, _LAYOUTS)
 
 
-def has_sharing(body: Field) -> bool:
-    return _has(body, "sharing", _SHARING)
+def has_own_section(body: Field) -> bool:
+    return _has(body, OWN_SECTIONS, _OWN_SECTION)
 
 
-def _has(body: Field, key: str, in_text: re.Pattern[str]) -> bool:
-    return bool(in_text.search(body.value)) if isinstance(body.value, str) else key in body.keys
+def _has(body: Field, keys: Set[str], in_text: re.Pattern[str]) -> bool:
+    return bool(in_text.search(body.value) if isinstance(body.value, str) else keys & body.keys)
 
 
 def is_config(field: Field) -> bool:
     """Whether a mapping is the plugin's config, wherever it stands."""
     sharing = field.get("sharing")
-    if _is_v1(field) and field.keys & {"sharing", "flags"}:
+    if _is_v1(field) and has_own_section(field):
         return True
     return sharing is not None and bool(sharing.keys & {"mps", "timeSlicing"})
 

@@ -15,6 +15,7 @@ MAX_BYTES = MAX_CONFIG_BYTES
 MAX_DEPTH = 64
 MAX_VALUES = 50_000  # 1 MiB holds ten times as many, which would take seconds
 MAX_INTEGER = (1 << 63) - 1
+NAME_FLAG = "--config-name"
 MAX_WARNINGS = 50
 TOO_DEEP = f"nested more than {MAX_DEPTH} deep, which no config is; check that it is the right file"
 TOO_MANY = f"more than {MAX_VALUES} values, which no config has; check that it is the right file"
@@ -41,8 +42,9 @@ class Text(NamedTuple):
 class Notes:
     """What reading one file had to say about it, short of refusing it."""
 
-    def __init__(self, source: str, odd_spaces_line: int | None) -> None:
+    def __init__(self, source: str, odd_spaces_line: int | None, flag: str = NAME_FLAG) -> None:
         self.source = source
+        self.flag = flag  # that picks among its configs
         self.odd_spaces_line = odd_spaces_line  # the first whose spaces had to be made plain
         self.standalone_only: list[str] = []
         self.plugin_refusals: list[str] = []

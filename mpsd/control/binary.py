@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from mpsd.control import visible
 from mpsd.errors import HostError
+from mpsd.gpu import visible
 from mpsd.nvidia import (
     CONTROL_BINARY,
     LOG_VARIABLE,

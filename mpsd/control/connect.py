@@ -4,6 +4,8 @@ import os
 import socket
 from pathlib import Path
 
+from mpsd.errors import HostError
+
 
 def try_connect(control_socket: Path) -> None:
     """Connect as CUDA will, since modes alone do not tell: SELinux has a say too. Raises OSError.
@@ -12,3 +14,17 @@ def try_connect(control_socket: Path) -> None:
     """
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as client:
         client.connect(os.fsencode(control_socket))
+
+
+def why_unreachable(path: Path) -> str:
+    """What is in the way, if it is something that may pass. Raises HostError otherwise."""
+    try:
+        try_connect(path)
+    except PermissionError:
+        raise HostError(
+            f"uid {os.geteuid()} may not connect to {path}, so CUDA would run without MPS; "
+            "`mpsd doctor` shows which mode or label to change"
+        ) from None
+    except OSError as error:
+        return f"cannot connect to {path}: {error.strerror or error}"
+    return ""

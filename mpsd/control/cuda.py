@@ -55,3 +55,8 @@ def _init(pipe_dir: Path, uid: int | None) -> CudaResult:
     if uid is not None:
         linux.become_user(uid)
     return CudaResult(library.cuInit(0))
+
+
+def trial_uid(servers: int | None, warm: int | None) -> int:
+    """Any other user would queue behind a live server's clients, or take a warm one's place."""
+    return next(uid for uid in (servers, warm, os.geteuid()) if uid is not None)

@@ -4,12 +4,14 @@ import os
 import signal
 import stat
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
 
 from mpsd.control import commands
-from mpsd.control.commands import Reading, ServerError, SilentError
+from mpsd.control.commands import BusyError, Reading, ServerError, SilentError
 from mpsd.control.front_end import FrontEnd
 from mpsd.control.identity import Identity
 from mpsd.control.log import whole_news
@@ -17,7 +19,7 @@ from mpsd.control.quiet import QuietWatch
 from mpsd.host import files, procfs
 from mpsd.host.process import Process
 from mpsd.nvidia import SOCKETS
-from mpsd.root.layout import ResourceLayout
+from mpsd.root.layout import SEE_ITS_LOG, ResourceLayout
 from mpsd.spec import DaemonSpec
 from mpsd.status import Client
 
@@ -29,6 +31,9 @@ class WarmServer(NamedTuple):
 
     uid: int
     timeout_s: float
+
+
+_QUIT_GAP_S = 0.1
 
 
 class ControlDaemon:
@@ -137,7 +142,7 @@ class ControlDaemon:
             f"the server of --warm-server {warm.uid} "
             + (f"has not started in {warm.timeout_s:g} s" if servers else "cannot start")
             + (said and f" ({said!r})")
-            + "; see its log/control.log, and run `mpsd doctor`"
+            + f"; {SEE_ITS_LOG}, and run `mpsd doctor`"
         )
 
     async def _with_server(
@@ -195,3 +200,14 @@ class ControlDaemon:
             where = self._paths.pipe_dir
             raise SilentError(f"the control daemon's sockets in {where} have been replaced")
         return inodes
+
+
+async def insist_on_quit(
+    ask: Callable[[], Awaitable[None]], await_exit: Callable[[], Awaitable[None]]
+) -> None:
+    """A `quit` is dropped while the front end is busy. The caller sets the deadline."""
+    while True:
+        with suppress(BusyError):
+            await ask()
+        with anyio.move_on_after(_QUIT_GAP_S):
+            return await await_exit()

@@ -9,7 +9,7 @@ import anyio
 
 from mpsd.control import binary, directories, identity
 from mpsd.control.commands import BusyError, SilentError
-from mpsd.control.cuda import CudaResult, cuda_init
+from mpsd.control.cuda import CudaResult, cuda_init, trial_uid
 from mpsd.control.daemon import ControlDaemon, WarmServer
 from mpsd.control.front_end import FrontEnd
 from mpsd.control.identity import Identity, Sighting
@@ -94,8 +94,8 @@ class LinuxDaemonHost:
         return self._log.read(relay=relay)
 
     async def try_client(self, server: int | None = None) -> CudaResult:
-        warm = self._options.warm  # the server that this starts will stay
-        uid = procfs.uid(server) if server else warm.uid if warm else None
+        warm = self._options.warm
+        uid = trial_uid(procfs.uid(server) if server else None, warm.uid if warm else None)
         return await cuda_init(self._paths.pipe_dir, self._options.driver_timeout_s, uid=uid).wait()
 
     def _daemon(self, process: Process, found: Identity) -> ControlDaemon:

@@ -5,14 +5,15 @@ ever. So those are read only of our own user's control daemons, which never open
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mpsd.control import visible
 from mpsd.control.binary import MULTI_USER_FLAG
-from mpsd.control.visible import are_uuids as are_uuids
-from mpsd.gpu.simulation import simulated_node
+from mpsd.control.simulation import simulated_node
+from mpsd.gpu import visible
+from mpsd.gpu.model import Gpu
+from mpsd.gpu.visible import are_uuids as are_uuids
 from mpsd.host import files, procfs
 from mpsd.nvidia import CONTROL_BINARY, PIPE_VARIABLE, SERVER_BINARY
 from mpsd.root.layout import Layout, ResourceLayout, owner_of
@@ -33,10 +34,16 @@ class Sighting(NamedTuple):
     identity: Identity
     uuids: tuple[str, ...]  # empty if it sees every GPU, as one started by NVIDIA's program does
     multi_user: bool
+    readable: bool = True  # its environment, which has its pipe directory and its GPUs
 
     @property
     def names_its_gpus(self) -> bool:
         return are_uuids(self.uuids)
+
+    def may_use(self, uuids: Iterable[str], gpus: Sequence[Gpu]) -> bool | None:
+        """Whether it sees any of these devices. None if that is not known."""
+        seen = visible.devices_seen(self.uuids, gpus)
+        return not seen.isdisjoint(uuids) if self.readable else None
 
     def has_at(self, path: str | Path, ours: Path) -> bool:
         """Whether that path, as the daemon sees it, is this file of ours."""
@@ -65,7 +72,8 @@ def sight(pid: int, program: str = CONTROL_BINARY) -> Sighting | None:
         return None
     if not procfs.runs_program(pid, program, CONTROL_BINARY):
         return None
-    return Sighting(identity, visible.words_of(environment), is_multi_user(words))
+    readable = bool(environment) or procfs.is_peer(pid)
+    return Sighting(identity, visible.words_of(environment), is_multi_user(words), readable)
 
 
 def is_multi_user(command_line: Iterable[str]) -> bool:

@@ -9,9 +9,8 @@ from mpsd.root.status_file import left_serving
 
 def has_leftovers(layout: Layout) -> bool:
     """Whether there may be daemons to adopt, or compute modes to restore."""
-    return (
-        bool(lock_holders(layout))
-        or os.path.exists(layout.state_file)
-        or left_serving(layout) is not None
-        or bool(unreachable_daemons(layout))
-    )
+    return bool(lock_holders(layout) or has_modes_to_restore(layout) or unreachable_daemons(layout))
+
+
+def has_modes_to_restore(layout: Layout) -> bool:
+    return os.path.exists(layout.state_file) or left_serving(layout) is not None

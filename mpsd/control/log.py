@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mpsd.host import files
 
+REPEATED_FAILURES = 3  # of servers; fewer may be chance
 MAX_LOG_BYTES = 1 << 20  # the root is usually a tmpfs, so this is memory
 _READ_BYTES = 1 << 16
 _READ_LINES = 500  # of a flood, the newest: each costs time, and memory that is never given back

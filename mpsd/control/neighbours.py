@@ -3,8 +3,9 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from mpsd.control import identity, visible
+from mpsd.control import identity
 from mpsd.control.directories import closed_directories
 from mpsd.control.identity import Identity, Sighting
 from mpsd.control.reservations import Reservations
@@ -73,15 +74,22 @@ class HostNeighbours(Reservations):
                     fix="look for processes in state D",
                 ).wait()
         return {
-            spec.name: (
-                f"pid {seen.identity.pid} is a control daemon on another pipe directory, "
-                f"{seen.identity.pipe_dir or CUDA_DEFAULT_PIPE_DIR}, and its servers compete for "
-                "the same GPUs; stop it once its jobs are done"
-            )
+            spec.name: f"{describe_foreign(seen, competes)}; stop it once its jobs are done"
             for seen in filter(None, self._sighted.values())
             for spec in ours.values()
-            if not visible.devices_seen(seen.uuids, gpus).isdisjoint(spec.uuids)
+            if (competes := seen.may_use(spec.uuids, gpus)) is not False
         }
+
+
+def describe_foreign(seen: Sighting, competes: bool | None, root: Path | None = None) -> str:
+    """`root` is that of the mpsd which started it, if one has."""
+    pid, pipe_dir = seen.identity.pid, seen.identity.pipe_dir or CUDA_DEFAULT_PIPE_DIR
+    if competes is None:
+        return f"pid {pid} is another user's control daemon, which may compete for the same GPUs"
+    what = f"the control daemon of an mpsd on {root}"
+    what = what if root else f"a control daemon on another pipe directory, {pipe_dir}"
+    harm = ", and its servers compete for the same GPUs" if competes else ""
+    return f"pid {pid} is {what}{harm}"
 
 
 def daemon_suspects(apart_from: Collection[int] = ()) -> list[int]:

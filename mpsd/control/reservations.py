@@ -12,7 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from mpsd.control import identity
-from mpsd.gpu.simulation import simulated_node
+from mpsd.control.simulation import simulated_node
 from mpsd.host import files, procfs
 from mpsd.root.layout import Layout
 

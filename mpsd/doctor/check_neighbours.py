@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mpsd.control import identity, visible
-from mpsd.control.neighbours import daemon_suspects
+from mpsd.control import identity
+from mpsd.control.neighbours import daemon_suspects, describe_foreign
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
+from mpsd.gpu import visible
 from mpsd.gpu.model import Gpu
 from mpsd.host import files, procfs
 from mpsd.nvidia import (
@@ -31,8 +32,7 @@ def control_daemons() -> list[int]:
 
 def gpus_of(daemon: int, gpus: Sequence[Gpu]) -> set[str]:
     """The UUIDs of the GPUs and slices that a control daemon may use."""
-    words = visible.words_of(procfs.environment(daemon))
-    return visible.devices_seen(words, gpus)
+    return visible.devices_seen(visible.words_of(procfs.environment(daemon)), gpus)
 
 
 def check_other_daemons(facts: NodeFacts) -> Findings:
@@ -41,30 +41,20 @@ def check_other_daemons(facts: NodeFacts) -> Findings:
     wanted = {
         uuid for spec in specs or (facts.plan.daemons if facts.plan else ()) for uuid in spec.uuids
     }
-    for pid in control_daemons():
-        if pid in own:
-            continue
-        environment, end = (
-            procfs.environment(pid),
-            shell("kill", pid) + "  # once its jobs are done",
-        )
-        if not environment and os.geteuid() not in (0, procfs.uid(pid)):
-            yield warn(
-                f"pid {pid} is another user's control daemon", "sudo " + facts.mpsd("doctor")
-            )
-            continue
-        pipe_dir = environment.get(PIPE_VARIABLE, CUDA_DEFAULT_PIPE_DIR)
-        if os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, CONTROL_LOCK)) == pid:
-            end = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
-        message = f"pid {pid} is a control daemon on another pipe directory, {pipe_dir}"
-        peer = identity.sight(pid) if procfs.is_peer(pid) else None  # a pod could name any root
-        if root := peer and identity.other_root(peer, facts.layout):
-            message = f"pid {pid} is the control daemon of an mpsd on {root}"
-            end = shell("mpsd", "doctor", "--root", root) + "  # if that is the root you meant"
-        if wanted & gpus_of(pid, facts.gpus):
-            yield fail(f"{message}, and its servers compete for the same GPUs", end)
+    for seen in filter(None, map(identity.sight, daemon_suspects(apart_from=own))):
+        pid, pipe_dir = seen.identity.pid, seen.identity.pipe_dir or CUDA_DEFAULT_PIPE_DIR
+        competes = seen.may_use(wanted, facts.gpus)
+        # A pod could name any root.
+        root = identity.other_root(seen, facts.layout) if procfs.is_peer(pid) else None
+        if competes is None and os.geteuid():
+            fix = "sudo " + facts.mpsd("doctor")
+        elif root:
+            fix = shell("mpsd", "doctor", "--root", root) + "  # if that is the root you meant"
+        elif os.path.isabs(pipe_dir) and files.lock_holder_at(Path(pipe_dir, CONTROL_LOCK)) == pid:
+            fix = f"echo quit | {PIPE_VARIABLE}={shell(pipe_dir)} {CONTROL_BINARY}"
         else:
-            yield warn(message, end)
+            fix = shell("kill", pid) + "  # once its jobs are done"
+        yield (fail if competes else warn)(describe_foreign(seen, competes, root), fix)
 
 
 def check_nvidia_daemon(facts: NodeFacts) -> Findings:
@@ -95,9 +85,9 @@ def check_plugin(facts: NodeFacts) -> Findings:
                 f"{who} does not see {root} at {_root_inside(pid)}, so it finds no daemon; mount "
                 "it there, and restart the plugin if the directory has been made anew",
                 f"systemctl edit {shell(settings.plugin.unit)}  "
-                f"# add BindPaths={shell(root)}:{CONTAINER_ROOT}"
+                f"# add BindPaths={shell(root)}:{_root_inside(pid)}"
                 if settings.plugin.unit
-                else f"findmnt --task {pid} {CONTAINER_ROOT}  "
+                else f"findmnt --task {pid} {_root_inside(pid)}  "
                 "# then correct the hostPath or BindPaths",
             )
         elif (handed := given_root(pid)) and _differ(Path(f"/proc/1/root/{handed}"), root):

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from mpsd.control import binary
+from mpsd.control.leftovers import has_modes_to_restore
 from mpsd.doctor.check_neighbours import control_daemons, gpus_of
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
@@ -12,7 +13,7 @@ from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.host.pid_namespace import in_host_pid_namespace
-from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY, default_mode_command
 from mpsd.status import ReloadResult
 from mpsd.text import count
 
@@ -80,15 +81,16 @@ def check_compute_mode(facts: NodeFacts) -> Findings:
     if facts.supervised:  # it keeps the mode while it repairs a daemon
         served.update(*(daemon.limits.uuids for daemon in facts.status.daemons if daemon.limits))
     # `mpsd stop` would also end the daemons that still run, and their jobs.
-    ours = not (facts.supervised or facts.daemon_pids()) and facts.layout.state_file.exists()
+    ours = not (facts.supervised or facts.daemon_pids()) and has_modes_to_restore(facts.layout)
     # On a node that shares nothing, an administrator may well want exclusive GPUs.
     meant_to_share = facts.config and facts.config.sharing and not facts.settings.standalone
+    sliced = {share.uuid for share in facts.shares if share.takes_turns}
     for gpu in facts.gpus:
-        reset = shell("nvidia-smi", "-i", gpu.uuid, "-c", "DEFAULT")
+        reset = default_mode_command(gpu.uuid)
         if gpu.compute_mode is ComputeMode.PROHIBITED:
             yield fail(f"GPU {gpu.index} is in mode PROHIBITED, so nothing can run on it", reset)
         elif gpu.compute_mode is not ComputeMode.DEFAULT and gpu.uuid not in served:
-            yield (fail if ours or meant_to_share else warn)(
+            yield (fail if ours or meant_to_share or gpu.uuid in sliced else warn)(
                 f"GPU {gpu.index} is in mode {gpu.compute_mode.name} with no control daemon, so "
                 "a second process on it fails",
                 facts.mpsd("stop") if ours else reset,
@@ -100,12 +102,10 @@ def check_mig(facts: NodeFacts) -> Findings:
         yield skip("MPS is off" if facts.gpus else "no GPU")
         return
     working = bool(facts.plan and facts.plan.daemons) or (facts.supervised and facts.status.ready)
-    offers = facts.status.offers if facts.supervised else facts.plan.offers if facts.plan else ()
-    sliced = {
-        share.parent for offer in offers for share in offer.devices if facts.settings.standalone
-    }
+    sliced = {share.parent for share in facts.shares if facts.settings.standalone}
     for gpu in facts.gpus:
-        if gpu.mig_enabled and gpu.uuid not in sliced:
+        awaited = facts.plan and facts.plan.on_slices and not gpu.mig_devices  # the config warns
+        if gpu.mig_enabled and gpu.uuid not in sliced and not awaited:
             yield (warn if working else fail)(
                 f"GPU {gpu.index} is in MIG mode, so MPS cannot share it",
                 shell("nvidia-smi", "-i", gpu.index, "-mig", 0) + "  # destroys its MIG slices",

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from mpsd.control import identity, log
 from mpsd.control.connect import try_connect
-from mpsd.control.cuda import cuda_init
+from mpsd.control.cuda import cuda_init, trial_uid
+from mpsd.control.log import REPEATED_FAILURES
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Finding, Findings, fail, ok, shell, skip, warn
 from mpsd.errors import HostError
@@ -19,7 +20,6 @@ from mpsd.status import Hazard, State
 from mpsd.supervisor.roster import behind_another_user, queue_warning
 from mpsd.text import count
 
-_REPEATED_FAILURES = 3
 _RECENT_LOSS_S = 3600.0
 _SETTLED_S = 5.0  # a younger server may be the next to fail
 
@@ -33,7 +33,7 @@ def check_supervisor(facts: NodeFacts) -> Findings:
     for daemon in status.daemons:
         if daemon.state is not State.READY:
             passing = daemon.state in (State.STARTING, State.DRAINING, State.STOPPED)
-            yield (warn if passing else fail)(daemon.condition, look)
+            yield (warn if passing or daemon.awaits_holds else fail)(daemon.condition, look)
         elif daemon.degraded:
             yield warn(f"{daemon.title} is degraded: {daemon.degraded_reason}", look)
         if daemon.last_loss and time.time() - daemon.last_loss.at < _RECENT_LOSS_S:
@@ -62,7 +62,7 @@ def check_servers(facts: NodeFacts) -> Findings:
         yield skip("no control daemon to look at")
     for resource in running:
         news, published = _news(facts, resource), facts.published(resource)
-        if news.server_failures < _REPEATED_FAILURES or facts.server_uids(resource, _SETTLED_S):
+        if news.server_failures < REPEATED_FAILURES or facts.server_uids(resource, _SETTLED_S):
             continue
         why = f": {news.server_error!r}" if news.server_error else ""
         message = f"the log of {resource} shows {count(news.server_failures, 'failed server')}{why}"
@@ -102,8 +102,8 @@ def check_client(facts: NodeFacts) -> Findings:
 
 def _try_client(facts: NodeFacts, resource: str) -> Finding:
     paths, timeout_s = facts.layout.of(resource), facts.settings.timeout_s
-    # Any other user would queue behind the live server's clients.
-    uid = min(facts.server_uids(resource), default=os.geteuid())
+    warm = facts.status.warm_server if facts.supervised else None
+    uid = trial_uid(min(facts.server_uids(resource), default=None), warm)
     if os.geteuid() not in (0, uid):
         return skip(f"{resource} serves uid {uid} now, and only root can try as that user")
     who = f"a client of {resource} with uid {uid}"

@@ -11,6 +11,7 @@ from mpsd.host import procfs
 from mpsd.nvidia import PIPE_VARIABLE
 from mpsd.plan import Plan
 from mpsd.root.layout import DEFAULT_ROOT, Layout
+from mpsd.spec import Share
 from mpsd.status import DaemonStatus, Status
 from mpsd.stock_plugin.process import Plugin
 
@@ -60,6 +61,11 @@ class NodeFacts(NamedTuple):
         if not self.supervised:
             names = {daemon.name for daemon in self.plan.daemons} if self.plan else set()
         return sorted(names | self.daemon_pids().keys())
+
+    @property
+    def shares(self) -> list[Share]:
+        offers = self.status.offers if self.supervised else self.plan.offers if self.plan else ()
+        return [share for offer in offers for share in offer.devices]
 
     def daemon_pids(self) -> dict[str, int]:
         return identity.lock_holders(self.layout)

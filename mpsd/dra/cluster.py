@@ -13,7 +13,7 @@ import msgspec
 import yaml
 from lightkube.generic_resource import create_global_resource, create_namespaced_resource
 
-from mpsd.dra.slices import API_VERSION, DRIVER, Json
+from mpsd.dra.slices import API_VERSION, DRIVER, NEEDS, Json
 from mpsd.errors import ConfigError, HostError
 
 _GROUP, _VERSION = API_VERSION.split("/")
@@ -26,7 +26,7 @@ _FIXES: dict[int | None, str] = {
     None: "check that the API server runs, and that this node reaches it",
     HTTPStatus.UNAUTHORIZED: "check the token of the service account, or --kubeconfig",
     HTTPStatus.FORBIDDEN: "give the driver the ClusterRole of mpsd's chart",
-    HTTPStatus.NOT_FOUND: f"{API_VERSION} needs Kubernetes 1.34 or later",
+    HTTPStatus.NOT_FOUND: f"{API_VERSION} needs {NEEDS}",
 }
 
 

@@ -11,6 +11,7 @@ from mpsd.spec import Offer, Share
 
 DRIVER = "mpsd.local"
 API_VERSION = "resource.k8s.io/v1"
+NEEDS = "Kubernetes 1.34 or later"  # which has that version
 MISSING_GATE = (
     "turn on the feature gate DRAConsumableCapacity in the API server, the scheduler and the "
     "kubelet (from Kubernetes 1.36 it is on by default)"

@@ -9,7 +9,7 @@ from grpclib.const import Handler
 from grpclib.server import Server
 
 from mpsd.dra.service import VERSION, ClaimService
-from mpsd.dra.slices import DRIVER
+from mpsd.dra.slices import DRIVER, NEEDS
 from mpsd.host import files
 from mpsd.kubelet.api import Empty, Message, message, unary
 
@@ -55,7 +55,7 @@ class Sockets:
         if verdict.registered:
             log.info("registered %s with the kubelet", DRIVER)
         else:
-            self.problem = f"the kubelet refuses {DRIVER}: {verdict.error}; it needs 1.34 or later"
+            self.problem = f"the kubelet refuses {DRIVER}: {verdict.error}; it needs {NEEDS}"
         self._on_change()
         return Empty()
 

@@ -3,20 +3,20 @@
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from mpsd.control import visible
-from mpsd.control.connect import try_connect
+from mpsd.control.connect import why_unreachable
 from mpsd.errors import HostError, cannot_run
 from mpsd.exec import request as asking
 from mpsd.exec import seats
 from mpsd.exec.request import ShareRequest
+from mpsd.gpu import visible
 from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import procfs
 from mpsd.host.linux import PYTHON_IGNORES
 from mpsd.nvidia import PRIORITY_VARIABLE
 from mpsd.root.layout import Layout
+from mpsd.root.status_file import counts_our_pids
 from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.shares import CLIENT_VARIABLES, client_setup
 from mpsd.spec import Share
@@ -60,10 +60,10 @@ class Launch(NamedTuple):
         resource, shares = self._candidates(status)
         daemons = {daemon.key: daemon for daemon in status.daemons}
         usable = self._usable(resource, shares, daemons)
-        if not procfs.counts_pids_as_we_do(status.pid or 0):
+        if not counts_our_pids(status):
             daemons = {key: _without_pids(daemon) for key, daemon in daemons.items()}
         named = visible.VARIABLE in self.environment
-        if all(share.daemon_gpus and not share.memory_by_variable for share in shares):
+        if all(share.host_gpus for share in shares):
             if named and len(usable) < len(shares):
                 self._usable(resource, [s for s in shares if s not in usable], daemons)
         else:
@@ -89,8 +89,7 @@ class Launch(NamedTuple):
                 f"this process may open no GPU of {offer.resource}; compare `nvidia-smi -L` here "
                 "with `mpsd status`, and ask the scheduler for one of those"
             )
-        if (wanted := self.environment.get(visible.VARIABLE)) is not None:
-            shares = asking.named_devices(offer.resource, shares, wanted)
+        shares = visible.chosen(self.environment, shares, f"GPU of {offer.resource}")
         return offer.resource, asking.as_requested(shares, self.request)
 
     def _usable(
@@ -106,7 +105,7 @@ class Launch(NamedTuple):
             if not share.healthy:
                 return share.reason
             if name not in reached:
-                reached[name] = _unreachable(self.layout.of(name).control_socket)
+                reached[name] = why_unreachable(self.layout.of(name).control_socket)
             return reached[name]
 
         if usable := [share for share in shares if not obstacle(share)]:
@@ -141,20 +140,6 @@ def _without_pids(daemon: DaemonStatus) -> DaemonStatus:
     """Those of another PID namespace would name other processes here."""
     hidden = (client._replace(pid=0, server=0) for client in daemon.clients)
     return daemon._replace(pid=0, clients=tuple(hidden))
-
-
-def _unreachable(path: Path) -> str:
-    """What is in the way, if it is something that may pass."""
-    try:
-        try_connect(path)
-    except PermissionError:
-        raise HostError(
-            f"uid {os.geteuid()} may not connect to {path}, so CUDA would run without MPS; "
-            "`mpsd doctor` shows which mode or label to change"
-        ) from None
-    except OSError as error:
-        return f"cannot connect to {path}: {error.strerror or error}"
-    return ""
 
 
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mpsd.control import visible
 from mpsd.errors import ConfigError
 from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.shares import fewer_threads, narrowed
@@ -56,21 +55,6 @@ def within_reach(offer: Offer, numbers: Mapping[str, int] | None) -> Sequence[Sh
     if numbers is None:
         return offer.devices
     return [s._replace(index=numbers[s.uuid]) for s in offer.devices if s.uuid in numbers]
-
-
-def named_devices(resource: str, devices: Sequence[visible.D], wanted: str) -> list[visible.D]:
-    """Those that a CUDA_VISIBLE_DEVICES names. A GPU's number stands for each of its slices."""
-    chosen: dict[str, visible.D] = {}  # CUDA takes a repeated GPU for an error
-    for word in map(str.strip, wanted.split(",")):
-        matches = visible.named(word, devices)
-        if len(matches) != 1 and not (matches and word.isdecimal()):
-            choices = ", ".join(f"{device.index} ({device.uuid})" for device in devices)
-            raise ConfigError(
-                f"{visible.VARIABLE}: {word!r} does not name one GPU of {resource}; "
-                f"unset it, or choose from {choices}"
-            )
-        chosen |= {device.uuid: device for device in matches}
-    return list(chosen.values())
 
 
 def as_requested(shares: Sequence[Share], request: ShareRequest) -> list[Share]:

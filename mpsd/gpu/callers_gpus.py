@@ -9,6 +9,7 @@ from glob import glob
 from mpsd.errors import HostError
 from mpsd.gpu import nvml_session
 from mpsd.gpu.calls import call_driver
+from mpsd.gpu.model import Gpu, Node
 from mpsd.gpu.nvml import read_gpu
 
 _DEVICE_FILE = "/dev/nvidia{}"
@@ -25,6 +26,15 @@ def callers_numbers() -> dict[str, int] | None:
         return None
 
 
+def callers_part(node: Node) -> Node:
+    """Of this process's own survey. As a rule, NVML has already left the other GPUs out."""
+    confined = node.faults or not all(map(_may_open, node.gpus))  # a cgroup can cause faults
+    if not confined or (numbers := callers_numbers()) is None:
+        return node
+    own = (gpu._replace(index=numbers[gpu.uuid]) for gpu in node.gpus if gpu.uuid in numbers)
+    return node._replace(gpus=tuple(own))
+
+
 def _ask_driver() -> dict[str, int]:
     """NVML may leave a forbidden GPU out, or count it and refuse its handle."""
     numbers: dict[str, int] = {}
@@ -36,10 +46,14 @@ def _ask_driver() -> dict[str, int]:
             except nvml.NVMLError as error:
                 number += error.value not in _KEPT_OUT  # a lost GPU keeps its number
                 continue
-            if not _is_denied(_DEVICE_FILE.format(gpu.minor)):
+            if _may_open(gpu):
                 numbers |= dict.fromkeys((gpu.uuid, *(s.uuid for s in gpu.mig_devices)), number)
                 number += 1
     return numbers
+
+
+def _may_open(gpu: Gpu) -> bool:
+    return not _is_denied(_DEVICE_FILE.format(gpu.minor))
 
 
 def _is_denied(device_file: str) -> bool:

@@ -82,6 +82,12 @@ class Node(NamedTuple):
         whole = next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)
         return whole or next((piece for piece in slices if piece.uuid == uuid), None)
 
+    def with_known(self, known: Sequence[Gpu]) -> Self:
+        """With those of them that are lost. Faults stay only if some GPU was never reached."""
+        gpus = with_lost(self.gpus, known)
+        unseen = len(self.faults) > len(gpus) - len(self.gpus)
+        return self._replace(gpus=gpus, faults=self.faults if unseen else ())
+
 
 def is_slice(uuid: str) -> bool:
     return uuid.startswith("MIG-")

@@ -23,6 +23,10 @@ IN_USE = 19
 NO_ID = 0xFFFFFFFF  # in place of a GPU or compute instance
 
 _LOOK_IN_DMESG = "look for NVRM and Xid lines in `dmesg`"
+IN_USE_ADVICE = (
+    "something has the GPU open, such as the device plugin or DCGM; stop it "
+    "(`fuser -v /dev/nvidia*` lists it)"
+)
 _CAUSES = {
     NOT_SUPPORTED: "the GPU or its driver does not support that; check that it is not a vGPU, "
     "and its MIG mode in `nvidia-smi`",
@@ -40,7 +44,7 @@ _CAUSES = {
     "device cgroup",
     18: "the library and the kernel driver are of different versions, as after an upgrade; "
     "reboot, or reload the nvidia modules",
-    IN_USE: "it is in use; stop what has the GPU open (`fuser -v /dev/nvidia*` lists it)",
+    IN_USE: IN_USE_ADVICE,
     23: "the GPU has no room for it; see what is there with `mpsd mig status`",
 }
 

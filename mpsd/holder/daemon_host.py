@@ -11,7 +11,7 @@ from mpsd.holder.client import HolderClient
 from mpsd.holder.messages import Request
 from mpsd.host import procfs
 from mpsd.host.process import Process
-from mpsd.root.layout import Layout
+from mpsd.root.layout import SEE_ITS_LOG, Layout
 from mpsd.spec import DaemonSpec
 
 
@@ -62,7 +62,7 @@ class HeldDaemonHost(LinuxDaemonHost):
             found = procfs.stat(pid)
         if found is None or found.start_ticks != start_ticks:
             process.close()
-            raise HostError("the control daemon ended as it started; see its log/control.log")
+            raise HostError(f"the control daemon ended as it started; {SEE_ITS_LOG}")
         return self._held(process, Identity(pid, start_ticks, pid, pipe_dir))
 
     def attach(self, recorded: Identity) -> ControlDaemon | None:

@@ -26,10 +26,10 @@ from mpsd.host import linux, logs, procfs
 from mpsd.host.peer import peer_of
 from mpsd.host.pid_namespace import HOW_TO_JOIN
 from mpsd.host.process import MPSD, Process, reap_strays
+from mpsd.host.signals import ENDING
 from mpsd.root.layout import Layout
 from mpsd.startup import subprocess
 
-_ENDING = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
 _NOT_INHERITED = ("CUDA_", "MPSD_", "NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_", "JOURNAL_STREAM")
 _TICK_S = 1.0  # how often it looks whether its socket is still there
 _PATIENCE_S = 1.0  # with a caller that neither asks nor hangs up
@@ -73,7 +73,7 @@ class Holder:
             while True:
                 callers = [self._listener.socket.fileno()] if self._listener.socket else []
                 ready, _, _ = select.select([signals, *callers], [], [], _TICK_S)
-                if signals in ready and _ENDING.intersection(os.read(signals, 4096)):
+                if signals in ready and set(ENDING).intersection(os.read(signals, 4096)):
                     return
                 self._attend(bool(ready))
                 logs.flush()
@@ -172,7 +172,7 @@ def _signal_pipe() -> int:
     """It gets a byte for each signal. Handlers, because a daemon would inherit SIG_IGN."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writer)
-    for signum in (*_ENDING, signal.SIGHUP, signal.SIGCHLD):
+    for signum in (*ENDING, signal.SIGHUP, signal.SIGCHLD):
         signal.signal(signum, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     return reader

@@ -12,8 +12,8 @@ from mpsd.startup import hashlib
 
 DEFAULT_CONFIG_FILE = Path("/etc/nvidia-k8s-device-plugin/settings.yaml")
 STANDARD_INPUT = Path("-")
-CHECK_THE_FLAG = "check --config-file (an empty file turns MPS off)"
 
+_FIX = "check --config-file (an empty file turns MPS off)"
 _READ_LIMIT = MAX_CONFIG_BYTES + 1  # so that the readers refuse a longer file
 _RENDERED_FROM = "# mpsd overwrites this file. It renders the config with SHA-256 "
 
@@ -22,7 +22,13 @@ def path_or_default(given: Path | None) -> Path:
     return given or DEFAULT_CONFIG_FILE
 
 
-def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = False) -> bytes:
+def name_of(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def read_bytes(
+    path: Path, *, absent_is_off: bool = False, regular_only: bool = False, fix: str = _FIX
+) -> bytes:
     """`regular_only` is for the supervisor, which must not block on a pipe and reads again."""
     if path == STANDARD_INPUT and not regular_only:
         if sys.stdin is None:
@@ -37,7 +43,7 @@ def read_bytes(path: Path, *, absent_is_off: bool = False, regular_only: bool = 
     except OSError as error:
         if absent_is_off and isinstance(error, FileNotFoundError):
             return b""
-        fix = descriptors.fix_for(error, CHECK_THE_FLAG)
+        fix = descriptors.fix_for(error, fix)
         raise ConfigError(f"{path}: cannot read the config: {error.strerror}; {fix}") from None
 
 

@@ -131,3 +131,10 @@ def reap_strays() -> None:
             if dead.si_pid in _held:
                 return  # its holder is about to collect it; the rest wait for the next call
             os.waitpid(dead.si_pid, 0)
+
+
+def unkillable(pid: int) -> str:
+    return (
+        f"pid {pid} has outlived SIGKILL; give mpsd CAP_KILL if it lacks that, or else the "
+        "process is stuck in the driver: reset the GPU or reboot"
+    )

@@ -84,6 +84,12 @@ def environment(pid: int) -> dict[str, str]:
     return {name: value for name, _, value in pairs if name}
 
 
+def environment_unless_stuck(pid: int) -> dict[str, str]:
+    """For any process at all: reading that of one which is stuck in the driver would block."""
+    found = stat(pid)
+    return environment(pid) if found and found.state != "D" else {}
+
+
 def uid(pid: int) -> int | None:
     """The effective uid. None if there is no such process."""
     ids = _status_field(pid, "Uid")

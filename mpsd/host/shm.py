@@ -3,7 +3,7 @@
 import errno
 import fcntl
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from mpsd.errors import HostError
@@ -33,7 +33,7 @@ def ensure_mounted(path: Path, size: str) -> bool:
             fcntl.flock(parent, fcntl.LOCK_EX)  # or two callers would stack two mounts
             target = os.open(path.name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             cleanup.callback(os.close, target)
-            if is_mounted(path):
+            if _is_mount_point(target, parent):
                 return False
             flags = _MS_NOSUID | _MS_NODEV | _MS_NOEXEC | _MS_RELATIME
             where, options = f"/proc/self/fd/{target}", f"mode=1777,size={size}"
@@ -45,11 +45,11 @@ def ensure_mounted(path: Path, size: str) -> bool:
 
 
 def is_mounted(path: Path) -> bool:
-    """Unlike `os.path.ismount`, this also sees a bind mount from the same file system."""
-    try:
-        return _mount_id(path) != _mount_id(path.parent.resolve())
-    except FileNotFoundError:
-        return False
+    with suppress(FileNotFoundError), ExitStack() as cleanup:
+        cleanup.callback(os.close, parent := os.open(path.parent, os.O_PATH))
+        cleanup.callback(os.close, target := os.open(path, os.O_PATH | os.O_NOFOLLOW))
+        return _is_mount_point(target, parent)
+    return False
 
 
 def use_privately(path: Path) -> None:
@@ -70,10 +70,11 @@ def bind(path: Path) -> None:
     linux.libc("mount", os.fsencode(path), b"/dev/shm", None, _MS_BIND, None)
 
 
-def _mount_id(path: Path) -> str:
-    fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-    try:
-        with open(f"/proc/self/fdinfo/{fd}") as info:
-            return next(line for line in info if line.startswith("mnt_id:"))
-    finally:
-        os.close(fd)
+def _is_mount_point(target: int, parent: int) -> bool:
+    """Unlike `os.path.ismount`, this also sees a bind mount from the same file system."""
+    return _mount_id(target) != _mount_id(parent)
+
+
+def _mount_id(fd: int) -> str:
+    with open(f"/proc/self/fdinfo/{fd}") as info:
+        return next(line for line in info if line.startswith("mnt_id:"))

@@ -4,17 +4,19 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
 
-from mpsd.control import binary, identity, visible
+from mpsd.control import binary, identity
 from mpsd.control.commands import ControlError
-from mpsd.control.daemon import ControlDaemon
+from mpsd.control.daemon import ControlDaemon, insist_on_quit
 from mpsd.control.daemon_host import DaemonOptions, LinuxDaemonHost
 from mpsd.control.log import LogNews, whole_news
 from mpsd.control.neighbours import daemon_suspects
 from mpsd.errors import HostError
+from mpsd.gpu import visible
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.host.process import Process
@@ -85,8 +87,7 @@ class PrivateDaemon:
 
     async def _quit(self) -> None:
         with anyio.move_on_after(3 * GRACE_S), suppress(ControlError):
-            await self.control.quit(GRACE_S)
-            await self.control.wait()
+            await insist_on_quit(partial(self.control.quit, GRACE_S), self.control.wait)
         self.control.kill()
         with anyio.move_on_after(GRACE_S):
             await self.control.wait()
@@ -135,15 +136,13 @@ def _refuse_exclusive(plan: JobPlan) -> None:
         held = f"{name_devices([device])} is in compute mode EXCLUSIVE_PROCESS, and held by"
         otherwise = f"or pick another GPU with {visible.VARIABLE}"
         for seen in filter(None, map(identity.sight, daemon_suspects())):
-            # Another user's environment cannot be read, so its GPUs are not known.
-            theirs = visible.devices_seen(seen.uuids, [device.gpu])
-            if device.uuid in theirs and procfs.environment(seen.identity.pid):
+            if seen.may_use([device.uuid], [device.gpu]):
                 raise HostError(
                     f"{held} the control daemon with pid {seen.identity.pid}; run the command as a "
                     f"client of that, {otherwise}"
                 )
-        for process in (device.piece or device.gpu).processes or ():
-            raise HostError(f"{held} {procfs.describe(process.pid)}; wait for its end, {otherwise}")
+        for pid in () if device.piece else device.gpu.jobs_in_the_way(sets_mode=False):
+            raise HostError(f"{held} {procfs.describe(pid)}; wait for its end, {otherwise}")
 
 
 def _await_exits(processes: list[Process]) -> None:

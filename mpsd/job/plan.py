@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from mpsd.config.model import WHOLE_GPU, Config, Entry, MemoryLimit, Sharing
-from mpsd.control import visible
 from mpsd.errors import ConfigError, HostError
+from mpsd.gpu import visible
 from mpsd.gpu.model import ComputeMode, Node
 from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.plan import make_plan
@@ -55,16 +55,9 @@ def visible_devices(node: Node, environment: Mapping[str, str]) -> list[Device]:
             "`nvidia-smi -L`, and under Slurm ask for one, as with `--gres=gpu:1`"
         )
     names = [_Named(device.gpu.index, device.uuid, device) for device in devices]
-    picked = {}
-    for word in visible.words_of(environment):
-        if len(found := visible.named(word, names)) != 1:
-            choices = ", ".join(f"{device.number} ({device.uuid})" for device in devices)
-            raise ConfigError(
-                f"{visible.VARIABLE}: {word!r} does not name one device{_faults(node)}; unset it, "
-                f"or choose from {choices}"
-            )
-        picked[found[0].uuid] = found[0].device
-    return list(picked.values()) or [device for device in devices if not device.piece] or devices
+    if visible.words_of(environment):
+        return [each.device for each in visible.chosen(environment, names, f"GPU{_faults(node)}")]
+    return [device for device in devices if not device.piece] or devices
 
 
 def plan_job(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mpsd import startup
 from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
-from mpsd.gpu.callers_gpus import callers_numbers
+from mpsd.gpu.callers_gpus import callers_part
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
@@ -30,11 +30,7 @@ def look_at_node() -> tuple[Node, SupervisorOf]:
     linux.require_pidfds()
     survey = call_driver(NvmlDriver().survey)
     startup.load_event_loop()  # while the driver wakes up; a steward will need it
-    node = survey.result()
-    if node.faults and (numbers := callers_numbers()):  # they may be a device cgroup's doing
-        own = (gpu._replace(index=numbers[gpu.uuid]) for gpu in node.gpus if gpu.uuid in numbers)
-        node = node._replace(gpus=tuple(own))
-    return node, Reservations().other_supervisor
+    return callers_part(survey.result()), Reservations().other_supervisor
 
 
 def run_job(options: JobOptions) -> int:

@@ -17,12 +17,11 @@ def marked(
     """This user's processes that were started with that variable. The caller closes each."""
     for pid in procfs.pids():
         found = procfs.stat(pid)
-        # The environment of one that is stuck in the driver cannot be read without blocking.
-        if not found or found.start_ticks < since_ticks or found.state == "D":
+        if not found or found.start_ticks < since_ticks:
             continue
         if found.session == spared_session or procfs.uid(pid) != os.geteuid():
             continue
-        is_marked = procfs.environment(pid).get(variable) == value
+        is_marked = procfs.environment_unless_stuck(pid).get(variable) == value
         if is_marked and (process := Process.attach(pid, found.start_ticks)):
             yield process
 

@@ -6,13 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.kubelet import api
-from mpsd.nvidia import CONTAINER_ROOT
+from mpsd.nvidia import CONTAINER_ROOT, RUNTIME_DEVICE_MOUNTS, RUNTIME_DEVICES_VARIABLE
 from mpsd.shares import client_setup
 from mpsd.spec import Share
-
-# What NVIDIA's container runtime looks for.
-_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-_DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
 
 
 class Strategy(StrEnum):
@@ -39,11 +35,13 @@ def grant(shares: Sequence[Share], how: Injection, root: Path, driver_version: s
     for mount in setup.mounts:
         reply.mounts.add(container_path=mount.container, host_path=mount.host)
     if how.strategy is Strategy.ENVVAR:
-        env[_VISIBLE_DEVICES] = ",".join(uuids)
+        env[RUNTIME_DEVICES_VARIABLE] = ",".join(uuids)
     elif how.strategy is Strategy.VOLUME_MOUNTS:
-        env[_VISIBLE_DEVICES] = _DEVICE_MOUNTS
+        env[RUNTIME_DEVICES_VARIABLE] = RUNTIME_DEVICE_MOUNTS
         for uuid in uuids:
-            reply.mounts.add(container_path=f"{_DEVICE_MOUNTS}/{uuid}", host_path="/dev/null")
+            reply.mounts.add(
+                container_path=f"{RUNTIME_DEVICE_MOUNTS}/{uuid}", host_path="/dev/null"
+            )
     else:
         for uuid in uuids:
             reply.cdi_devices.add(name=f"{how.cdi_kind}={uuid}")

@@ -18,6 +18,7 @@ from mpsd.host.peer import peer_of
 from mpsd.kubelet import api, units
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.pods import CALL_TIMEOUT_S
+from mpsd.nvidia import plugin_socket
 from mpsd.spec import short_name
 
 _FIRST_LIST_S = 1.0  # from a plugin's socket appearing until the kubelet has its devices
@@ -80,7 +81,7 @@ class Rivals:
     def of(self, resource: str, own_socket: str) -> str:
         """Empty if the resource has no rival."""
         # The stock plugin and another mpsd have our IDs, but their sockets' names tell.
-        names = {f"nvidia-{short_name(resource)}.sock", own_socket}
+        names = {plugin_socket(short_name(resource)), own_socket}
         rivals = {name: pid for name, pid in self._others.items() if name in names}
         described = [
             f"{self._directory / name}" + (f" ({procfs.describe(pid)})" if pid else "")

@@ -18,7 +18,6 @@ from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds
 from mpsd.root.holds import Hold
 from mpsd.spec import Offer, OfferKind, Share
-from mpsd.status import State
 
 PRE_START_WAIT_S = 20.0  # the kubelet allows 30 s, and its timeout would not give the reason
 _PART = 100  # units
@@ -186,7 +185,7 @@ class ResourceService:
         daemon = next((each for each in status.daemons if each.name == hold.daemon), None)
         if daemon is None:
             return "its control daemon is no longer planned, so the pod has to be replaced"
-        if daemon.state not in (State.READY, State.DRAINING) or daemon.pid is None:
+        if not daemon.admits_holders:
             return f"its control daemon is {daemon.state}" + (
                 daemon.reason and f": {daemon.reason}"
             )

@@ -63,7 +63,8 @@ class MetricsExporter(Service):
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._follow_clients)
+            if self._survey:
+                tasks.start_soon(self._follow_clients, self._survey)
             if self._address:
                 tasks.start_soon(self._serve)
 
@@ -116,18 +117,18 @@ class MetricsExporter(Service):
             return _unavailable(f"the supervisor's loop has not run for {silent_s:.0f} s")
         return Reply(HTTPStatus.OK, b"ok\n")
 
-    async def _follow_clients(self) -> NoReturn:
-        """Ask NVML for the clients' memory, but never wake an idle GPU to do so."""
+    async def _follow_clients(self, survey: Callable[[], Awaitable[Node]]) -> NoReturn:
+        """For callers written against 0.1.0, which give no `workloads`. It wakes no idle GPU."""
         surveyed: set[int] = set()
         due = 0.0
         while True:
             pids = {c.pid for daemon in self._status.daemons for c in daemon.clients if c.pid}
             changed = pids != surveyed and not self._survey_fault
-            if not (pids and self._survey):
+            if not pids:
                 self._node, self._survey_fault, surveyed = None, "", pids
             elif changed or anyio.current_time() >= due:
                 try:
-                    self._node, self._survey_fault = await self._survey(), ""
+                    self._node, self._survey_fault = await survey(), ""
                 except HostError as error:
                     self._node, self._survey_fault = None, f"client memory is unknown: {error}"
                 due = anyio.current_time() + (SURVEY_RETRY_S if self._survey_fault else REFRESH_S)

@@ -65,8 +65,9 @@ def render(
     usage: Usage | None = None,
     incidents: Mapping[str, int] | None = None,
 ) -> bytes:
-    """The text format. `node` is a recent survey, if there is one, for the clients' memory."""
-    samples = [*_samples(status, node, heartbeat), *_usage_samples(status, usage or Usage())]
+    """The text format. The clients' memory is `usage`'s, unless a recent survey is given."""
+    usage = usage or Usage()
+    samples = [*_samples(status, node, heartbeat, usage), *_usage_samples(status, usage)]
     samples += [("mpsd_incidents_total", {"kind": k}, n) for k, n in (incidents or {}).items()]
     return generate_latest(_Samples(samples))
 
@@ -94,7 +95,9 @@ class _Samples(Collector):
         return (family for family in families.values() if family.samples)
 
 
-def _samples(status: Status, node: Node | None, heartbeat: float) -> Iterator[_Sample]:
+def _samples(
+    status: Status, node: Node | None, heartbeat: float, usage: Usage
+) -> Iterator[_Sample]:
     yield "mpsd_build_info", {"version": __version__}, 1
     yield "mpsd_ready", {}, status.ready
     yield "mpsd_heartbeat_timestamp_seconds", {}, heartbeat
@@ -108,7 +111,10 @@ def _samples(status: Status, node: Node | None, heartbeat: float) -> Iterator[_S
         yield "mpsd_last_reload_timestamp_seconds", {}, reload.read_at
     for daemon in status.daemons:
         whose = {"resource": daemon.resource} | ({"daemon": daemon.name} if daemon.device else {})
-        for name, labels, value in (*_resource_samples(daemon), *_client_samples(daemon, node)):
+        for name, labels, value in (
+            *_resource_samples(daemon),
+            *_client_samples(daemon, node, usage),
+        ):
             yield name, {**whose, **labels}, value
     for offer in status.offers:
         for share in offer.devices:
@@ -172,18 +178,19 @@ def _resource_samples(daemon: DaemonStatus) -> Iterator[_Sample]:
         yield "mpsd_resource_last_recovery_seconds", {}, daemon.recovery_s
     if spec := daemon.limits:
         yield "mpsd_resource_replicas", {}, spec.replicas
-        threads = spec.active_thread_percentage if spec.limits_enforced else 100
-        yield "mpsd_resource_active_thread_ratio", {}, threads / 100
+        yield "mpsd_resource_active_thread_ratio", {}, (spec.thread_limit or 100) / 100
         for gpu in spec.gpus:
-            mib = gpu.memory_limit_mib if spec.limits_enforced else None
+            mib = spec.memory_limit(gpu)
             limit = float("inf") if mib is None else mib * _MIB
             yield "mpsd_resource_memory_limit_bytes", {"gpu": gpu.index, "uuid": gpu.uuid}, limit
 
 
-def _client_samples(daemon: DaemonStatus, node: Node | None) -> Iterator[_Sample]:
+def _client_samples(daemon: DaemonStatus, node: Node | None, usage: Usage) -> Iterator[_Sample]:
     yield "mpsd_resource_clients", {}, len(daemon.clients)
     yield "mpsd_resource_clients_with_old_limits", {}, sum(c.old_limits for c in daemon.clients)
-    for client in describe_clients(daemon, node) if node else ():
+    listed = {(client.pid, client.server) for client in daemon.clients}
+    known = [client for client in usage.clients if (client.pid, client.server) in listed]
+    for client in describe_clients(daemon, node) if node else known:
         who = {
             "pid": client.pid,
             "command": client.command or "",

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mpsd.control import identity, visible
+from mpsd.control import identity
+from mpsd.gpu import visible
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.partitions import MigGpu, MigNode

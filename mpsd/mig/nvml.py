@@ -9,6 +9,7 @@ from mpsd.errors import HostError
 from mpsd.gpu.nvml import instance_profiles, listed_processes, listed_profiles, read_gpu
 from mpsd.gpu.nvml_session import (
     IN_USE,
+    IN_USE_ADVICE,
     NOT_SUPPORTED,
     RESET_REQUIRED,
     Handle,
@@ -141,10 +142,7 @@ def _set_mode(nvml: Nvml, gpu: Handle, enabled: bool) -> bool:
     """True if the mode is in effect, and False if it waits for a reset."""
     activation = nvml.nvmlDeviceSetMigMode(gpu, int(enabled))
     if activation == IN_USE:  # a reboot is not required, so none is asked for
-        raise HostError(
-            "something has the GPU open, such as the device plugin or DCGM; stop it "
-            "(`fuser -v /dev/nvidia*` lists it) and apply again"
-        )
+        raise HostError(f"{IN_USE_ADVICE} and apply again")
     if activation in _NEEDS_RESET:
         return False
     if activation:

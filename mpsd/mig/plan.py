@@ -10,6 +10,7 @@ from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
 from mpsd.mig.goal import Goal, goal_for
 from mpsd.mig.placement import Wanted
 from mpsd.mig.words import tally, title
+from mpsd.plan.devices import single_advice
 
 
 class Action(Enum):
@@ -233,7 +234,4 @@ def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     if layouts and not all(plan.mig_on for plan in plans):
         layouts.add("a GPU without MIG")
     if bare or len(layouts) > 1:
-        yield (
-            f"the node will have {' and '.join(sorted(layouts))}, and under the MIG strategy "
-            "single the device plugin takes only slices that are all alike; run it with mixed"
-        )
+        yield single_advice(f"the node will have {' and '.join(sorted(layouts))}")

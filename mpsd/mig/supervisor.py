@@ -25,7 +25,7 @@ def supervisor_aside(layout: Layout, uuids: Collection[str]) -> Iterator[bool]:
     theirs = {
         daemon.name
         for daemon in will_step_aside(layout)
-        if daemon.limits and daemon.limits.gpus[0].parent in uuids
+        if daemon.limits and daemon.limits.is_slice_of(uuids)
     }
 
     def is_aside(status: Status) -> bool:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from mpsd.config.model import Config, is_slice_name
+from mpsd.config.model import Config
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits, standalone_claims, stock_claims
-from mpsd.plan.devices import devices_of, name_gpus, plugin_single_fault, short_names
+from mpsd.plan.devices import devices_of, name_gpus, plugin_single_fault, short_names, single_advice
 from mpsd.plan.limits import (
     CUDA_CONTEXT_MIB,
     MAX_CLIENTS,
@@ -44,9 +44,8 @@ def make_plan(
     An unknown `driver_version` counts as an old one.
     """
     strategy = config.effective_mig_strategy(mig_strategy)
-    warnings = list(config.warnings)
+    warnings = list(config.warnings_for(standalone=standalone))
     if not standalone:
-        warnings += config.standalone_only
         warnings += stock_claims.warnings(config, mig_strategy or config.flags.get("migStrategy"))
     warnings += _node_warnings(config, gpus, strategy, standalone)
 
@@ -57,10 +56,7 @@ def make_plan(
         devices = stock_claims.devices(gpus, strategy)
         claims = stock_claims.claims(config, gpus, devices, strategy)
         if devices and strategy == "single" and (fault := plugin_single_fault(gpus)):
-            warnings.append(
-                "the device plugin will exit, as the MIG strategy single needs slices that are "
-                f"all alike, but {fault}; use the strategy mixed"
-            )
+            warnings.append(f"the device plugin will exit, as {single_advice(fault)}")
 
     names = short_names(devices)
     daemons: list[DaemonSpec] = []
@@ -75,7 +71,8 @@ def make_plan(
         devices = [device for device in devices if device.piece or not device.gpu.mig_enabled]
     offers = offers_of(claims, devices, daemons)
     notes = tuple(unoffered(devices, offers))
-    return Plan(tuple(daemons), tuple(dict.fromkeys(warnings)), offers, notes)
+    on_slices = standalone and standalone_claims.wants_slices(config, gpus, strategy)
+    return Plan(tuple(daemons), tuple(dict.fromkeys(warnings)), offers, notes, on_slices)
 
 
 def _node_warnings(
@@ -83,7 +80,7 @@ def _node_warnings(
 ) -> Iterator[str]:
     if config.mps and not gpus:
         yield "MPS is configured, but this node has no GPU; check `nvidia-smi -L`"
-    minds_slices = standalone and any(is_slice_name(entry.name) for entry in config.entries)
+    minds_slices = standalone and config.names_slices
     for gpu in (gpu for gpu in gpus if gpu.mig_enabled):
         if not gpu.mig_devices and (strategy == "mixed" or (strategy == "single" and standalone)):
             yield (
@@ -94,7 +91,4 @@ def _node_warnings(
             yield f"{name_gpus([gpu])} is in MIG mode, so MPS leaves it out"
     profiles = sorted({piece.profile for gpu in gpus for piece in gpu.mig_devices})
     if standalone and strategy == "single" and len(profiles) > 1:
-        yield (
-            f"the MIG strategy single offers {' and '.join(profiles)} under one name, so a "
-            "workload may get either; cut the GPUs alike, or use the strategy mixed"
-        )
+        yield single_advice(f"{' and '.join(profiles)} share a name, so a workload may get either")

@@ -74,6 +74,13 @@ def profile_word(profile: str) -> str:
     return re.sub(r"[^A-Za-z0-9.-]", "", profile.replace("+", "."))
 
 
+def single_advice(fault: str) -> str:
+    return (
+        f"the MIG strategy single needs every GPU cut into the same slices, but {fault}; "
+        "cut them alike, or use the strategy mixed"
+    )
+
+
 def single_fault(gpus: Sequence[Gpu]) -> str | None:
     """Why these GPUs do not suit the MIG strategy single."""
     for gpu in gpus:
@@ -81,6 +88,12 @@ def single_fault(gpus: Sequence[Gpu]) -> str | None:
             return f"GPU {gpu.index} {'has no slices' if gpu.mig_enabled else 'is not in MIG mode'}"
     profiles = sorted({piece.profile for gpu in gpus for piece in gpu.mig_devices})
     return f"the node has {' and '.join(profiles)}" if len(profiles) > 1 else None
+
+
+def why_mig_invalid(gpus: Sequence[Gpu], strategy: str) -> str | None:
+    """Why NVIDIA's plugin offers nothing, and its labels say MIG-INVALID."""
+    applies = strategy == "single" and any(gpu.mig_enabled for gpu in gpus)
+    return single_fault(gpus) if applies else None
 
 
 def plugin_single_fault(gpus: Sequence[Gpu]) -> str | None:

@@ -37,8 +37,12 @@ def memory_limit_mib(entry: Entry, tier: Entry, device: Device) -> int | None:
     if limit is None:
         return equal_share(total, entry.replicas)
     if limit.basis_points:
-        return max(total * limit.basis_points // 10_000, 1)
+        return part_of(total, limit.basis_points)
     return limit.mib and min(limit.mib, total)
+
+
+def part_of(total_mib: int, basis_points: int) -> int:
+    return max(total_mib * basis_points // 10_000, 1)
 
 
 def thread_overcommit(tiers: Sequence[Share]) -> float:

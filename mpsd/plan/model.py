@@ -26,6 +26,7 @@ class Plan(_Pair):
 
     offers: tuple[Offer, ...]
     notes: tuple[str, ...]  # worth knowing, and no fault: `--strict` passes them
+    on_slices: bool  # MPS is meant for slices, be they there or yet to be made
 
     def __new__(
         cls,
@@ -33,9 +34,10 @@ class Plan(_Pair):
         warnings: tuple[str, ...] = (),
         offers: tuple[Offer, ...] = (),
         notes: tuple[str, ...] = (),
+        on_slices: bool = False,
     ) -> Self:
         plan = super().__new__(cls, daemons, warnings)
-        plan.offers, plan.notes = offers, notes
+        plan.offers, plan.notes, plan.on_slices = offers, notes, on_slices
         return plan
 
     def _replace(self, **changes: Any) -> Self:

@@ -5,7 +5,7 @@ A GPU that is missing is a refusal. Slices come and go, so one that is missing i
 
 from collections.abc import Mapping, Sequence
 
-from mpsd.config.model import Config, Entry, is_slice_name
+from mpsd.config.model import Config, Entry, is_slice_name, ranked
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, is_slice
 from mpsd.plan import limits
@@ -34,12 +34,6 @@ def claims(
     offered = (
         f"this node has {', '.join(dict.fromkeys(d.resource for d in devices)) or 'no device'}"
     )
-    # Under single, slices have their GPU's name. These stand for those that it may yet get.
-    partitioned = [
-        Device(resource_of(gpu, config.patterns), gpu)
-        for gpu in gpus
-        if gpu.mig_enabled and strategy == "single"
-    ]
 
     def turn(claim: EntryClaim) -> int:
         """A count takes from what the lists leave, and one that needs more devices goes last."""
@@ -49,22 +43,20 @@ def claims(
 
     found: dict[tuple[str, ...], EntryClaim] = {}
     owners: dict[str, tuple[str, ...]] = {}
-    awaits_slices = False
     for want in sorted(wanted, key=turn):
         entry, names = want.entry, want.resources
         pool = [device for device in devices if device.resource == entry.name]
-        parents = [device for device in partitioned if device.resource == entry.name]
-        of_slices = bool(parents) or is_slice_name(entry.name)
-        awaits_slices |= of_slices and want.kind is OfferKind.MPS
         if not pool:
             warnings.append(_no_effect(entry, strategy, offered))
             continue
         free = [device for device in pool if owners.get(device.uuid, names) == names]
         free.sort(key=lambda device: (held.get(device.uuid) not in names, device.uuid in held))
         if isinstance(entry.devices, int):
-            chosen = _counted(entry, entry.devices, free, of_slices, warnings)
+            chosen = _counted(
+                entry, entry.devices, free, _of_slices(entry, config, gpus, strategy), warnings
+            )
         else:
-            chosen = _listed(entry, pool, parents, warnings)
+            chosen = _listed(entry, pool, _parents(entry, config, gpus, strategy), warnings)
         claim = want._replace(devices=tuple(device for device in pool if device in chosen))
         for device in claim.devices:
             if owners.setdefault(device.uuid, names) != names:
@@ -78,12 +70,30 @@ def claims(
             found[names] = _join(found[names], claim, warnings) if names in found else claim
 
     serves = any(claim.kind is OfferKind.MPS for claim in found.values())
+    awaits_slices = wants_slices(config, gpus, strategy)
     if config.mps and not (serves or awaits_slices) and any(not d.piece for d in devices):
         raise MissingGpuError(
             f"{config.mps.entries[0].where}: MPS would serve nothing: no entry names a GPU of this "
             f"node, and {offered}; correct `name`, or the patterns under resources.gpus"
         )
     return sorted(found.values(), key=lambda claim: devices.index(claim.devices[0]))
+
+
+def wants_slices(config: Config, gpus: Sequence[Gpu], strategy: str) -> bool:
+    entries = config.mps.entries if config.mps else ()
+    return any(_of_slices(entry, config, gpus, strategy) for entry in entries)
+
+
+def _of_slices(entry: Entry, config: Config, gpus: Sequence[Gpu], strategy: str) -> bool:
+    return is_slice_name(entry.name) or bool(_parents(entry, config, gpus, strategy))
+
+
+def _parents(entry: Entry, config: Config, gpus: Sequence[Gpu], strategy: str) -> list[Device]:
+    """Under single, slices have their GPU's name. These stand for those that it may yet get."""
+    partitioned = (gpu for gpu in gpus if gpu.mig_enabled and strategy == "single")
+    return [
+        Device(entry.name, g) for g in partitioned if resource_of(g, config.patterns) == entry.name
+    ]
 
 
 def _check_names(wanted: Sequence[EntryClaim]) -> None:
@@ -167,6 +177,6 @@ def _join(first: EntryClaim, second: EntryClaim, warnings: list[str]) -> EntryCl
             f"{second.entry.where}: an earlier entry gives this resource other GPUs with other "
             "replicas or limits, and a resource has one set; give each entry its own `rename`"
         )
-    loser, winner = sorted((first, second), key=lambda claim: claim.entry.replicas)
-    warnings.append(listed_twice(loser.entry, winner.entry))
-    return winner
+    loser, winner = ranked((first.entry, second.entry))
+    warnings.append(listed_twice(loser, winner))
+    return first if winner is first.entry else second

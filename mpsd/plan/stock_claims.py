@@ -7,7 +7,7 @@ from mpsd.config.plugin import OWN_PLUGIN, refusal_of_mixed
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits
-from mpsd.plan.devices import Device, devices_of, single_fault
+from mpsd.plan.devices import Device, devices_of, why_mig_invalid
 from mpsd.plan.model import EntryClaim
 from mpsd.spec import OfferKind
 
@@ -17,9 +17,7 @@ _NO_SLICES = (
 
 
 def devices(gpus: Sequence[Gpu], strategy: str) -> list[Device]:
-    if strategy == "single" and any(gpu.mig_enabled for gpu in gpus) and single_fault(gpus):
-        return []  # the plugin exits, and the labels say MIG-INVALID
-    return devices_of(gpus, strategy, ())
+    return [] if why_mig_invalid(gpus, strategy) else devices_of(gpus, strategy, ())
 
 
 def claims(

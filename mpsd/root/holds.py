@@ -14,7 +14,7 @@ from urllib.parse import quote
 from mpsd import codec
 from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
-from mpsd.spec import DaemonSpec, OfferKind, Share
+from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
 
 DEVICE_PLUGIN, DRA = "device-plugin", "dra"
 
@@ -55,6 +55,10 @@ class Hold(NamedTuple):
     def daemon(self) -> str | None:
         return self.share.daemon
 
+    @property
+    def terms(self) -> tuple[object, ...]:
+        return terms_of(self, self.share)
+
     def is_on(self, uuid: str, parent: str | None = None) -> bool:
         """On this device, on its slices, or on the GPU that it is a slice of."""
         return self.uuid in (uuid, parent) or self.share.parent == uuid
@@ -66,6 +70,11 @@ class Hold(NamedTuple):
     @property
     def holder(self) -> str:
         return f"pod {self.namespace}/{self.pod}" if self.pod else "a pod that is starting"
+
+
+def terms_of(offer: Offer | Hold, share: Share) -> tuple[object, ...]:
+    """A hold is of an earlier config once no share has its terms. The limits are not among them."""
+    return offer.resource, offer.kind, share.uuid, share.daemon
 
 
 def holds_dir(layout: Layout) -> Path:

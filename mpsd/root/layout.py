@@ -22,6 +22,8 @@ _FIXES = {
     errno.EACCES: "run mpsd as root, or pass a --root that this user owns",
     errno.EPERM: "run mpsd as root, or pass a --root that this user owns",
 }
+_LOG_DIRECTORY, _CONTROL_LOG = "log", "control.log"
+SEE_ITS_LOG = f"see its {_LOG_DIRECTORY}/{_CONTROL_LOG}"
 
 
 def root_error(action: str, error: OSError) -> HostError:
@@ -51,11 +53,11 @@ class ResourceLayout(NamedTuple):
 
     @property
     def log_dir(self) -> Path:
-        return self.base / "log"
+        return self.base / _LOG_DIRECTORY
 
     @property
     def control_log(self) -> Path:
-        return self.log_dir / "control.log"
+        return self.log_dir / _CONTROL_LOG
 
 
 class Layout(NamedTuple):

@@ -84,6 +84,11 @@ def read_status(layout: Layout) -> Status:
     return status._replace(pid=holder)
 
 
+def counts_our_pids(status: Status) -> bool:
+    """If not, the supervisor's pids name other processes here, and ours there."""
+    return procfs.counts_pids_as_we_do(status.pid or 0)
+
+
 def left_serving(layout: Layout) -> tuple[str, ...] | None:
     """The GPUs of the daemons in this boot's last status: empty if it cannot tell, None if none."""
     try:

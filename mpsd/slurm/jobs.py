@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd import codec
-from mpsd.control import visible
 from mpsd.errors import ConfigError
+from mpsd.gpu import visible
 from mpsd.host.output import write_output
 from mpsd.root.layout import Layout
 from mpsd.spec import Share

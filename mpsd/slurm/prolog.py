@@ -15,7 +15,7 @@ from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import files
 from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.plan import make_plan
-from mpsd.plan.limits import has_multi_user
+from mpsd.plan.limits import has_multi_user, part_of
 from mpsd.shares import narrowed
 from mpsd.slurm import supervisors
 from mpsd.slurm.jobs import Job, SlurmState, job_from, number
@@ -72,8 +72,8 @@ def _with_share(job: Job, percentage: int, options: PrologOptions) -> Job:
     share = plan.offers[0].devices[0]
     if share.active_thread_percentage:  # not before Volta
         percentage = min(max(percentage, 1), 100)
-        memory_mib = (gpu.memory_mib or 0) * percentage // 100 if options.limit_memory else 0
-        share = narrowed(share, percentage, memory_mib or None)
+        total = gpu.memory_mib if options.limit_memory else None
+        share = narrowed(share, percentage, part_of(total, percentage * 100) if total else None)
     program = find_binary(options.control_binary)
     supervisors.ensure(options.state, index, config, program, options.timeout_s)
     return job._replace(share=share, driver_version=node.driver_version)

@@ -5,7 +5,7 @@ Slurm reads its output: `export` sets a variable, `print` reaches the user, and 
 
 from collections.abc import Iterator, Mapping
 
-from mpsd.control.connect import try_connect
+from mpsd.control.connect import why_unreachable
 from mpsd.errors import HostError
 from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.root.waiting import await_status, why_not_ready
@@ -33,15 +33,14 @@ def task_prolog(
     if (share := job.share) is None:
         return
     layout = state.layout(job.gpus[0])
-    status = await_status(layout, lambda now: now.ready or now.pid is None, timeout_s)
-    if reason := why_not_ready(status):
-        raise HostError(f"GPU {share.index}: {reason}")
-    try:
-        try_connect(socket := layout.of(share.daemon or "").control_socket)
-    except OSError as error:
-        raise HostError(
-            f"cannot connect to {socket}: {error.strerror}; tell the node's administrator"
-        ) from None
+    socket = layout.of(share.daemon or "").control_socket
+
+    def obstacle(status: Status) -> str:
+        return why_not_ready(status) or why_unreachable(socket)
+
+    status = await_status(layout, lambda now: now.pid is None or not obstacle(now), timeout_s)
+    if reason := obstacle(status):
+        raise HostError(f"GPU {share.index}: {reason}; tell the node's administrator")
     if environment.get("SLURM_LOCALID", "0") == "0":
         yield from map(say, _queue(state, job, status))
     setup = client_setup(share, root=str(layout.root), driver_version=job.driver_version)

@@ -19,6 +19,7 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file, procfs
 from mpsd.host.child import ChildCall
 from mpsd.host.process import MAY_NOT_SIGNAL, Process
+from mpsd.status import Status
 from mpsd.systemd import manager
 
 SAFE_AGE_S = 1.0  # v0.20.0 needs 8 ms, or 40 ms under load; nothing shows when that is over
@@ -90,6 +91,11 @@ def accepted_config(plugin: Plugin) -> Config:
     if isinstance(verdict, str):
         raise WouldExitError(verdict)
     return verdict
+
+
+def is_too_soon(config: Config, status: Status) -> bool:
+    """It would offer whole GPUs, on which no job can start while they are exclusive."""
+    return not config.wants_mps and (status.turning_off or any(d.pid for d in status.daemons))
 
 
 def survivors(found: list[Found], config: Config, plugin: Plugin) -> list[Found]:

@@ -15,6 +15,7 @@ from mpsd.host.procfs import is_alive, uptime
 from mpsd.host.shortage import outlast
 from mpsd.root.layout import Layout
 from mpsd.service import Feedback, Service, Snapshot
+from mpsd.status import Status
 from mpsd.stock_plugin import process as plugin_process
 from mpsd.stock_plugin.policy import LOOK_S, Policy, View
 from mpsd.stock_plugin.process import SAFE_AGE_S, Found, Plugin
@@ -36,15 +37,14 @@ class PluginService(Service):
         self._config_digest = ""
         self._config = told.config if told else ""  # stays if we adopt under a broken config
         self._held_by: object = None  # what the last attempt found, if the file was in its way
-        self._gpus_are_taken = False
+        self._status = Status(ready=False)
         self._changed = anyio.Event()
         self._acting = anyio.Lock()
 
     def update(self, snapshot: Snapshot) -> None:
-        status = snapshot.status
+        status = self._status = snapshot.status
         config, digest = snapshot.config, snapshot.config_digest
         in_force = status.in_force(digest)
-        self._gpus_are_taken = status.turning_off or any(daemon.pid for daemon in status.daemons)
         if config is not None and in_force and digest != self._config_digest:
             self._config_digest, self._config = digest, self._fingerprint(config)
         before = self._policy.view, self._policy.due_at
@@ -98,8 +98,7 @@ class PluginService(Service):
         self._feedback.note(_TOPIC, refusal)
         self._held_by = None
 
-        # It would offer whole GPUs, on which no job can start while they are exclusive.
-        too_soon = isinstance(reading, Config) and not reading.wants_mps and self._gpus_are_taken
+        too_soon = isinstance(reading, Config) and plugin_process.is_too_soon(reading, self._status)
         if not (refusal or too_soon):
             if young := self._hang_up(behind):
                 policy.caught_up(would_see, but_from=young.stat.started_at)

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from mpsd.errors import HostError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.host import files
-from mpsd.plan.devices import plugin_single_fault
+from mpsd.plan.devices import plugin_single_fault, single_advice
 from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 from mpsd.stock_plugin import process as plugin_process
 from mpsd.stock_plugin.process import Plugin, WouldExitError
 
@@ -24,8 +26,14 @@ def tell_plugin(plugin: Plugin, layout: Layout, node: Node, *, force: bool = Fal
             return []
     pids = []
     if plugin_process.search(plugin).result():
-        if objection := _objection(plugin, node):
+        config = plugin_process.accepted_config(plugin)
+        if objection := _objection(config.effective_mig_strategy(plugin.mig_strategy), node):
             raise WouldExitError(objection)
+        if plugin_process.is_too_soon(config, read_status(layout)):
+            raise HostError(
+                "the device plugin is not signalled, because MPS is being turned off and still has "
+                "GPUs; run this again after `mpsd wait`"
+            )
         pids = plugin_process.signal_plugin(plugin)
     with suppress(OSError):  # without the file, it gets one signal too many
         files.make_dirs(memo.parent)
@@ -42,11 +50,13 @@ def _fingerprint(gpus: Sequence[Gpu]) -> bytes:
     return "".join(" ".join(row) + "\n" for row in rows).encode()
 
 
-def _objection(plugin: Plugin, node: Node) -> str | None:
-    config = plugin_process.accepted_config(plugin)
+def _objection(strategy: str, node: Node) -> str | None:
+    """News of slices can wait until the GPUs suit the plugin.
+
+    News of daemons cannot, so `service` does not ask this: better no plugin than one whose pods
+    have no daemon.
+    """
     if node.faults:
         return node.faults[0]
-    if config.effective_mig_strategy(plugin.mig_strategy) == "single":
-        fault = plugin_single_fault(node.gpus)
-        return fault and f"under the MIG strategy single all slices must be alike, but {fault}"
-    return None
+    fault = plugin_single_fault(node.gpus) if strategy == "single" else None
+    return fault and single_advice(fault)

@@ -10,10 +10,11 @@ from typing import Self, TypeVar
 
 import anyio
 
-from mpsd.control import visible
 from mpsd.control.commands import BusyError, ControlError, Reading
+from mpsd.control.daemon import insist_on_quit
 from mpsd.control.log import LogNews
 from mpsd.errors import HostError
+from mpsd.gpu import visible
 from mpsd.host.pid_namespace import HOW_TO_JOIN, in_host_pid_namespace
 from mpsd.service import IncidentKind, Mishap
 from mpsd.spec import DaemonSpec, GpuShare, found_spec
@@ -23,11 +24,10 @@ from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Daemon, DaemonHost
 from mpsd.supervisor.roster import Roster
 from mpsd.supervisor.state import DaemonRecord
-from mpsd.text import count
+from mpsd.text import count, some_of
 
 # The daemon reports memory only to the GiB, so a small raise shows in no probe.
 _PROBES_PER_REFRESH = 12
-_NAMED_CLIENTS = 5
 _SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
 
 FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
@@ -260,11 +260,8 @@ class DaemonRun:
         self.roster.expect_end()
         if (daemon := self.live) and self._answering:
             with anyio.move_on_after(stop_budget.QUIT.of(grace_s)), suppress(ControlError):
-                while not daemon.exited():  # a `quit` is dropped while the front end is busy
-                    with suppress(BusyError):
-                        await daemon.quit(stop_budget.QUIT_SERVERS.of(grace_s))
-                    with anyio.move_on_after(0.1):
-                        await daemon.wait()
+                ask = partial(daemon.quit, stop_budget.QUIT_SERVERS.of(grace_s))
+                await insist_on_quit(ask, daemon.wait)
         if daemon := self.live:
             daemon.kill()
             with anyio.move_on_after(stop_budget.KILL.of(grace_s)):
@@ -318,16 +315,8 @@ class DaemonRun:
     def name_clients(self) -> str:
         if not self.clients:
             return ""
-        names = [self._host.describe(client.pid) for client in self.clients[:_NAMED_CLIENTS]]
-        more = ", ..." if len(self.clients) > len(names) else ""
-        return f"{count(len(self.clients), 'client')}: {', '.join(names)}{more}"
-
-
-def unkillable(pid: int) -> str:
-    return (
-        f"pid {pid} has outlived SIGKILL; give mpsd CAP_KILL if it lacks that, or else the "
-        "process is stuck in the driver: reset the GPU or reboot"
-    )
+        names = some_of(self._host.describe(client.pid) for client in self.clients)
+        return f"{count(len(self.clients), 'client')}: {names}"
 
 
 async def _until_heard(ask: Callable[[], Awaitable[T]]) -> T:

@@ -16,6 +16,7 @@ import anyio
 from mpsd.control.commands import BusyError, SilentError
 from mpsd.errors import HostError
 from mpsd.host.timing import Backoff, Bell, first_of, until_beat
+from mpsd.root.layout import SEE_ITS_LOG
 from mpsd.spec import DaemonSpec
 from mpsd.status import DaemonStatus, Hazard, State
 from mpsd.supervisor import stop_budget
@@ -72,6 +73,10 @@ class DaemonTask:
         self._bell.ring()
 
     @property
+    def resource(self) -> str:
+        return self._spec.resource if self._spec else self.launcher.resource
+
+    @property
     def state(self) -> State:
         """Ahead of its task, which may be yet to see that the daemon is unwanted or dead."""
         if self._life.state is not State.READY:
@@ -90,11 +95,10 @@ class DaemonTask:
         life, run = self._life, self.launcher.run
         daemon = run.live if run else None  # first: the state cannot be ready without it
         state, degraded = self.state, self._probe.degraded_reason(run, self.wanted)
-        spec = self._spec
         status = DaemonStatus(
-            resource=spec.resource if spec else self.launcher.resource,
+            resource=self.resource,
             name=self.launcher.resource,
-            device=spec.device if spec else "",
+            device=self._spec.device if self._spec else "",
             state=state,
             reason=life.reason,
             restarts=self.launcher.restarts,
@@ -219,7 +223,7 @@ class DaemonTask:
                     continue
                 if not self.launcher.host.servers(daemon.identity):
                     waited = f"{self._settings.start_timeout_s:g} s after its start"
-                    return Outcome(Event.FAILED, f"{silence}, {waited}; see its log/control.log")
+                    return Outcome(Event.FAILED, f"{silence}, {waited}; {SEE_ITS_LOG}")
             except BusyError:
                 pass
             except HostError as error:

@@ -93,8 +93,8 @@ class GpuClaims:
     @property
     def unseen_fault(self) -> str:
         """What is wrong with a GPU that was never reached, and so is in no plan."""
-        faults = self.node.faults if self.node else ()
-        return faults[0] if len(faults) > len(self.lost) else ""
+        node = self.node
+        return next(iter(node.with_known(self.gpus).faults), "") if node and node.faults else ""
 
     @property
     def owners(self) -> Mapping[str, str]:
@@ -178,14 +178,14 @@ class GpuClaims:
         self.neighbours.reserve({*self._owners, *self.original_modes, *more})
 
     def _guess_original_modes(self, node: Node) -> None:
-        """With the record lost, an exclusive GPU that may have been ours was DEFAULT before."""
+        """With the record lost: of each exclusive GPU that may have been ours."""
         for gpu in node.gpus:
             if (
                 gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
                 and gpu.uuid in (self.last_served or (gpu.uuid,))
                 and not self.neighbours.other_supervisor(gpu.uuid)
             ):
-                self.original_modes.setdefault(gpu.uuid, ComputeMode.DEFAULT)
+                self.original_modes.setdefault(gpu.uuid, self._presumed_original(gpu.uuid))
         self.modes_unknown, self.last_served = False, ()
         self._reserve()
 

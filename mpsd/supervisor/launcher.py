@@ -6,13 +6,15 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
+from mpsd.host.process import unkillable
 from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.supervisor import stop_budget
-from mpsd.supervisor.daemon_run import DaemonRun, unkillable
+from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.gpu_claims import RECENT_S, GpuClaims
 from mpsd.supervisor.ports import Daemon, DaemonHost
 from mpsd.supervisor.state import DaemonRecord
 from mpsd.supervisor.stop_budget import END_GRACE_S
+from mpsd.text import some_of
 
 _BRIEF_OUTAGE_S = 0.5
 _LOOK_S = 5.0  # how long a repair waits for the driver
@@ -150,7 +152,7 @@ class Launcher:
         for gpu in (gpu for gpu in node.gpus if gpu.uuid in wanted.uuids):
             in_the_way = gpu.jobs_in_the_way(sets_mode=self._hardware.exclusive)
             if jobs := [pid for pid in in_the_way if not self._is_lost(pid)]:
-                names = ", ".join(map(self.host.describe, jobs[:5]))
+                names = some_of(map(self.host.describe, jobs))
                 return f"GPU {gpu.index} is in use by {names}; MPS starts when that has finished"
         return ""
 

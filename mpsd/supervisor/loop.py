@@ -113,7 +113,7 @@ class Supervisor:
 
     def snapshot(self, status: Status) -> Snapshot:
         known = (self._announced, self._announced_digest, self.hardware.node, self.offers.holds)
-        return Snapshot(status, *known, tuple(self._mishaps))
+        return Snapshot(status, *known, tuple(self._mishaps), self.hardware.gpus)
 
     def reload(self) -> None:
         self._reloader.request()
@@ -163,7 +163,7 @@ class Supervisor:
         assert self._tasks
         self.offers.follow(plan.offers)
         changing = self.offers.partitioning
-        wanted = (spec for spec in plan.daemons if spec.gpus[0].parent not in changing)
+        wanted = (spec for spec in plan.daemons if not spec.is_slice_of(changing))
         self._daemons.follow(plan._replace(daemons=tuple(wanted)), self._tasks)
         self._watch.look_again()
         self.changed(urgent=self.settings.standalone)  # an offer goes before its holds are read
@@ -254,7 +254,7 @@ class Supervisor:
             phase, reason = Phase.RUNNING, headline(daemons, shared)
         else:
             phase, reason = Phase.RUNNING, IDLE_REASON if self._node.is_off else NO_SLICE_REASON
-        return Status(
+        return self.settings.flags._replace(
             ready=ready,
             daemons=daemons,
             phase=phase,
@@ -267,13 +267,11 @@ class Supervisor:
             warnings=plan.warnings if plan else (),
             notes=self._publisher.notes,
             driver_version=self.hardware.driver_version,
-            config_name=self.settings.config_name,
             offers=self.offers.with_health(daemons, "" if phase.serves else reason),
-            standalone=self.settings.standalone,
-            mig_strategy=self.settings.mig_strategy,
             partitioning=self.offers.partitioning,
             stays_for_offers=self.settings.stays_for_offers,
-            keeps_compute_modes=not self.settings.exclusive,
+            held=self._node.held,
+            expired_holds=self.offers.expired_holds,
         )
 
     def _save(self) -> None:

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from mpsd.config.model import Config, is_slice_name
+from mpsd.config.model import Config
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import MissingGpuError, Plan
-from mpsd.spec import resources_by_device
+from mpsd.spec import OfferKind
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Settings, Source
@@ -50,9 +50,8 @@ class NodePlan:
 
     @property
     def follows_slices(self) -> bool:
-        entries = self.config.entries if self.config else ()
         in_mig_mode = any(gpu.mig_enabled for gpu in self._hardware.gpus)
-        named = any(is_slice_name(entry.name) for entry in entries)
+        named = self.config is not None and self.config.names_slices
         return self._settings.standalone and (in_mig_mode or named)
 
     @property
@@ -61,13 +60,28 @@ class NodePlan:
             return self._saved
         return SavedState(self.plan.daemons, self.digest, offers=self.plan.offers)
 
+    @property
+    def held(self) -> dict[str, str]:
+        """The resource that has each device, so that a count of `devices` keeps them.
+
+        A daemon that drains has its devices until it is gone, so the drain can be called off.
+        Those that are only planned count for a resource that has no others, as while it backs off.
+        """
+        last = self.saved
+        resources = {task.launcher.resource: task.resource for task in self._daemons}
+        owned = {uuid: resources.get(name, name) for uuid, name in self._hardware.owners.items()}
+        without = (spec for spec in last.plan if spec.resource not in owned.values())
+        sliced = (offer for offer in last.offers if offer.kind is OfferKind.TIME_SLICING)
+        held = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
+        return held | {uuid: spec.resource for spec in without for uuid in spec.uuids} | owned
+
     def give_up(self) -> None:
         self.plan, self._saved = None, SavedState()
 
     async def plan_for(self, config: Config) -> Plan:
         gpus = await self._gpus_for(config)
         try:
-            return self._source.plan(config, gpus, self._held())
+            return self._source.plan(config, gpus, self.held)
         except MissingGpuError as error:
             if self._hardware.node is None:
                 raise HostError(f"the driver is yet to answer; as last seen, {error}") from None
@@ -98,7 +112,7 @@ class NodePlan:
         """Take in new GPUs and slices, and drop slices that have gone. Nothing else is drained."""
         if self.config and self.plan and (self.plan.daemons or self._settings.standalone):
             with suppress(ConfigError):
-                plan = self._source.plan(self.config, self._hardware.gpus, self._held())
+                plan = self._source.plan(self.config, self._hardware.gpus, self.held)
                 given_up = (task.wanted for task in self._daemons.given_up_by(plan))
                 if plan != self.plan and all(s and self._hardware.has_gone(s) for s in given_up):
                     self._follow(plan, self.digest)
@@ -118,13 +132,6 @@ class NodePlan:
             self.digest_in_force = ""  # some daemons will have left the last config before others
         self.plan, self.digest, self._saved = plan, digest, SavedState()
         self._on_change(plan)
-
-    def _held(self) -> dict[str, str]:
-        """The resource that has each device now, so that a count of `devices` keeps them."""
-        resources = {task.launcher.resource: task.status().resource for task in self._daemons}
-        owners = self._hardware.owners.items()
-        daemons = ((resources.get(name, name), [uuid]) for uuid, name in owners)
-        return resources_by_device(self.saved.offers, daemons)
 
     async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
         hardware = self._hardware

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 import anyio
 
 from mpsd.gpu.model import ComputeMode
-from mpsd.root.holds import Hold
+from mpsd.nvidia import default_mode_command
+from mpsd.root.holds import Hold, terms_of
 from mpsd.spec import DaemonSpec, Offer, Share
 from mpsd.status import DaemonStatus, State
 from mpsd.supervisor.gpu_claims import GpuClaims, describe_lost
-
-_NAMED_HOLDERS = 5
+from mpsd.text import some_of
 
 
 class Offers:
@@ -38,11 +38,9 @@ class Offers:
     def read_holds(self) -> tuple[Hold, ...]:
         holds, now = self._hardware.neighbours.holds(), anyio.current_time()
         given = {
-            (offer.resource, offer.kind, share.uuid, share.daemon)
-            for offer in (self._planned if holds else ())
-            for share in offer.devices
+            terms_of(o, share) for o in (self._planned if holds else ()) for share in o.devices
         }
-        self._old_holds = [h for h in holds if (h.resource, h.kind, h.uuid, h.daemon) not in given]
+        self._old_holds = [hold for hold in holds if hold.terms not in given]
         self.old_since = {hold.key: self.old_since.get(hold.key, now) for hold in self._old_holds}
         self.holds = holds
         return holds
@@ -95,13 +93,17 @@ class Offers:
     def _wrong_mode(self, share: Share) -> str:
         """An exclusive GPU takes one context: an MPS server's, or one time-sliced replica's."""
         mode = self._hardware.mode_of(share.uuid)
-        many = share.daemon is None and share.replicas > 1
-        if mode and (many or mode is ComputeMode.PROHIBITED):
+        if mode and (share.takes_turns or mode is ComputeMode.PROHIBITED):
             return (
                 f"GPU {share.index} is in compute mode {mode.name}, which shuts workloads out; "
-                f"run `nvidia-smi -i {share.index} -c DEFAULT`"
+                f"run `{default_mode_command(share.uuid)}`"
             )
         return ""
+
+    @property
+    def expired_holds(self) -> tuple[str, ...]:
+        counted = {hold.key for hold in self._old()}
+        return tuple(hold.key for hold in self._old_holds if hold.key not in counted)
 
     def _old(self) -> list[Hold]:
         since = anyio.current_time() - self._patience_s
@@ -109,8 +111,7 @@ class Offers:
 
 
 def name_holders(holds: Iterable[Hold]) -> str:
-    names = list(dict.fromkeys(hold.holder for hold in holds))
-    return ", ".join(names[:_NAMED_HOLDERS]) + (", ..." if len(names) > _NAMED_HOLDERS else "")
+    return some_of(dict.fromkeys(hold.holder for hold in holds))
 
 
 def _why_not_serving(daemon: DaemonStatus | None, share: Share) -> str:

@@ -15,7 +15,7 @@ from mpsd.gpu.model import ComputeMode, Gpu, Node
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold
 from mpsd.spec import DaemonSpec
-from mpsd.status import Client, LostClient
+from mpsd.status import Client, LostClient, Status
 from mpsd.supervisor.state import SavedState
 
 keep_released_names(__name__)
@@ -32,9 +32,8 @@ class Settings(NamedTuple):
     exit_when_idle: bool = True
     watch: bool = True  # reload when the config file changes
     always_survey: bool = False  # a service needs the GPUs even when MPS is off
-    config_name: str | None = None  # for the status, as are the next two
-    mig_strategy: str | None = None
-    standalone: bool = False  # also: there may be holds, and daemons on slices
+    standalone: bool = False  # there may be holds, and daemons on slices
+    flags: Status = Status(ready=False)  # what every status says of how it was started
 
     @property
     def stays_for_offers(self) -> bool:

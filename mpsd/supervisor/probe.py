@@ -9,8 +9,11 @@ import anyio
 from mpsd.control.commands import BusyError, ControlError, ServerError, SilentError
 from mpsd.control.cuda import SERVER_NOT_READY
 from mpsd.control.front_end import NO_DAEMON
-from mpsd.control.log import LogNews
+from mpsd.control.log import REPEATED_FAILURES, LogNews
 from mpsd.errors import HostError
+from mpsd.host.process import unkillable
+from mpsd.plan.limits import MULTI_USER_DRIVER
+from mpsd.root.layout import SEE_ITS_LOG
 from mpsd.service import IncidentKind
 from mpsd.spec import DaemonSpec
 from mpsd.supervisor.daemon_run import (
@@ -18,7 +21,6 @@ from mpsd.supervisor.daemon_run import (
     DaemonRun,
     LimitsError,
     TamperedError,
-    unkillable,
 )
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.lifecycle import Event, Outcome
@@ -28,7 +30,7 @@ _MISSES = 2
 _BUSY_TRIES = 4
 _RETRY_S = 0.03
 _FAULT_GRACE_S = 1.0  # between SIGTERM and giving up on SIGKILL: it has no work left to finish
-_FAILURES_TO_DEGRADE, _FAILURE_WINDOW_S = 3, 60.0
+_FAILURE_WINDOW_S = 60.0
 
 
 class Probe:
@@ -51,7 +53,7 @@ class Probe:
         self._host = host
         self._hardware = hardware
         self._withdraw = withdraw
-        self._failed_at: deque[float] = deque(maxlen=_FAILURES_TO_DEGRADE)
+        self._failed_at: deque[float] = deque(maxlen=REPEATED_FAILURES)
         self._server_error = ""
         self._server_exited = False  # and no client has been served or tried since
         self._in_fault: bool | None = None  # at the last probe
@@ -100,7 +102,7 @@ class Probe:
         run.roster.daemon_died()
         if run.record.spec.multi_user and last_line == NO_DAEMON:  # it ran as a front end
             return (
-                "this control binary has no multi-user mode (drivers 535 and 550 lack it); "
+                f"this control binary has no multi-user mode (it came with {MULTI_USER_DRIVER}); "
                 "upgrade the driver, or remove sharing.mps.multiUser"
             )
         cause = f"the control daemon {daemon.describe_exit()}"
@@ -108,14 +110,14 @@ class Probe:
         if run.record.verified:
             return cause
         said = f", saying {last_line!r}" if last_line else ""
-        return f"{cause} as it started{said}; see its log/control.log, and run `mpsd doctor`"
+        return f"{cause} as it started{said}; {SEE_ITS_LOG}, and run `mpsd doctor`"
 
     def degraded_reason(self, run: DaemonRun | None, wanted: DaemonSpec | None) -> str:
         reasons = [self._hardware.describe_losses(wanted)] if wanted else []
         if run and wanted and (back := self._come_back(run, wanted)):
             reasons.append(f"it started without GPU {back}, and is replaced once it has no clients")
         since = anyio.current_time() - _FAILURE_WINDOW_S
-        if len(self._failed_at) == _FAILURES_TO_DEGRADE and self._failed_at[0] > since:
+        if len(self._failed_at) == REPEATED_FAILURES and self._failed_at[0] > since:
             reasons.append(f"its log says that servers keep failing{self._quote()}")
         if self._fault_is_unproven:
             reasons.append("its log reports a fatal GPU error; mpsd needs libcuda to confirm that")
@@ -233,7 +235,7 @@ class Probe:
 
     def _count(self, failures: int, error: str) -> None:
         self.server_exits += failures
-        self._failed_at.extend([anyio.current_time()] * min(failures, _FAILURES_TO_DEGRADE))
+        self._failed_at.extend([anyio.current_time()] * min(failures, REPEATED_FAILURES))
         self._server_error = error or self._server_error
 
     def _quote(self) -> str:

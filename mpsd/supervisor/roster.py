@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from mpsd.control.log import LogNews
+from mpsd.root.layout import SEE_ITS_LOG
 from mpsd.service import IncidentKind
 from mpsd.status import Client, Loss, LostClient
 from mpsd.supervisor.ports import Neighbours
@@ -134,7 +135,7 @@ class Roster:
         return ""
 
     def _server_lost(self, server: str, clients: tuple[LostClient, ...]) -> None:
-        log.warning("%s: %s has crashed or was killed; see its log/control.log", self._name, server)
+        log.warning("%s: %s has crashed or was killed; %s", self._name, server, SEE_ITS_LOG)
         self.on_incident(IncidentKind.SERVER_LOST, f"{server} crashed or was killed", clients)
 
     def _queued(self) -> dict[int, int]:

@@ -22,6 +22,7 @@ from mpsd.status import Loss, LostClient
 
 VERSION = 1
 
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, RecursionError)
 _MAX_PID = 1 << 22
 _NAME = re.compile(r"[^/\0.][^/\0]*/(?!\.\.?$)[^/\0]+")  # two steps down from the root
 
@@ -78,14 +79,11 @@ class StateFile:
 
     def load(self) -> SavedState:
         try:
-            document = json.loads(self._path.read_bytes())
-            if document["boot_id"] != procfs.boot_id():
-                return SavedState()  # its pids are others' now, and a boot resets the modes
-            return _checked(codec.decode(SavedState, _joined(document)))
+            return _read(self._layout)
         except FileNotFoundError:
             served = left_serving(self._layout)
             return SavedState(modes_unknown=served is not None, last_served=served or ())
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        except _UNREADABLE as error:
             aside = self._path.with_suffix(".json.unreadable")
             log.warning(
                 "cannot read the saved state (%s), so it is set aside as %s; running daemons are "
@@ -115,9 +113,16 @@ class StateFile:
 def peek_state(layout: Layout) -> SavedState:
     """For another process than the supervisor: it sets nothing aside. Empty if unreadable."""
     try:
-        return codec.decode(SavedState, _joined(json.loads(layout.state_file.read_bytes())))
-    except (OSError, ValueError, AttributeError, TypeError, RecursionError):
+        return _read(layout)
+    except _UNREADABLE:
         return SavedState()
+
+
+def _read(layout: Layout) -> SavedState:
+    document = json.loads(layout.state_file.read_bytes())
+    if document["boot_id"] != procfs.boot_id():
+        return SavedState()  # its pids are others' now, and a boot resets the modes
+    return _checked(codec.decode(SavedState, _joined(document)))
 
 
 def _split(state: SavedState) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import anyio
 
 from mpsd.errors import HostError
-from mpsd.host.process import MAY_NOT_SIGNAL, Process
+from mpsd.host.process import MAY_NOT_SIGNAL, Process, unkillable
 from mpsd.status import Client
 from mpsd.workloads.members import Member
 from mpsd.workloads.orders import Answer, Order
@@ -89,5 +89,5 @@ async def _end(processes: Iterable[Process]) -> Answer:
         done += [f"pid {each.pid}: its GPU work has ended, then {signum.name}" for each in ended]
         left = [process for process in left if process not in ended]
     done += [f"pid {each.pid}: its GPU work has ended, and it is stuck" for each in left]
-    stuck = left and f"pid {left[0].pid} has outlived SIGKILL; look for Xid errors in `dmesg`"
+    stuck = left and unkillable(left[0].pid)
     return Answer(tuple(done), stuck or "")

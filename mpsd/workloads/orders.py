@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mpsd import codec
 from mpsd.errors import HostError
 from mpsd.root.layout import Layout
-from mpsd.root.status_file import read_status
+from mpsd.root.status_file import counts_our_pids, read_status
 
 NOT_PERMITTED = "only root and mpsd's own user may evict; run this as root"
 
@@ -41,7 +41,8 @@ def line_of(message: Order | Answer) -> bytes:
 
 
 def send(layout: Layout, order: Order, timeout_s: float) -> Answer:
-    if order.pid and read_status(layout).pid == 0:
+    status = read_status(layout)
+    if order.pid and status.pid is not None and not counts_our_pids(status):
         raise HostError("mpsd counts pids in another PID namespace; run this in its container")
     try:
         with socket.socket(socket.AF_UNIX) as connection:

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
-from mpsd.text import short_id
+from mpsd.text import pod_or_container
 from mpsd.workloads.clients import ClientDetails, Uses
 from mpsd.workloads.members import Member
-from mpsd.workloads.usage import CONTAINER, JOB, POD, PROCESS, DeviceUse, Workload
+from mpsd.workloads.usage import JOB, POD, PROCESS, DeviceUse, Workload
 
 
 class Group(NamedTuple):
@@ -81,11 +81,8 @@ def _named(member: Member) -> Workload:
         return known._replace(kind=JOB, name=member.job)
     if name := member.name:
         return _as_pod(known, *name)
-    if pod_uid:
-        return known._replace(kind=POD, name=pod_uid)
-    if container_id:
-        return known._replace(kind=CONTAINER, name=short_id(container_id))
-    return known._replace(name=member.command or "unknown")
+    kind, label = pod_or_container(pod_uid, container_id) or (PROCESS, member.command or "unknown")
+    return known._replace(kind=kind, name=label)
 
 
 def _as_pod(known: Workload, namespace: str | None, pod: str | None, own: str | None) -> Workload:
@@ -139,7 +136,7 @@ def _limits(members: Sequence[Member], holds: Sequence[Hold]) -> dict[str, int |
     if all(member.given for member in members):
         for spec in filter(None, {member.given for member in members}):
             for gpu in spec.gpus:
-                given[gpu.uuid].append(gpu.memory_limit_mib if spec.limits_enforced else None)
+                given[gpu.uuid].append(spec.memory_limit(gpu))
     from_before = any(member.client.old_limits for member in members)
     for hold in (hold for hold in holds if not (hold.inferred and from_before)):
         held[hold.uuid].append(hold.share.memory_limit_mib)
@@ -153,7 +150,7 @@ def _threads(members: Sequence[Member], holds: Sequence[Hold]) -> int | None:
     if holds:
         return holds[0].share.active_thread_percentage
     spec = members[-1].given
-    return spec.active_thread_percentage if spec and spec.limits_enforced else None
+    return spec.thread_limit if spec else None
 
 
 def _total(amounts: Sequence[int | None]) -> int | None:

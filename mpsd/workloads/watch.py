@@ -29,7 +29,7 @@ from mpsd.workloads.members import Member, Members
 from mpsd.workloads.orders import Answer, Order
 from mpsd.workloads.pods import name_pods
 from mpsd.workloads.tally import Group, details, tally
-from mpsd.workloads.usage import GpuLoad, Usage, UsageFile, Workload
+from mpsd.workloads.usage import GpuLoad, Usage, UsageFile, Workload, newest_where_over
 
 _NO_FIGURES = Node("", ())
 _GAP_S = 1.0  # between two measurements, however fast clients come
@@ -70,7 +70,7 @@ class WorkloadWatch(Service):
         self._evicting: set[Hashable] = set()
         self._refusals: dict[Hashable, str] = {}  # so that one that repeats is logged once
         self._names_due = 0.0
-        self._arrival, self._measured = anyio.Event(), anyio.Event()
+        self._arrival = anyio.Event()
 
     def update(self, snapshot: Snapshot) -> None:
         last, self._last = self._last, snapshot
@@ -113,11 +113,6 @@ class WorkloadWatch(Service):
     async def finish(self) -> None:
         self._desk.close()
 
-    async def next_survey(self) -> Node:
-        """For another service, which then costs no call of its own. It has no GPUs if it failed."""
-        await self._measured.wait()
-        return self._node
-
     async def _measure(self) -> bool:
         """True if the driver hangs."""
         await self._find_names()
@@ -135,8 +130,6 @@ class WorkloadWatch(Service):
         self._node, self._uses, self._measured_at = node, uses_on(node), procfs.uptime()
         self._supervisor.note("memory of workloads", fault)
         self._tally()
-        self._measured.set()
-        self._measured = anyio.Event()
 
     async def _find_names(self) -> None:
         if (unnamed := self._members.unnamed()) and anyio.current_time() >= self._names_due:
@@ -181,10 +174,8 @@ class WorkloadWatch(Service):
                 tasks.start_soon(self._enforce, key, group)
 
     async def _enforce(self, key: Hashable, group: Group) -> None:
-        """Its newest client on a device where it is over: ending another would not help."""
-        full = {gpu.uuid for gpu in group.workload.gpus if gpu.over_limit}
-        there = (m for m in group.members if any(u.uuid in full for u in self._uses.get(m.pid, ())))
-        newest = group._replace(members=tuple(there)[-1:])
+        pid = newest_where_over(group.workload, self._uses)
+        newest = group._replace(members=tuple(m for m in group.members if m.pid == pid))
         answer = await self._evict([newest], f"by onOverLimit, as it {_overrun(group.workload)}")
         if answer.error and self._refusals.get(key) != answer.error:
             self._refusals[key] = answer.error

@@ -5,9 +5,8 @@ import pytest
 from mpsd.agent.labels_file import LabelsFile, LabelsService
 from mpsd.service import Snapshot
 from mpsd.sim.gpus import parse_node
-from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import DaemonStatus, State, Status
-from tests.configs import GPU, entry, mps, plan, read, sliced
+from tests.configs import GPU, entry, mps, read, sliced
 
 READY = Status(ready=True, daemons=(DaemonStatus(GPU, State.READY),))
 
@@ -76,24 +75,19 @@ def test_two_writers_do_not_undo_each_other(rig):
     assert rig.announce() == shared
 
 
-def test_a_count_is_described_by_the_gpus_that_its_daemon_has(tmp_path):
-    node = parse_node("t4,a100")
-    rig = SimpleNamespace(
-        config=read(mps(entry(devices=1, rename="one"))), node=node, note={}.__setitem__
-    )
-    limits = DaemonSpec("nvidia.com/one", 4, 25, (GpuShare(1, node.gpus[1].uuid, None),))
-    status = Status(
-        ready=True, daemons=(DaemonStatus("nvidia.com/one", State.READY, limits=limits),)
-    )
-    file = LabelsFile(tmp_path / "mpsd", None, added_only=False, standalone=True)
-    LabelsService(file, rig, tick_s=5).update(Snapshot(status, rig.config, node=rig.node))
-    assert "nvidia.com/one.product=NVIDIA-A100" in file.path.read_text()
+def test_a_gpu_that_was_lost_before_a_restart_changes_no_label(rig):
+    before = rig.announce()
+    left = rig.node._replace(gpus=rig.node.gpus[:1], faults=("GPU 1 is lost",))
+    snapshot = Snapshot(READY, rig.config, node=left, gpus=rig.node.gpus)
+    LabelsService(rig.file, rig, tick_s=5, clock=lambda: rig.now).update(snapshot)
+    assert rig.file.path.read_text() == before
 
 
-def test_a_count_of_time_sliced_gpus_keeps_those_that_it_has(tmp_path):
+@pytest.mark.parametrize("kind", [mps, sliced])
+def test_a_count_is_described_by_the_gpus_that_it_has_kept(tmp_path, kind):
     node, file = parse_node("t4,l4"), LabelsFile(tmp_path / "mpsd", None, False, standalone=True)
-    offers = plan(sliced(entry(rename="dev", devices=[1])), node.gpus, standalone=True).offers
-    config = read(sliced(entry(rename="dev", devices=1)))
+    status = Status(ready=True, held={node.gpus[1].uuid: "nvidia.com/dev"})
+    config = read(kind(entry(rename="dev", devices=1)))
     service = LabelsService(file, SimpleNamespace(note=lambda *_: None), tick_s=5)
-    service.update(Snapshot(Status(ready=True, offers=offers), config, node=node))
+    service.update(Snapshot(status, config, node=node))
     assert "nvidia.com/dev.product=NVIDIA-L4\n" in file.path.read_text()

@@ -176,9 +176,24 @@ def test_a_gpu_that_every_mig_entry_misses_is_a_warning(mpsd):
     [
         ("a100-40gb = 7", "2xa100.40gb", 0, "the config uses MIG"),
         ('a100-40gb = "1g.6gb"', "a100.40gb", 2, "has no profile 1g.6gb"),
-        ("a100-40gb = 7", "a100.40gb,t4", 2, "run it with mixed"),
+        ("a100-40gb = 7", "a100.40gb,t4", 2, "use the strategy mixed"),
     ],
 )
 def test_strict_checks_the_mig_settings_too(mpsd, line, node, code, said):
     result, out, err = mpsd(partitioned(line), "plan", "--simulate", node, "--strict")
     assert (result, said in out + err) == (code, True)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "why"),
+    [
+        (sliced(entry(name="foo")), ["--simulate=t4"], "time-slicing (of no device of this node)"),
+        (mps(), ["--simulate=a100:mig", "--standalone", "--mig-strategy=single"], "no such slice"),
+    ],
+)
+def test_why_there_is_no_daemon_agrees_with_the_plan(mpsd, config, flags, why):
+    assert why in mpsd(config, "plan", *flags)[1]
+
+
+def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):
+    assert mpsd("", "plan", "--simulate=")[0] == mpsd("", "labels", "--simulate=")[0] == 2

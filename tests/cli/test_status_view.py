@@ -8,6 +8,7 @@ from mpsd.cli.status_view import Report, as_json, as_text
 from mpsd.root.layout import Layout
 from mpsd.status import Reload, ReloadResult, State
 from mpsd.workloads.clients import ClientDetails, GpuUse
+from mpsd.workloads.usage import DeviceUse, Workload
 from tests.offers import LARGE, SMALL, mps, running
 from tests.statuses import HOSTILE, status_with, with_client
 
@@ -98,3 +99,11 @@ def test_colour_only_where_it_is_wanted(monkeypatch, terminal, variables, colour
     monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
     monkeypatch.setattr("os.environ", variables)
     assert ("  \x1b[32mready\x1b[0m  4321" in as_text(report(status_with()), 2e3)) is coloured
+
+
+def test_the_client_to_evict_is_one_on_the_gpu_where_its_workload_is_over():
+    over = DeviceUse(2, "GPU-cc", 512, 256, over_limit=True)
+    workload = Workload("pod", "p", "nvidia.com/gpu", (77, 78), over_limit=True, gpus=(over,))
+    elsewhere = CLIENT._replace(pid=78, gpus=(GpuUse(0, "GPU-aa", 1),))
+    shown = report(with_client(77), CLIENT, elsewhere)._replace(workloads=(workload,))
+    assert "`mpsd evict 77`" in as_text(shown, 1e3)

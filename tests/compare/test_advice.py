@@ -71,3 +71,10 @@ def test_the_config_does_not_cap_memory_below_what_a_copy_took():
     results = [result(4, None, 1), result(4, 25, 2, peak_memory_mib=Spread(900, 900, 4097))]
     advice = advise(results, Objective.THROUGHPUT, gpu_memory_mib=16384)
     assert config_of(advice).mps.entries[0].memory_limit.text == "none"
+
+
+@pytest.mark.parametrize("threads", [None, 25])
+def test_a_slice_needs_standalone_only_under_mps(threads):
+    results = [result(1, None, 1), result(4, threads, 9)]
+    advice = advise(results, Objective.THROUGHPUT, resource="nvidia.com/mig-1g.5gb")
+    assert ("--standalone" in advice.config) == bool(threads)

@@ -182,3 +182,11 @@ def test_warnings(line, said):
     config = read(settings(MPS, line))
     assert config.wants_mps
     assert said in config.warnings[0]
+
+
+@pytest.mark.parametrize("levels", [[], ["nvidia"], TABLE.split(".")])
+def test_underscores_count_however_many_levels_are_cut(levels):
+    document = {"device_sharing_strategy": "mps"}
+    for level in reversed(levels):
+        document = {level: document}
+    assert read(json.dumps(document)).wants_mps

@@ -188,3 +188,10 @@ def test_layouts_among_the_plugins_configs_are_not_taken(text):
     assert "belongs under `migManager`" in warning
     assert config.mig is None
     assert "belongs under `migManager`" in refusal(read, text, "split")
+
+
+def test_flags_beside_layouts_count_in_a_config_map_as_in_a_bare_file():
+    text = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
+    held = read(json.dumps({"kind": "ConfigMap", "data": {"config.yaml": text}}))
+    assert held.flags == read(text).flags == {"migStrategy": "mixed"}
+    assert held.mig.rules

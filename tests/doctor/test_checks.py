@@ -11,10 +11,12 @@ import pytest
 from mpsd.doctor import check_node as node
 from mpsd.doctor import check_paths as paths
 from mpsd.doctor import examine as checks
+from mpsd.doctor.check_serving import check_client, check_supervisor
 from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.doctor.finding import Verdict, shell
 from mpsd.host import selinux
 from mpsd.root.layout import Layout
+from mpsd.status import State
 from mpsd.stock_plugin.process import Plugin
 from tests.statuses import HOSTILE, RESOURCE, status_with
 
@@ -78,3 +80,17 @@ def test_the_manual_lists_every_check_in_order():
     manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
     section = manual.partition("\n## Doctor\n")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `([a-z-]+)` \|", section, re.MULTILINE) == list(checks.CHECKS)
+
+
+@pytest.mark.parametrize(("planned", "verdict"), [(True, Verdict.WARN), (False, Verdict.FAIL)])
+def test_a_wait_for_the_pods_of_an_earlier_config_is_no_failure(scene, planned, verdict):
+    status = status_with(state=State.WAITING, awaits_holds=planned)
+    (finding,) = check_supervisor(scene._replace(status=status))
+    assert finding.verdict is verdict
+
+
+def test_a_trial_client_takes_no_warm_servers_place(scene, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1001)
+    warm = scene._replace(status=scene.status._replace(warm_server=1000))
+    (finding,) = check_client(warm._replace(settings=scene.settings._replace(client=True)))
+    assert "serves uid 1000" in finding.message

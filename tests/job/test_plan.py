@@ -1,6 +1,7 @@
 import pytest
 
 from mpsd.errors import ConfigError, HostError
+from mpsd.gpu import callers_gpus
 from mpsd.gpu.model import MigDevice
 from mpsd.job.plan import JobLimits, plan_job
 from mpsd.sim.gpus import parse_node
@@ -62,5 +63,17 @@ def test_limits_that_would_not_hold_are_refused():
 def test_no_gpu_is_no_job():
     with pytest.raises(HostError, match="--gres=gpu:1"):
         plan(NODE._replace(gpus=()))
-    with pytest.raises(ConfigError, match="'' does not name one device"):
+    with pytest.raises(ConfigError, match="'' does not name one GPU"):
         plan(CUDA_VISIBLE_DEVICES="")
+
+
+def test_the_number_of_a_gpu_with_several_slices_is_answered_with_how_to_name_one():
+    with pytest.raises(ConfigError, match="one MIG slice"):
+        plan(parse_node("a100:2x3g.20gb"), CUDA_VISIBLE_DEVICES="0")
+
+
+def test_a_gpu_that_nvml_describes_but_that_may_not_be_opened_is_not_the_callers(monkeypatch):
+    node = NODE._replace(gpus=tuple(gpu._replace(minor=gpu.index) for gpu in NODE.gpus[:2]))
+    monkeypatch.setattr(callers_gpus, "_is_denied", lambda path: path == "/dev/nvidia0")
+    monkeypatch.setattr(callers_gpus, "callers_numbers", lambda: {UUIDS[1]: 0})
+    assert [gpu[:2] for gpu in callers_gpus.callers_part(node).gpus] == [(0, UUIDS[1])]

@@ -81,7 +81,7 @@ def test_what_selects_nothing_or_is_not_selected_is_warned_of():
 )
 def test_single_is_warned_of_unlike_slices_and_of_a_whole_gpu(rules):
     (warning,) = layout_warnings(plans("2xa100", *rules), "single")
-    assert "run it with mixed" in warning
+    assert "use the strategy mixed" in warning
     assert not list(layout_warnings(plans("2xa100", *rules), "single", standalone=True))
 
 

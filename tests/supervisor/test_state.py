@@ -5,7 +5,7 @@ import pytest
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
-from mpsd.supervisor.state import SavedState, StateFile
+from mpsd.supervisor.state import SavedState, StateFile, peek_state
 
 # A file of format 1, as it was released. Every later mpsd must open it: never edit it.
 SPEC = {
@@ -52,7 +52,7 @@ def test_a_later_releases_file_opens_after_a_rollback(layout):
 
 
 def test_another_boots_state_is_ignored(layout):
-    assert load(layout, boot_id="earlier") == SavedState()
+    assert load(layout, boot_id="earlier") == peek_state(layout) == SavedState()
 
 
 @pytest.mark.parametrize("change", [{"plan": 3}, {"original_modes": {"a": 9}}, {"daemons": [{}]}])

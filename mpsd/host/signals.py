@@ -1,4 +1,4 @@
-"""The signals that the supervisor acts on. They are held back until it can."""
+"""The signals that the supervisor and the holder act on. They are held back until then."""
 
 import signal
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.nvidia import VISIBLE_VARIABLE
 
@@ -37,6 +38,18 @@ def named(word: str, devices: Iterable[D]) -> list[D]:
     if word.isdecimal():
         return [device for device in devices if str(device.index) == word]
     return [device for device in devices if _begins(device.uuid, word)]
+
+
+def chosen(environment: Mapping[str, str], devices: Sequence[D], what: str) -> list[D]:
+    """`resolve`, for a variable that a user has typed. A GPU's number stands for its slices."""
+    for word in (words := words_of(environment)):
+        matches = named(word, devices)
+        if len(matches) != 1 and not (matches and word.isdecimal()):
+            choices = ", ".join(f"{device.index} ({device.uuid})" for device in devices)
+            raise ConfigError(
+                f"{VARIABLE}: {word!r} does not name one {what}; unset it, or choose from {choices}"
+            )
+    return resolve(words, devices)
 
 
 def _begins(uuid: str, word: str) -> bool:

@@ -1,4 +1,5 @@
-from mpsd.control import identity, visible
+from mpsd.control import identity
+from mpsd.gpu import visible
 from tests.configs import gpus_of
 
 
