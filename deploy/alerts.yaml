@@ -66,11 +66,14 @@ groups:
           summary: mpsd on {{ $labels.instance }} has not applied its config.
           description: The last good plan, if there was one, still runs. `mpsd status` says why.
 
-      # An mpsd that has nothing to run exits, and its last file stays true.
+      # An mpsd that has nothing to run exits, and its last file stays true, unless it is due to stay.
       - alert: MpsdMetricsStale
         expr: >-
           time() - mpsd_heartbeat_timestamp_seconds > 120
-          unless ignoring (phase) mpsd_phase{phase=~"idle|stopped"} == 1
+          unless ignoring (phase) (
+            mpsd_phase{phase=~"idle|stopped"} == 1
+            unless ignoring (phase) mpsd_heartbeat_due == 1
+          )
         for: 3m
         labels:
           severity: critical

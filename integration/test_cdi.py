@@ -155,3 +155,16 @@ def test_a_holders_hook_admits_whom_the_device_plugin_does(tmp_path, state, runs
             fcntl.lockf(lock, fcntl.LOCK_EX)
         edits = device("d", Share(0, "GPU-aa", daemon=GPU), layout, "580")["containerEdits"]
         assert (verdict(hook(edits)) == "") == status.daemons[0].admits_holders
+
+
+@pytest.mark.root
+def test_a_container_gets_the_dev_shm_of_a_daemon_that_was_adopted(node, cdi):
+    node.layout.shm.mkdir(parents=True)
+    bind = f'mount --bind {node.layout.shm} /dev/shm; exec "$@"'
+    first = node.start(command=("unshare", "--mount", "sh", "-ec", bind, "sh", *MPSD, "run"))
+    node.wait_ready()
+    first.stop(signal.SIGKILL)
+    second = node.start()
+    node.wait_status(lambda status: status.ready and status.pid == second.pid)
+    mounts = {m["containerPath"]: m["hostPath"] for m in devices(cdi)["gpu-0"]["mounts"]}
+    assert mounts["/dev/shm"] == str(node.layout.shm)

@@ -201,7 +201,8 @@ def test_no_server_binary_where_the_running_daemon_looks(node, host):
 
 def test_mig_on(node, host):
     node.nvml.set_gpus([parse_node("a100.40gb").gpus[0]._replace(mig_enabled=True)])
-    assert host.finds("mig", "fail", "GPU 0 is in MIG mode").startswith("nvidia-smi -i 0 -mig 0")
+    fix = host.finds("mig", "fail", "GPU 0 is in MIG mode")
+    assert fix.startswith(f"nvidia-smi -i {node.nvml.uuids[0]} -mig 0")
 
 
 def test_a_gpu_left_exclusive(node, host):

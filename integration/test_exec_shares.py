@@ -76,6 +76,7 @@ def test_a_memory_variable_never_names_a_gpu_that_the_command_cannot_see(node):
     one = given(node, "--memory", "1Gi", **{VISIBLE: "1"})
     assert (one[VISIBLE], one[MEMORY_VARIABLE]) == (second, f"{second}=1024M")
     assert "would drop all" in refusal(node, **{VISIBLE: "1", MEMORY_VARIABLE: "1=1G"})
+    assert MEMORY_VARIABLE not in given(node, **{MEMORY_VARIABLE: "0=9G"})  # it narrows nothing
     own = given(node, **{MEMORY_VARIABLE: "0=9G,1=1G", THREADS_VARIABLE: "5"})
     assert (own[MEMORY_VARIABLE], own[THREADS_VARIABLE]) == (f"{first}=4096M,{second}=1024M", "5")
     assert given(node, **{THREADS_VARIABLE: "50"})[THREADS_VARIABLE] == "25"

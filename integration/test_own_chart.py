@@ -18,6 +18,7 @@ from integration.manifests import (
     pod_templates,
 )
 from integration.rig import sharing
+from mpsd.agent import stop
 from mpsd.cli.main import command_parser, main
 from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError
@@ -99,6 +100,8 @@ def test_nothing_routine_ends_the_daemons(objects):
     (holder,) = (each for each in objects if each["metadata"]["name"] == "mpsd-holder")
     assert holder["spec"]["updateStrategy"] == {"type": "OnDelete"}
     container = main_container(objects, "holder")
+    grace_s = holder["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
+    assert grace_s > arguments(container).stop_timeout + stop._EXIT_MARGIN_S
     assert "livenessProbe" not in container and "limits" not in container["resources"]
     run = arguments(main_container(objects, "supervisor"))
     assert (run.standalone, run.holder, run.on_term, run.when_idle) == (
@@ -243,3 +246,9 @@ def test_the_schema_takes_the_shm_sizes_that_mount_shm_does(size):
     else:
         with pytest.raises(ConfigError, match="not a size"):
             parse_size()
+
+
+def test_the_schema_has_the_log_formats_of_the_flag():
+    schema = json.loads((OWN_CHART / "values.schema.json").read_text())
+    (flag,) = (each for each in command_parser("run")._actions if each.dest == "log_format")
+    assert schema["properties"]["logFormat"]["enum"] == list(flag.choices)

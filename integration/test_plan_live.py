@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 
 from integration.rig import GPU, sharing, standalone
 from integration.shares_rig import SMALL, daemon_on, per_gpu, start, tiers
@@ -160,3 +161,27 @@ def test_a_known_gpu_that_is_lost_is_not_blamed_for_a_wrong_index(node):
     done = node.mpsd("plan", "--live", "--config-file", "-", input=standalone(a=(2, [7])))
     assert (done.returncode, "without it" in done.stderr) == (2, False)
     node.nvml.recover(1)
+
+
+def test_a_count_keeps_a_gpu_that_it_waits_for_but_not_past_its_supervisor(node):
+    node.nvml.set_gpus("3xt4")
+    node.nvml.add_process(2, node.spawn("sleep", "600").pid)
+    node.configure(per_gpu("name: gpu, rename: a, replicas: 2, devices: [1, 2]"))
+    supervisor = node.start("--standalone")
+    status = node.wait_status(lambda s: [d.state for d in s.daemons].count(State.READY) == 1)
+    assert status.held == dict.fromkeys(node.nvml.uuids[1:], "nvidia.com/a")
+    counted = changes(node, per_gpu("name: gpu, rename: a, replicas: 2, devices: 2"))
+    assert sorted(change["gpus"] for change in counted.values()) == [[1], [2]]
+    supervisor.stop(signal.SIGKILL)
+    assert node.status().held == {}
+    assert node.mpsd("stop").returncode == 0
+
+
+def test_a_start_waits_for_a_gpu_that_another_mpsd_has(node):
+    start(node, standalone(a=(2, [0])))
+    (config := node.base / "other.yaml").write_text(standalone(c=(2, [1])))
+    other = node.start("--standalone", "--root", node.base / "other", "--config-file", config)
+    assert node.mpsd("wait", "--root", node.base / "other", "--config-file", config).returncode == 0
+    (rival,) = changes(node, standalone(a=(2, [0]), b=(2, [1])))["nvidia.com/b"]["after"]
+    assert f"another mpsd (pid {other.pid})" in rival
+    other.stop()

@@ -3,6 +3,7 @@
 import shutil
 import signal
 from pathlib import Path
+from resource import RLIMIT_NOFILE, prlimit
 
 import pytest
 
@@ -240,6 +241,13 @@ def test_the_demo_says_which_binary_it_uses_and_leaves_nothing(node):
     assert set(node.base.iterdir()) == before
 
 
+@pytest.mark.parametrize("length", [39, 44])
+def test_the_demo_runs_under_a_tmpdir_on_either_side_of_its_limit(node, length):
+    (long := node.base / "x".ljust(length - len(str(node.base)) - 1, "x")).mkdir()
+    node.env = {"PYTHONPATH": node.env["PYTHONPATH"], "PATH": "", "TMPDIR": str(long)}
+    assert node.mpsd("demo").returncode == 0
+
+
 def test_a_refused_config_exits_2_before_anything_changes(node):
     node.configure(sharing(replicas="many"))
     run = node.mpsd("run")
@@ -348,3 +356,9 @@ def test_the_variables_of_a_hand_made_set_up_draw_a_warning(node):
     assert "devices" in planned.stderr
     node.start("--standalone", env=env)
     assert ["CUDA_VISIBLE_DEVICES" in each for each in node.wait_ready().warnings] == [True]
+
+
+def test_a_daemon_may_open_as_many_files_as_the_hard_limit_allows(node):
+    node.start(command=("prlimit", "--nofile=1024:4096", *MPSD, "run"))
+    node.wait_ready()
+    assert prlimit(node.daemon_pid(), RLIMIT_NOFILE) == (4096, 4096)

@@ -25,6 +25,7 @@ from mpsd.host import config_file, files, linux, procfs
 from mpsd.host.process import Process
 from mpsd.nvidia import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
 from mpsd.plan import Plan
+from mpsd.root.layout import MAX_PIPE_DIR_BYTES
 from mpsd.root.waiting import await_status
 from mpsd.sim import control
 from mpsd.sim.gpus import SimulatedDriver, parse_node
@@ -39,6 +40,7 @@ _TIERS = """{name: gpu, devices: [0], tiers: [
   {rename: small, replicas: 4, activeThreadPercentage: 10, pinnedDeviceMemoryLimit: 2Gi,
    priority: low}]}"""
 _PATIENCE_S = 60.0
+_BELOW_TMP_BYTES = 48  # of its longest pipe directory
 
 PlanTable = Callable[[Plan, Node], str]
 
@@ -47,7 +49,7 @@ def show(binary: Path | None, table: PlanTable, *, verbose: bool) -> None:
     # The demo is the same on every machine, and tells no real systemd of itself.
     for name in [name for name in os.environ if name.startswith(("NOTIFY_SOCKET", "WATCHDOG_"))]:
         del os.environ[name]
-    short = len(tempfile.gettempdir()) < 40  # a pipe directory's path has a limit
+    short = len(os.fsencode(tempfile.gettempdir())) + _BELOW_TMP_BYTES <= MAX_PIPE_DIR_BYTES
     with tempfile.TemporaryDirectory(prefix="mpsd-", dir=None if short else "/tmp") as directory:
         _Demo(Path(directory), binary, table).show(verbose=verbose)
 

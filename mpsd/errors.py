@@ -8,6 +8,8 @@ _TO_RUN = {
     errno.ENOEXEC: "begin a script with a #! line, or name its interpreter",
 }
 
+LOOK_FOR_XIDS = "look for NVRM and Xid lines in `dmesg`"
+
 
 class MpsdError(Exception):
     """A failure that is reported in one line, without a traceback."""

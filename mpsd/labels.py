@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config, Sharing
+from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config
 from mpsd.gpu.model import Gpu, MigDevice
 from mpsd.plan import Plan
 from mpsd.plan.devices import profile_word, single_advice, single_fault, why_mig_invalid
-from mpsd.spec import Offer, OfferKind
+from mpsd.spec import Offer, OfferKind, full_name
 
 __all__ = ["MPS_READY", "Labels", "make_labels", "single_fault"]
 
-MPS_READY = "nvidia.com/mps.ready"
+MPS_READY = full_name("mps.ready")
 
 _MAX_LENGTH = 63  # of a value, and of a key after its slash
 _FAMILIES = {  # by the compute capability where each begins
@@ -80,20 +80,16 @@ def make_labels(
         resources[WHOLE_GPU] |= facts | dict.fromkeys(("count", "replicas", "memory"), 0)
 
     # A resource may itself be called mps, mig or time-slicing.
-    resources.setdefault("nvidia.com/mps", {})["capable"] = bool(plan.daemons)
-    resources.setdefault("nvidia.com/mig", {})["capable"] = any(gpu.mig_capable for gpu in gpus)
+    resources.setdefault(full_name("mps"), {})["capable"] = bool(plan.daemons)
+    resources.setdefault(full_name("mig"), {})["capable"] = any(gpu.mig_capable for gpu in gpus)
     if strategy != "none":
-        resources["nvidia.com/mig"]["strategy"] = strategy
+        resources[full_name("mig")]["strategy"] = strategy
     added = {name: _replica_memory(offer) for name, offer in offers.items()}
     time_sliced = config.sharing_strategy == "time-slicing" or any(
         offer.kind is OfferKind.TIME_SLICING for offer in plan.offers
     )
-    added.setdefault("nvidia.com/time-slicing", {})["capable"] = time_sliced
+    added.setdefault(full_name("time-slicing"), {})["capable"] = time_sliced
     return Labels(_flatten(resources, warnings), _flatten(added, warnings), tuple(warnings))
-
-
-def _section(config: Config, offer: Offer) -> Sharing | None:
-    return {OfferKind.MPS: config.mps, OfferKind.TIME_SLICING: config.time_slicing}.get(offer.kind)
 
 
 def _offers_by_label(config: Config, offers: Sequence[Offer]) -> dict[str, Offer]:
@@ -103,7 +99,7 @@ def _offers_by_label(config: Config, offers: Sequence[Offer]) -> dict[str, Offer
     """
     labelled = {offer.resource: offer for offer in offers}
     for offer in offers:
-        section, name = _section(config, offer), offer.resource.removesuffix(SHARED_SUFFIX)
+        section, name = config.section(offer.kind), offer.resource.removesuffix(SHARED_SUFFIX)
         is_free = name not in labelled or labelled[name].kind is OfferKind.WHOLE
         if section and section.rename_by_default and is_free:
             labelled[name] = labelled.pop(offer.resource)
@@ -117,7 +113,7 @@ def _members(offer: Offer, gpus: Sequence[Gpu]) -> list[Gpu]:
 
 def _offered(config: Config, name: str, offer: Offer, gpus: Sequence[Gpu]) -> _Facts:
     share = _Replication()
-    if section := _section(config, offer):
+    if section := config.section(offer.kind):
         renamed = offer.resource not in section.by_name()
         share = _Replication(offer.kind.value, offer.devices[0].replicas, renamed)
     if members := _members(offer, gpus):

@@ -39,3 +39,8 @@ def plugin_socket(short_name: str) -> str:
 def default_mode_command(uuid: str) -> str:
     """By UUID, as whoever reads it may number the GPUs otherwise."""
     return f"nvidia-smi -i {uuid} -c DEFAULT"
+
+
+def mig_off_command(gpu: int | str) -> str:
+    """It destroys the slices. Where the GPU is a real one, give its UUID."""
+    return f"nvidia-smi -i {gpu} -mig 0"

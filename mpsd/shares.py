@@ -53,7 +53,7 @@ def client_setup(
     # UUID no manual promises to work here.
     may_miss = share.daemon_gpus or share.parent
     if share.memory_limit_mib and (share.memory_by_variable or not may_miss):
-        env[MEMORY_VARIABLE] = f"{share.uuid}={share.memory_limit_mib}M"
+        env[MEMORY_VARIABLE] = memory_variable({share.uuid: share.memory_limit_mib})
     if share.priority is Priority.LOW:
         env[PRIORITY_VARIABLE] = share.priority.number
     if on_host:
@@ -62,6 +62,10 @@ def client_setup(
     if needs_shared_shm(driver_version):
         mounts.append(Mount(f"{root.rstrip('/')}/{SHM_DIRECTORY}", "/dev/shm"))
     return ClientSetup(env, tuple(mounts))
+
+
+def memory_variable(mib_by_uuid: Mapping[str, int]) -> str:
+    return ",".join(f"{uuid}={mib}M" for uuid, mib in mib_by_uuid.items())
 
 
 def narrowed(

@@ -42,6 +42,10 @@ class Phase(StrEnum):
         """Whether the offers of a status in this phase are current."""
         return self in (Phase.RUNNING, Phase.IDLE)
 
+    @property
+    def is_ending(self) -> bool:
+        return not (self.serves or self is Phase.STARTING)
+
 
 class Hazard(StrEnum):
     """The keys of `DaemonStatus.hazards`."""
@@ -133,6 +137,7 @@ class DaemonStatus(NamedTuple):
     name: str = ""  # unique, and its directory under the root; earlier releases leave it out
     device: str = ""  # as in "GPU 2", for the daemon of one device
     awaits_holds: bool = False  # it waits, as planned, for the pods of an earlier config
+    awaits_jobs: bool = False  # its drain waits for clients, listed or not, or for holds
 
     @property
     def key(self) -> str:
@@ -141,6 +146,12 @@ class DaemonStatus(NamedTuple):
     @property
     def title(self) -> str:
         return title(self.resource, self.device)
+
+    @property
+    def why_not_serving(self) -> str:
+        if self.state is not State.READY:
+            return self.condition
+        return f"the limits of {self.title} are being changed" if self.limits_pending else ""
 
     @property
     def admits_holders(self) -> bool:
@@ -193,8 +204,13 @@ class Status(NamedTuple):
     stays_for_offers: bool = False  # it is due even with MPS off, to watch its other devices
     keeps_compute_modes: bool = False  # --compute-mode keep
     warm_server: int | None = None  # its uid
-    held: dict[str, str] = {}  # by UUID, the resource that a count keeps it for  # noqa: RUF012
+    held: dict[str, str] = {}  # by UUID, each shared device's resource  # noqa: RUF012
     expired_holds: tuple[str, ...] = ()  # by `Hold.key`: those past --drain-timeout
+
+    @property
+    def needs_supervisor(self) -> bool:
+        """Whether it stops being true when its writer ends."""
+        return self.phase is not Phase.IDLE or self.stays_for_offers
 
     @property
     def turning_off(self) -> bool:

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
 
+POD = "pod"
+SAID_BY = "mpsd: "
+
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
 _AMOUNT = f"{_NUMBER}(ms|[dhms])"
@@ -50,7 +53,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def say(text: str) -> None:
-    print(f"mpsd: {printable(text)}", file=sys.stderr, flush=True)
+    print(f"{SAID_BY}{printable(text)}", file=sys.stderr, flush=True)
 
 
 def print_warnings(warnings: Iterable[str]) -> None:
@@ -66,7 +69,7 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
 def pod_or_container(pod_uid: str | None, container_id: str | None) -> tuple[str, ...]:
     """The kind and the name that a process goes by, for want of a better. Empty if neither."""
     if pod_uid:
-        return "pod", pod_uid
+        return POD, pod_uid
     return ("container", short_id(container_id)) if container_id else ()
 
 

@@ -11,6 +11,7 @@ import pytest
 from deploy.package import elf, formats, hooks, reference, tree
 from mpsd.agent.start import EXIT_DETACHED
 from mpsd.cli.main import COMMANDS, command_parser, main
+from mpsd.errors import ConfigError
 from mpsd.root.layout import Layout
 from mpsd.systemd import units
 
@@ -104,3 +105,13 @@ def test_the_slurm_scripts_look_for_mpsd_in_the_same_places():
 def test_the_unit_knows_the_exit_status_of_a_supervisor_that_has_detached():
     unit = (Path(__file__).parents[1] / "units/mpsd.service").read_text()
     assert set(re.findall(r"(?:Success|Force)ExitStatus=(.*)", unit)) == {str(EXIT_DETACHED)}
+
+
+def test_the_units_go_by_the_code_for_a_refusal_and_for_the_kubelets_directory():
+    units = "".join(
+        unit.read_text() for unit in (Path(__file__).parents[1] / "units").glob("*.service")
+    )
+    assert set(re.findall(r"RestartPreventExitStatus=(.*)", units)) == {str(ConfigError.exit_code)}
+    defaults = map(str, vars(command_parser("device-plugin").parse_args([])).values())
+    (directory,) = set(re.findall(r"\S*/kubelet/\S+", units))
+    assert directory in defaults

@@ -101,8 +101,7 @@ class LabelsService(Service):
         status, config, node = snapshot.status, snapshot.config, snapshot.node
         if config is None or node is None:
             return
-        # A lost GPU is a fault, not a change of the node.
-        if node.faults:
+        if node.has_lost(snapshot.gpus):
             node = self._node or node.with_known(snapshot.gpus)
         if config is self._config and node is self._node:
             return

@@ -63,10 +63,10 @@ def announce_failure(
     status = status._replace(last_reload=reload, reloads=counts)
     try:
         if stays_off:  # `.ready` was withdrawn, if the refusal took a slow driver
-            _publish(layout, status, but="systemd")
+            _publish(layout, status, but=services.SYSTEMD)
         elif was_off and not before.ready:
             with suppress(HostError):  # as a rule, the very fault that ended this start
-                _publish(layout, status, but="systemd")
+                _publish(layout, status, but=services.SYSTEMD)
         if options.metrics_file:  # it may be from the last boot, and say ready
             metrics_exporter.MetricsExporter(options.metrics_file, None).update(Snapshot(status))
     except HostError as error:

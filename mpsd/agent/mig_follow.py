@@ -10,12 +10,14 @@ from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
+from mpsd.host import signals
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.mig.node import Host
 from mpsd.mig.words import tally, title
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
 from mpsd.stock_plugin.slices import tell_plugin
+from mpsd.supervisor.state import peek_state
 from mpsd.text import print_warnings
 
 
@@ -33,7 +35,7 @@ class Follower:
         """Returns what failed. Neither the labels nor the plugin wait for the other."""
         failures = []
         try:
-            labels = None if node.faults else self._labels  # a lost GPU is no change of layout
+            labels = None if node.has_lost(peek_state(self._layout).gpus) else self._labels
             if labels and labels.update(self._load_config(), node, read_status(self._layout).held):
                 self.say(f"wrote {labels.path}")
         except MpsdError as error:
@@ -54,8 +56,8 @@ class Follower:
 
 
 def watch(host: Host, follower: Follower, interval_s: float) -> None:
-    """Until SIGINT or SIGTERM. NVML has no event for a new slice, so this looks and lets go."""
-    for signum in (signal.SIGINT, signal.SIGTERM):
+    """Until a signal ends it. NVML has no event for a new slice, so this looks and lets go."""
+    for signum in signals.ENDING:
         signal.signal(signum, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     shown: dict[str, str] = {}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
+from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host import procfs
@@ -44,13 +45,13 @@ class Change(NamedTuple):
 
 class LiveNode:
     def __init__(self, options: Options, status: Status, surveyed: Node) -> None:
-        """Raises HostError if no supervisor speaks for the node."""
+        """Raises HostError without a supervisor, unless MPS is off. It need not serve yet."""
         if status.pid is None and status.phase is not Phase.IDLE:
             raise HostError(f"there is no running node to compare with: {status.reason}")
         self._options, self._status, self._layout = options, status, options.find_layout()
         saved = peek_state(self._layout)
         self._records = {r.spec.name: r for r in saved.daemons}
-        self._surveyed = surveyed
+        self._surveyed, self._reservations = surveyed, Reservations(self._layout)
         self.node = surveyed.with_known(saved.gpus)
 
     def plan(self, config: Config) -> Plan:
@@ -124,10 +125,13 @@ class LiveNode:
         others = (each for each in counted if each.daemon not in leaving)  # a drain awaits its own
         yield from dict.fromkeys(hold.holder for hold in others if hold.is_in_the_way_of(wanted))
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
+        lost = {c.pid for d in self._status.daemons if d.last_loss for c in d.last_loss.clients}
+        unowned = (uuid for uuid in wanted.uuids if uuid not in self._status.held)
+        yield from dict.fromkeys(filter(None, map(self._reservations.other_supervisor, unowned)))
         sets_mode = not self._status.keeps_compute_modes
         for gpu in (gpu for gpu in self._surveyed.gpus if gpu.uuid in wanted.uuids):
             jobs = gpu.jobs_in_the_way(sets_mode=sets_mode)
-            yield from (procfs.describe(pid) for pid in jobs if pid not in servers)
+            yield from (procfs.describe(pid) for pid in jobs if pid not in servers | lost)
 
 
 def _indices(spec: DaemonSpec) -> tuple[int, ...]:

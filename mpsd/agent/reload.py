@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import procfs
-from mpsd.root.holds import read_holds
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
 from mpsd.root.supervisor_process import find_supervisor
@@ -55,9 +54,7 @@ def request_reload(layout: Layout, timeout_s: float) -> ReloadAnswer:
     with supervisor:
         request = _Request(read_status(layout).last_reload, time.time(), procfs.uptime())
         supervisor.send_signal(signal.SIGHUP)
-        await_status(
-            layout, lambda now: supervisor.exited() or _is_final(now, request, layout), timeout_s
-        )
+        await_status(layout, lambda now: supervisor.exited() or _is_final(now, request), timeout_s)
     status = read_status(layout)
     reload = request.answer(status)
     if reload is None:
@@ -69,14 +66,13 @@ def request_reload(layout: Layout, timeout_s: float) -> ReloadAnswer:
     return ReloadAnswer(request.verdict(reload), reload, status)
 
 
-def _is_final(status: Status, request: _Request, layout: Layout) -> bool:
+def _is_final(status: Status, request: _Request) -> bool:
     reload = request.answer(status)
     if reload is None:
         return False
     if not reload.taken:
         return True
-    held = {hold.daemon for hold in read_holds(layout)}
-    occupied = [d.clients or d.key in held for d in status.daemons if d.state is State.DRAINING]
+    occupied = [d.clients or d.awaits_jobs for d in status.daemons if d.state is State.DRAINING]
     if status.ready:  # a drain with nobody to wait for is over in a moment
         return status.is_ready_with(reload.digest) and all(occupied)
     stuck = (d.degraded for d in status.daemons if d.state is State.BLOCKED)  # as by a lost GPU

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from mpsd.supervisor.ports import AsyncDriver
     from mpsd.workloads.watch import WorkloadWatch
 
+SYSTEMD = "systemd"
+
 
 def any_optional(options: Options) -> bool:
     """Without one, "off" needs no event loop."""
@@ -41,7 +43,7 @@ def first(options: Options, layout: Layout) -> dict[str, Service]:
 
 
 def standard(layout: Layout) -> dict[str, Service]:
-    return {"status file": StatusFile(layout), "markers": Markers(layout), "systemd": Systemd()}
+    return {"status file": StatusFile(layout), "markers": Markers(layout), SYSTEMD: Systemd()}
 
 
 def optional(

@@ -54,7 +54,7 @@ def _settle(options: Options, layout: Layout) -> bool:
 
 
 def _supervises(status: Status) -> bool:
-    return status.pid is not None and status.phase in (Phase.STARTING, Phase.RUNNING, Phase.IDLE)
+    return status.pid is not None and not status.phase.is_ending
 
 
 def _has_read(options: Options, status: Status) -> bool:

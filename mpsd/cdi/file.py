@@ -1,11 +1,11 @@
 """Keeps the CDI spec of all that the node offers."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from mpsd.cdi import spec
 from mpsd.host import files
 from mpsd.host.output import remove_output, write_output
+from mpsd.host.shm import is_dev_shm
 from mpsd.root.layout import Layout
 from mpsd.service import Service, Snapshot
 from mpsd.shares import share_name
@@ -25,9 +25,10 @@ class CdiFile(Service):
         status = snapshot.status
         if not status.phase.serves:
             return
-        if self._written == (status.offers, status.driver_version, files.stamp(self._path)):
+        pids = {daemon.key: daemon.pid for daemon in status.daemons}
+        basis = status.offers, status.driver_version, pids
+        if self._written == (basis, files.stamp(self._path)):
             return
-        shm = self._servers_shm()
         devices = [
             spec.device(
                 share_name(offer, share),
@@ -35,7 +36,7 @@ class CdiFile(Service):
                 self._layout,
                 status.driver_version,
                 offered=True,
-                servers_shm=shm,
+                servers_shm=self._servers_shm(pids.get(share.daemon or "")),
             )
             for offer in status.offers
             for share in offer.devices
@@ -44,11 +45,8 @@ class CdiFile(Service):
             write_output(self._path, spec.document(devices), flag="--cdi-dir")
         else:
             remove_output(self._path, flag="--cdi-dir")
-        self._written = (status.offers, status.driver_version, files.stamp(self._path))
+        self._written = (basis, files.stamp(self._path))
 
-    def _servers_shm(self) -> str | None:
-        """A holder gives them the root's. Else they have ours, as the unit or the pod made it."""
-        with suppress(OSError):
-            if self._holder or self._layout.shm.samefile("/dev/shm"):
-                return None
-        return "/dev/shm"
+    def _servers_shm(self, daemon: int | None) -> str | None:
+        """A holder gives them the root's. Else a daemon has ours, unless it was adopted."""
+        return None if self._holder or is_dev_shm(self._layout.shm, daemon) else "/dev/shm"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from mpsd.compare.advice import Objective, measure_of
+from mpsd.compare.advice import Objective, is_timed, measure_of
 from mpsd.compare.results import Result, Spread
 from mpsd.text import printable, table
 
@@ -19,7 +19,7 @@ def figure(spread: Spread | None) -> str:
 
 
 def as_table(results: Sequence[Result]) -> str:
-    timed = any(result.p99_ms for result in results)
+    timed = is_timed(results)
     header = [
         "COPIES",
         "SHARING",
@@ -39,7 +39,7 @@ def as_table(results: Sequence[Result]) -> str:
 
 def as_svg(results: Sequence[Result], caption: str) -> str:
     """For each goal, a bar for each setup's median, with a line from its least to its most."""
-    timed = any(result.p99_ms for result in results)
+    timed = is_timed(results)
     latency = "99th percentile, ms" if timed else "Slowest copy, s"
     titles = {
         Objective.THROUGHPUT: f"{'Requests' if timed else 'Copies'} a second (more is better)",
@@ -59,7 +59,7 @@ def as_svg(results: Sequence[Result], caption: str) -> str:
 
 
 def _bars(results: Sequence[Result], goal: Objective) -> Iterator[str]:
-    spreads = [measure_of(result, goal) for result in results]
+    spreads = [measure_of(result, goal, timed=is_timed(results)) for result in results]
     scale = _BARS / (max((spread.most for spread in spreads if spread), default=0) or 1)
     for result, spread in zip(results, spreads, strict=True):
         label = _text(8, str(result.setup))

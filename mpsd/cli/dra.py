@@ -17,7 +17,7 @@ from mpsd.errors import HostError
 from mpsd.root.holds import DRA
 from mpsd.root.layout import Layout
 from mpsd.root.served import require_serving
-from mpsd.spec import DNS_NAME
+from mpsd.spec import DNS_NAME, MAX_DNS_NAME
 from mpsd.startup import dra_driver
 
 EXAMPLES = """
@@ -99,6 +99,6 @@ def execute(args: Namespace) -> int:
 
 
 def _node_name(text: str) -> str:
-    if len(text) > 253 or not re.fullmatch(DNS_NAME, text):
+    if len(text) > MAX_DNS_NAME or not re.fullmatch(DNS_NAME, text):
         raise ArgumentTypeError(f"{text!r} is not a node's name; `kubectl get nodes` lists them")
     return text

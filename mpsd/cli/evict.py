@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from mpsd.cli import options
 from mpsd.errors import ConfigError, HostError
+from mpsd.spec import MAX_DNS_NAME
 from mpsd.text import printable
 from mpsd.workloads.orders import Order, send
 
@@ -34,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--pod",
-        type=_matching(r"([^/\s]{1,63}/[^/\s]{1,253})", "NAMESPACE/NAME"),
+        type=_matching(rf"([^/\s]{{1,63}}/[^/\s]{{1,{MAX_DNS_NAME}}})", "NAMESPACE/NAME"),
         metavar="NAMESPACE/NAME",
         help="every client of a pod",
     )

@@ -15,6 +15,7 @@ from mpsd.host.config_file import STANDARD_INPUT
 from mpsd.spec import SHORT_NAME, full_name
 from mpsd.systemd import units
 from mpsd.systemd.install import install_units, own_executable, with_settled_paths
+from mpsd.systemd.units import OWN_PLUGIN_UNIT, SERVICE
 from mpsd.text import printable
 
 EXAMPLES = """
@@ -103,10 +104,11 @@ def _installation(args: Namespace) -> units.Installation:
 def _next_command(args: Namespace, *, in_use: bool) -> str:
     if args.remove:
         return "systemctl daemon-reload"
-    names = "mpsd mpsd-device-plugin" if args.device_plugin else "mpsd"
+    own, plugin = (Path(unit).stem for unit in (SERVICE, OWN_PLUGIN_UNIT))
+    names = f"{own} {plugin}" if args.device_plugin else own
     if args.dest:
         return f"systemctl enable {names}  # in the system that gets these units"
-    enable = " && systemctl enable mpsd-device-plugin" if args.device_plugin and in_use else ""
+    enable = f" && systemctl enable {plugin}" if args.device_plugin and in_use else ""
     verb = "restart" if in_use else "enable --now"
     return f"systemctl daemon-reload{enable} && systemctl {verb} {names}"
 

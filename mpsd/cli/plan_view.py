@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from mpsd.cli.offers_view import held_by, offers_json
-from mpsd.config.model import Config
+from mpsd.config.model import Config, ranked
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.plan.devices import Device, device_number, devices_of
@@ -74,7 +74,9 @@ class PlanView:
         if plan.offers and _needs_offers_table(config, plan, standalone):
             return self.offers_table()
         return (
-            self.daemons_table() if plan.daemons else f"No MPS daemon: {_why_none(config, plan)}."
+            self.daemons_table()
+            if plan.daemons
+            else f"No MPS daemon: {_why_none(config, plan, standalone)}."
         )
 
     def daemons_table(self) -> str:
@@ -159,11 +161,12 @@ class PlanView:
         return memory_overcommit(self._tiers[uuid], self._devices[uuid].memory_mib)
 
 
-def _why_none(config: Config, plan: Plan) -> str:
+def _why_none(config: Config, plan: Plan, standalone: bool) -> str:
     if config.mps:
         return f"there is no {'such slice' if plan.on_slices else 'whole GPU'} to share"
     if sharing := config.time_slicing:
-        asked = {sharing.offered_as(name): e.replicas for name, e in sharing.by_name().items()}
+        entries = sharing.entries if standalone else sharing.for_stock_plugin()
+        asked = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
         sliced = (offer for offer in plan.offers if offer.kind is OfferKind.TIME_SLICING)
         given = {o.resource: o.devices[0].replicas for o in sliced} if plan.offers else asked
         shares = ", ".join(f"{name} at {replicas} replicas" for name, replicas in given.items())

@@ -25,7 +25,14 @@ class Advice(NamedTuple):
     config: str = ""
 
 
-def measure_of(result: Result, goal: Objective) -> Spread | None:
+def is_timed(results: Sequence[Result]) -> bool:
+    """Whether the command prints its own timings. Then a result without any has no figure."""
+    return any(result.p99_ms for result in results)
+
+
+def measure_of(result: Result, goal: Objective, *, timed: bool) -> Spread | None:
+    if timed and not result.p99_ms:
+        return None
     if goal is Objective.THROUGHPUT:
         return result.throughput
     return result.p99_ms or result.slowest_seconds
@@ -44,7 +51,8 @@ def advise(
     if goal is Objective.LATENCY:  # fewer copies are always quicker, which nobody needs to be told
         most = max((result.setup.copies for result in worked), default=0)
         worked = [result for result in worked if result.setup.copies == most]
-    scores = {r.setup: _score(found, goal) for r in worked if (found := measure_of(r, goal))}
+    measures = {r.setup: measure_of(r, goal, timed=is_timed(results)) for r in worked}
+    scores = {setup: _score(found, goal) for setup, found in measures.items() if found}
     if len(scores) < 2:
         return Advice("No verdict: fewer than two setups could be compared.")
     if min(result.rounds for result in worked) < FEWEST_ROUNDS:

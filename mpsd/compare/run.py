@@ -14,7 +14,6 @@ from mpsd.control.log import whole_news
 from mpsd.errors import HostError, MpsdError
 from mpsd.gpu import visible
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
-from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.job.plan import JobLimits, JobPlan, check_clients, plan_job, visible_devices
 from mpsd.job.rank import Rank
@@ -104,9 +103,9 @@ class Comparison:
         check_clients("--copies", most, self._device, self._node.driver_version)
         for setup in setups:
             self._plan(setup)
-        if self._device.gpu.compute_mode is not ComputeMode.DEFAULT:
+        if (mode := self._device.gpu.compute_mode).shuts_out(taking_turns=True):
             raise HostError(
-                f"{self._name} is in compute mode {self._device.gpu.compute_mode.name}, so copies "
+                f"{self._name} is in compute mode {mode.name}, so copies "
                 f"cannot take turns on it; pick another GPU with {visible.VARIABLE}, or have root "
                 f"run `{default_mode_command(self._device.gpu.uuid)}`"
             )

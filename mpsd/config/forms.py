@@ -228,6 +228,7 @@ def _read_body(body: Field, *, is_config: bool) -> Config:
 
 
 def _read_found(found: Search, name: str | None) -> Config:
+    _drop_mere_flags(found)
     if found.layouts:  # so the file needs no sharing config, and nothing else is taken for one
         found.containers = [
             c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))
@@ -254,12 +255,21 @@ def _read_found(found: Search, name: str | None) -> Config:
             field.warn("mpsd does not follow this; if the settings are there, pass them instead")
         for release in () if found.layouts else found.releases:
             if (
-                kept := release.values.get("migManager", "config", "name")
+                kept := release.values.get(*releases.LAYOUTS, "name")
             ) and kept.value not in _NO_OWN_LAYOUTS:
                 kept.warn(containers.where_to_look(kept))
     optional = bool(configs) and config_name != ""
     mig = _read_layout(found, layout_name, optional=optional) if found.layouts else None
     return config._replace(mig=mig or config.mig, plugin_form=False)
+
+
+def _drop_mere_flags(found: Search) -> None:
+    """Flags beside layouts count only where the file has no other config."""
+    layouts = {id(held.body) for held in found.layouts}
+    mere = [h for h in found.configs if id(h.body) in layouts and not shapes.has_sharing(h.body)]
+    if mere and any(containers.has_settings(held) for held in found.configs if held not in mere):
+        left = ((c, tuple(h for h in c.configs if h not in mere)) for c in found.containers)
+        found.containers = [c._replace(configs=kept) for c, kept in left if kept or not c.configs]
 
 
 def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | None]:
@@ -333,8 +343,7 @@ def _layouts_in(held: Held) -> list[Held]:
 def _choose_layout(found: Search, layouts: list[Held], name: str | None) -> Held:
     place = found.layouts[0].body
     stated = releases.agreed(
-        (release, release.values.get("migManager", "config", "default"))
-        for release in found.releases
+        (release, release.values.get(*releases.LAYOUTS, "default")) for release in found.releases
     )
     if name is not None:
         return containers.pick(

@@ -6,11 +6,11 @@ A `where` is "file:line: key", ready to open a message.
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from mpsd.spec import Priority
+from mpsd.spec import OfferKind, Priority, full_name
 
-WHOLE_GPU = "nvidia.com/gpu"
+WHOLE_GPU = full_name("gpu")
 NO_LAYOUT_TAKEN = " (no MIG layout is taken)"  # ends a warning that `mpsd mig` makes an error
-SLICE_PREFIX = "nvidia.com/mig-"
+SLICE_PREFIX = full_name("mig-")
 SHARED_SUFFIX = ".shared"
 DYNAMIC = "dynamic"
 
@@ -71,6 +71,13 @@ class Sharing(NamedTuple):
     def by_name(self) -> dict[str, Entry]:
         """The entry that counts for each name."""
         return {entry.name: entry for entry in ranked(self.entries)}
+
+    def for_stock_plugin(self) -> list[Entry]:
+        """Those that count for NVIDIA's plugin, without what it ignores."""
+        return [entry._replace(rename=None, tiers=()) for entry in self.by_name().values()]
+
+    def resource_of(self, entry: Entry) -> str:
+        return entry.rename or self.offered_as(entry.name)
 
     def one_at_most(self, *, under_mps: bool) -> bool:
         """Whether a container may have only one replica. The default goes by the section."""
@@ -136,7 +143,7 @@ class Config(NamedTuple):
 
     @property
     def mig_strategy(self) -> str:
-        return str(self.flags.get("migStrategy", "none"))
+        return self.stated_mig_strategy(None) or "none"
 
     @property
     def names_slices(self) -> bool:
@@ -146,8 +153,12 @@ class Config(NamedTuple):
         return self.warnings + (() if standalone else self.standalone_only)
 
     def effective_mig_strategy(self, flag: str | None) -> str:
+        return self.stated_mig_strategy(flag) or self.mig_strategy
+
+    def stated_mig_strategy(self, flag: str | None) -> str | None:
         """As for the stock plugin, the flag beats the file."""
-        return flag or self.mig_strategy
+        stated = flag or self.flags.get("migStrategy")
+        return str(stated) if stated else None
 
     @property
     def time_slicing_in_effect(self) -> Sharing | None:
@@ -156,6 +167,11 @@ class Config(NamedTuple):
             return self.time_slicing
         kept = tuple(entry for entry in self.time_slicing.entries if entry.counts_beside(self.mps))
         return self.time_slicing._replace(entries=kept) if kept else None
+
+    def section(self, kind: OfferKind) -> Sharing | None:
+        """The settings behind offers of this kind."""
+        sections = {OfferKind.MPS: self.mps, OfferKind.TIME_SLICING: self.time_slicing_in_effect}
+        return sections.get(kind)
 
     @property
     def entries(self) -> tuple[Entry, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from mpsd.config import hints, values
 from mpsd.config.model import Config, Entry, Pattern, Sharing, default_name
-from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
+from mpsd.config.tree import MAX_INTEGER, Field
 from mpsd.nvidia import MIG_STRATEGIES
 from mpsd.spec import Priority
 
@@ -198,11 +198,10 @@ def _settings(section: Field, name: str) -> dict[str, Any]:
 
 
 def _standalone_only(field: Field, instead: str) -> None:
-    if len(field.notes.standalone_only) < MAX_WARNINGS:
-        field.notes.standalone_only.append(
-            f"{field.where}: has no effect, as the device plugin ignores it and {instead}; "
-            f"remove it, or pass --standalone, {OWN_PLUGIN} under Kubernetes"
-        )
+    field.notes.needs_standalone(
+        f"{field.where}: has no effect, as the device plugin ignores it and {instead}; "
+        f"remove it, or pass --standalone, {OWN_PLUGIN} under Kubernetes"
+    )
 
 
 def _patterns(section: Field) -> tuple[Pattern, ...]:

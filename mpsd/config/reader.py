@@ -8,7 +8,9 @@ from mpsd.config.tree import NAME_FLAG, Field, Notes, Text, TreeNode
 from mpsd.errors import ConfigError
 from mpsd.startup import config_forms
 
-_ROOT_LINE = rb"""(?m)^[^#\n]*?\bmpsRoot"?: *(?:"(/[^"\\\n\0]*)"|'(/[^'\n\0]*)'|(/[^\s,}\0]*))"""
+_ROOT_LINE = (
+    rb"""(?m)^[^#\n]*?\b(?i:mpsRoot)["']? *: *(?:"(/[^"\\\n\0]*)"|'(/[^'\n\0]*)'|(/[^\s,}\0]*))"""
+)
 
 
 def read_config(

@@ -51,10 +51,10 @@ def _any_of(*paths: tuple[str, ...]) -> str:
     return f"({'|'.join(re.escape('.'.join(path)) for path in paths)})"
 
 
-_LAYOUTS = ("migManager", "config")
+LAYOUTS = ("migManager", "config")
 _ASSIGNABLE = re.compile(
-    _any_of(CHART.strategy, CHART.root, OPERATOR.strategy, OPERATOR.root, OPERATOR.config, _LAYOUTS)
-    + f"|{_any_of(CHART.config, OPERATOR.config, _LAYOUTS)}"
+    _any_of(CHART.strategy, CHART.root, OPERATOR.strategy, OPERATOR.root, OPERATOR.config, LAYOUTS)
+    + f"|{_any_of(CHART.config, OPERATOR.config, LAYOUTS)}"
     + rf"\.(name|default|({CHART.section}|{OPERATOR.section})\..+)"
 )
 
@@ -76,7 +76,7 @@ def dialect_of(field: Field) -> Dialect | None:
     config = field.get("config")
     if config and "map" in config.keys:
         return CHART
-    if any(field.get(*keys) for keys in (OPERATOR.config, OPERATOR.root, ("migManager", "config"))):
+    if any(field.get(*keys) for keys in (OPERATOR.config, OPERATOR.root, LAYOUTS)):
         return OPERATOR
     plugin_part = field.get("devicePlugin")
     if field.get(*OPERATOR.strategy) or (plugin_part and "sharing" in plugin_part.keys):

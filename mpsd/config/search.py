@@ -182,7 +182,7 @@ class Search:
         self.containers.append(
             Container(field, configs, release.config("default"), release.config("name"), release)
         )
-        parted = values.get("migManager", "config", "data")
+        parted = values.get(*releases.LAYOUTS, "data")
         place = place._replace(ours=False, home=dialect.home)
         for name, body in _bodies(parted).items():
             if not shapes.mentions_layouts(body):

@@ -15,8 +15,9 @@ def _key(names: str, value: str = "") -> re.Pattern[str]:
 OWN_SECTIONS = frozenset({"flags", "sharing"})  # either one marks the plugin's config
 
 _VERSION = _key("version", r""" *+["']?v1\b""")
-_OWN_SECTION = _key("|".join(sorted(OWN_SECTIONS)))
-_TELLTALE = _key("sharing|migStrategy|timeSlicing")
+_SHARING = _key("(?i:sharing)")  # the plugin takes these in any letter case
+_OWN_SECTION = _key(f"(?i:{'|'.join(sorted(OWN_SECTIONS))})")
+_TELLTALE = _key("(?i:sharing)|migStrategy|timeSlicing")
 _SECTION = _key("flags|imex|resources")
 _LAYOUTS = _key(mig_parted.KEY)
 _WRAPPER = _key(f"config|devicePlugin|mig|migManager|mps|userData|- op|{mig_parted.KEY}")
@@ -47,12 +48,18 @@ def mentions_layouts(body: Field) -> bool:
     return _has(body, {mig_parted.KEY}, _LAYOUTS)
 
 
+def has_sharing(body: Field) -> bool:
+    return _has(body, {"sharing"}, _SHARING)
+
+
 def has_own_section(body: Field) -> bool:
     return _has(body, OWN_SECTIONS, _OWN_SECTION)
 
 
 def _has(body: Field, keys: Set[str], in_text: re.Pattern[str]) -> bool:
-    return bool(in_text.search(body.value) if isinstance(body.value, str) else keys & body.keys)
+    if isinstance(body.value, str):
+        return bool(in_text.search(body.value))
+    return any(key in keys or key.casefold() in keys & OWN_SECTIONS for key in body.keys)
 
 
 def is_config(field: Field) -> bool:

@@ -69,6 +69,13 @@ class Notes:
     def tolerate(self, message: str) -> None:
         """Warn of something that mpsd reads and the device plugin does not."""
         self.warn(message)
+        self.refused_by_plugin(message)
+
+    def needs_standalone(self, message: str) -> None:
+        if len(self.standalone_only) < MAX_WARNINGS:
+            self.standalone_only.append(message)
+
+    def refused_by_plugin(self, message: str) -> None:
         if len(self.plugin_refusals) < MAX_WARNINGS:
             self.plugin_refusals.append(message)
 
@@ -101,7 +108,10 @@ class Field(NamedTuple):
         self.notes.warn(f"{self.where}: {problem}")
 
     def tolerate(self, what: str, fix: str) -> None:
-        self.notes.tolerate(f"{self.where}: the device plugin will refuse {what}; {fix}")
+        self.notes.tolerate(self.plugin_refusal(what, fix))
+
+    def plugin_refusal(self, what: str, fix: str) -> str:
+        return f"{self.where}: the device plugin will refuse {what}; {fix}"
 
     def expected(self, what: str, choices: Collection[str] = ()) -> NoReturn:
         hint = hints.for_value(self.value, choices)

@@ -3,7 +3,7 @@
 import re
 
 from mpsd.config.model import MemoryLimit
-from mpsd.config.tree import MAX_INTEGER, MAX_WARNINGS, Field
+from mpsd.config.tree import MAX_INTEGER, Field
 from mpsd.nvidia import RESOURCE_DOMAIN
 from mpsd.spec import DNS_NAME
 
@@ -21,10 +21,8 @@ def quotes_refused(field: Field) -> None:
 
 def refused_unless_standalone(field: Field, what: str, fix: str) -> None:
     """For what is right in itself, and a fault only where the stock plugin reads the file."""
-    if len(field.notes.standalone_only) < MAX_WARNINGS:
-        message = f"{field.where}: the device plugin will refuse {what}; {fix}"
-        field.notes.standalone_only.append(message)
-        field.notes.plugin_refusals.append(message)
+    field.notes.needs_standalone(message := field.plugin_refusal(what, fix))
+    field.notes.refused_by_plugin(message)
 
 
 def boolean(field: Field) -> bool:

@@ -15,6 +15,8 @@ from mpsd.root.layout import ResourceLayout
 from mpsd.spec import DaemonSpec
 from mpsd.startup import shutil
 
+DEBIAN_PACKAGE = "nvidia-cuda-mps"
+ELSEWHERE = "nvidia-compute-utils-<version> on Ubuntu, nvidia-driver-cuda on RHEL"
 MULTI_USER_FLAG = "-multiuser-server"
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -46,8 +48,7 @@ def find_binary(given: Path | None = None) -> Path:
         return found
     raise HostError(
         f"cannot find {name} on PATH; install the driver's MPS programs (the package "
-        "nvidia-cuda-mps on Debian, nvidia-compute-utils-<version> on Ubuntu, nvidia-driver-cuda "
-        "on RHEL), or pass --control-binary"
+        f"{DEBIAN_PACKAGE} on Debian, {ELSEWHERE}), or pass --control-binary"
     )
 
 

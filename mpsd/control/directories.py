@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpsd.host import files, selinux
+from mpsd.host.shell import shell
 from mpsd.nvidia import CONTROL_BINARY, CONTROL_LOCK, SOCKETS
 from mpsd.root.layout import Layout, root_error
 
@@ -63,3 +64,7 @@ def closed_directories(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
                     f"other users cannot enter {directory} (mode {stat.S_IMODE(mode):04o}), so "
                     "their servers cannot start, or their jobs run without MPS",
                 )
+
+
+def open_command(closed: Path) -> str:
+    return shell("chmod", "o+x", closed)

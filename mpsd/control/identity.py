@@ -15,7 +15,7 @@ from mpsd.gpu import visible
 from mpsd.gpu.model import Gpu
 from mpsd.gpu.visible import are_uuids as are_uuids
 from mpsd.host import files, procfs
-from mpsd.nvidia import CONTROL_BINARY, PIPE_VARIABLE, SERVER_BINARY
+from mpsd.nvidia import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR, PIPE_VARIABLE, SERVER_BINARY
 from mpsd.root.layout import Layout, ResourceLayout, owner_of
 
 
@@ -34,16 +34,20 @@ class Sighting(NamedTuple):
     identity: Identity
     uuids: tuple[str, ...]  # empty if it sees every GPU, as one started by NVIDIA's program does
     multi_user: bool
-    readable: bool = True  # its environment, which has its pipe directory and its GPUs
 
     @property
     def names_its_gpus(self) -> bool:
         return are_uuids(self.uuids)
 
     def may_use(self, uuids: Iterable[str], gpus: Sequence[Gpu]) -> bool | None:
-        """Whether it sees any of these devices. None if that is not known."""
-        seen = visible.devices_seen(self.uuids, gpus)
-        return not seen.isdisjoint(uuids) if self.readable else None
+        """Whether it sees any of these devices. None if we may not look into the process."""
+        if not (self.uuids or self.identity.pipe_dir or procfs.executable(self.identity.pid)):
+            return None
+        return not visible.devices_seen(self.uuids, gpus).isdisjoint(uuids)
+
+    @property
+    def pipe_dir(self) -> str:
+        return self.identity.pipe_dir or CUDA_DEFAULT_PIPE_DIR
 
     def has_at(self, path: str | Path, ours: Path) -> bool:
         """Whether that path, as the daemon sees it, is this file of ours."""
@@ -72,8 +76,7 @@ def sight(pid: int, program: str = CONTROL_BINARY) -> Sighting | None:
         return None
     if not procfs.runs_program(pid, program, CONTROL_BINARY):
         return None
-    readable = bool(environment) or procfs.is_peer(pid)
-    return Sighting(identity, visible.words_of(environment), is_multi_user(words), readable)
+    return Sighting(identity, visible.words_of(environment), is_multi_user(words))
 
 
 def is_multi_user(command_line: Iterable[str]) -> bool:

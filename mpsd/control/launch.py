@@ -7,6 +7,7 @@ from pathlib import Path
 from mpsd.control import binary, directories, identity
 from mpsd.control.identity import Identity
 from mpsd.errors import HostError
+from mpsd.host import descriptors
 from mpsd.host.process import Process
 from mpsd.root.layout import ResourceLayout, root_error
 from mpsd.spec import DaemonSpec
@@ -34,6 +35,7 @@ def launch(
         ) from None
     finally:
         os.close(output)
+    descriptors.lift_limit(process.pid)  # a server needs many
     found = identity.identify(process.pid, str(paths.pipe_dir))
     if found is None:
         with process:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mpsd.host import files
 
+_KEPT = ".log.1"  # the suffix of the lines that outlast an emptying
 REPEATED_FAILURES = 3  # of servers; fewer may be chance
 MAX_LOG_BYTES = 1 << 20  # the root is usually a tmpfs, so this is memory
 _READ_BYTES = 1 << 16
@@ -148,7 +149,7 @@ class LogFollower:
                 self._offset = 0
                 with suppress(OSError):
                     kept = "".join(f"{line}\n" for line in self._recent).encode()
-                    files.write_atomically(self._path.with_suffix(".log.1"), kept)
+                    files.write_atomically(self._path.with_suffix(_KEPT), kept)
             return lines
         finally:
             os.close(fd)
@@ -156,7 +157,7 @@ class LogFollower:
 
 def whole_news(path: Path) -> LogNews:
     """All that the present daemon has logged. One that was started with -d keeps two files."""
-    present = (_tail(path.with_suffix(".log.1")) + _tail(path)).rpartition(_STARTED)[2]
+    present = (_tail(path.with_suffix(_KEPT)) + _tail(path)).rpartition(_STARTED)[2]
     return summarize(worth_reading(_tail(path.with_name("server.log")) + present))
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpsd.control import identity
-from mpsd.control.directories import closed_directories
+from mpsd.control.directories import closed_directories, open_command
 from mpsd.control.identity import Identity, Sighting
 from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
@@ -14,7 +14,7 @@ from mpsd.gpu.model import Gpu
 from mpsd.host import procfs
 from mpsd.host.cgroup import workload_of
 from mpsd.host.child import ChildCall
-from mpsd.nvidia import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR
+from mpsd.nvidia import CONTROL_BINARY
 from mpsd.root.holds import Hold, read_holds
 from mpsd.root.layout import Layout
 from mpsd.root.partitioning import being_partitioned, partitioning_file
@@ -57,7 +57,7 @@ class HostNeighbours(Reservations):
 
     def closed_directory(self, name: str) -> str:
         for directory, fault in closed_directories([self._layout.of(name).pipe_dir]):
-            return f"{fault}; run `chmod o+x {directory}`"
+            return f"{fault}; run `{open_command(directory)}`"
         return ""
 
     async def foreign_daemons(
@@ -83,7 +83,7 @@ class HostNeighbours(Reservations):
 
 def describe_foreign(seen: Sighting, competes: bool | None, root: Path | None = None) -> str:
     """`root` is that of the mpsd which started it, if one has."""
-    pid, pipe_dir = seen.identity.pid, seen.identity.pipe_dir or CUDA_DEFAULT_PIPE_DIR
+    pid, pipe_dir = seen.identity.pid, seen.pipe_dir
     if competes is None:
         return f"pid {pid} is another user's control daemon, which may compete for the same GPUs"
     what = f"the control daemon of an mpsd on {root}"

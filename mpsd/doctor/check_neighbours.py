@@ -16,7 +16,6 @@ from mpsd.nvidia import (
     CONTAINER_ROOT,
     CONTROL_BINARY,
     CONTROL_LOCK,
-    CUDA_DEFAULT_PIPE_DIR,
     PIPE_VARIABLE,
 )
 from mpsd.root.layout import DEFAULT_ROOT
@@ -42,7 +41,7 @@ def check_other_daemons(facts: NodeFacts) -> Findings:
         uuid for spec in specs or (facts.plan.daemons if facts.plan else ()) for uuid in spec.uuids
     }
     for seen in filter(None, map(identity.sight, daemon_suspects(apart_from=own))):
-        pid, pipe_dir = seen.identity.pid, seen.identity.pipe_dir or CUDA_DEFAULT_PIPE_DIR
+        pid, pipe_dir = seen.identity.pid, seen.pipe_dir
         competes = seen.may_use(wanted, facts.gpus)
         # A pod could name any root.
         root = identity.other_root(seen, facts.layout) if procfs.is_peer(pid) else None

@@ -13,7 +13,7 @@ from mpsd.errors import HostError
 from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.host.pid_namespace import in_host_pid_namespace
-from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY, default_mode_command
+from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY, default_mode_command, mig_off_command
 from mpsd.status import ReloadResult
 from mpsd.text import count
 
@@ -25,8 +25,9 @@ def check_config(facts: NodeFacts) -> Findings:
     explain = shell("mpsd", "plan", "--config-file", path)
     if facts.config_error:
         yield fail(facts.config_error, f"{explain}  # after correcting the file")
-    elif facts.supervised and last and last.result is ReloadResult.REFUSED:
-        yield fail(f"mpsd has refused its config: {last.message}", facts.mpsd("reload"))
+    elif facts.supervised and last and not last.taken:
+        verb = "refused" if last.result is ReloadResult.REFUSED else "yet to apply"
+        yield fail(f"mpsd has {verb} its config: {last.message}", facts.mpsd("reload"))
     else:
         yield ok(f"{path}: MPS is {'on' if facts.config and facts.config.wants_mps else 'off'}")
     for warning in (
@@ -49,7 +50,9 @@ def check_driver(facts: NodeFacts) -> Findings:
 
 def check_binaries(facts: NodeFacts) -> Findings:
     missing = fail if facts.wants_mps else warn
-    install = "apt-get install nvidia-cuda-mps  # Debian's name; take the driver's own version"
+    install = (
+        f"apt-get install {binary.DEBIAN_PACKAGE}  # in the driver's version; {binary.ELSEWHERE}"
+    )
     given = facts.settings.control_binary
     # A running daemon's own view counts: it may be in a container, or have another PATH.
     pid = next(iter(facts.daemon_pids().values()), 0)
@@ -84,13 +87,16 @@ def check_compute_mode(facts: NodeFacts) -> Findings:
     ours = not (facts.supervised or facts.daemon_pids()) and has_modes_to_restore(facts.layout)
     # On a node that shares nothing, an administrator may well want exclusive GPUs.
     meant_to_share = facts.config and facts.config.sharing and not facts.settings.standalone
-    sliced = {share.uuid for share in facts.shares if share.takes_turns}
+    sliced = {share.gpu_uuid for share in facts.shares if share.takes_turns}
     for gpu in facts.gpus:
         reset = default_mode_command(gpu.uuid)
-        if gpu.compute_mode is ComputeMode.PROHIBITED:
-            yield fail(f"GPU {gpu.index} is in mode PROHIBITED, so nothing can run on it", reset)
+        if (mode := gpu.compute_mode).shuts_out(taking_turns=gpu.uuid in sliced):
+            yield fail(
+                f"GPU {gpu.index} is in mode {mode.name}, which shuts workloads out",
+                facts.mpsd("stop") if ours and mode is not ComputeMode.PROHIBITED else reset,
+            )
         elif gpu.compute_mode is not ComputeMode.DEFAULT and gpu.uuid not in served:
-            yield (fail if ours or meant_to_share or gpu.uuid in sliced else warn)(
+            yield (fail if ours or meant_to_share else warn)(
                 f"GPU {gpu.index} is in mode {gpu.compute_mode.name} with no control daemon, so "
                 "a second process on it fails",
                 facts.mpsd("stop") if ours else reset,
@@ -108,7 +114,7 @@ def check_mig(facts: NodeFacts) -> Findings:
         if gpu.mig_enabled and gpu.uuid not in sliced and not awaited:
             yield (warn if working else fail)(
                 f"GPU {gpu.index} is in MIG mode, so MPS cannot share it",
-                shell("nvidia-smi", "-i", gpu.index, "-mig", 0) + "  # destroys its MIG slices",
+                mig_off_command(gpu.uuid) + "  # destroys its MIG slices",
             )
 
 

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpsd.control.directories import closed_directories
+from mpsd.control.directories import closed_directories, open_command
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, shell, skip, warn
 from mpsd.gpu.model import needs_shared_shm
@@ -20,7 +20,7 @@ def check_permissions(facts: NodeFacts) -> Findings:
         return
     pipe_dirs = [facts.layout.of(resource).pipe_dir for resource in facts.resources]
     for directory, fault in closed_directories(pipe_dirs or [facts.layout.root]):
-        yield fail(fault, shell("chmod", "o+x", directory))
+        yield fail(fault, open_command(directory))
     for socket in _sockets(facts):
         if not _mode(socket) & stat.S_IWOTH:
             # Through find, because chmod would follow a link that a pod has put there since.
@@ -55,9 +55,11 @@ def check_label(facts: NodeFacts) -> Findings:
 
 def check_shm(facts: NodeFacts) -> Findings:
     shm = facts.layout.shm
-    if not facts.wants_mps or (facts.settings.standalone and not read_served(facts.layout)):
+    has_pods = not facts.settings.standalone or read_served(facts.layout)
+    holder, version = facts.status.holder, facts.driver_version  # a holder needs it on any driver
+    if not (holder or (facts.wants_mps and has_pods)):
         yield skip("only MPS pods need it")
-    elif not (os.path.isdir(shm) or needs_shared_shm(version := facts.driver_version)):
+    elif not (os.path.isdir(shm) or holder or needs_shared_shm(version)):
         yield skip(f"driver {version} needs no /dev/shm that is shared with its servers")
     elif not os.path.isdir(shm):
         yield fail(f"{shm} is missing, and pods mount it as /dev/shm", facts.mpsd("mount-shm"))

@@ -128,10 +128,10 @@ def _try_client(facts: NodeFacts, resource: str) -> Finding:
 
 def _share_shm(facts: NodeFacts, resource: str) -> None:
     """Under systemd or Kubernetes a daemon has the root's shm as /dev/shm, and so have its pods."""
-    theirs = f"/proc/{facts.daemon_pids().get(resource)}/root/dev/shm"
-    with suppress(OSError):
-        if os.path.samefile(theirs, facts.layout.shm) and not os.path.samefile(theirs, "/dev/shm"):
-            shm.use_privately(facts.layout.shm)
+    path, daemon = facts.layout.shm, facts.daemon_pids().get(resource)
+    if shm.is_dev_shm(path, daemon) and not shm.is_dev_shm(path):
+        with suppress(OSError):
+            shm.use_privately(path)
 
 
 def _connect_as(uid: int, socket: Path) -> None:

@@ -1,10 +1,10 @@
 """What a check reports."""
 
-import os
-import shlex
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
+
+from mpsd.host.shell import shell as shell
 
 
 class Verdict(StrEnum):
@@ -37,14 +37,3 @@ def warn(message: str, fix: str) -> Finding:
 
 def fail(message: str, fix: str) -> Finding:
     return Finding(Verdict.FAIL, message, fix)
-
-
-def shell(*words: object) -> str:
-    """Words for root to paste. Any process can choose some of them, so each stays one word."""
-    return " ".join(_quote(str(word)) for word in words)
-
-
-def _quote(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mpsd.plan.limits import equal_share, highest, loosest
-from mpsd.spec import Offer, Share
+from mpsd.spec import MAX_DNS_NAME, Offer, Share
 
 DRIVER = "mpsd.local"
 API_VERSION = "resource.k8s.io/v1"
@@ -17,8 +17,7 @@ MISSING_GATE = (
     "kubelet (from Kubernetes 1.36 it is on by default)"
 )
 
-_LONGEST_NAME = 253  # these two are the API's limits
-_LONGEST_TEXT = 63
+_LONGEST_TEXT = 63  # the API's limit
 
 Json = dict[str, Any]
 
@@ -61,9 +60,9 @@ def slice_of(node_name: str, device: DraDevice) -> Json:
     whichever it has picked: once that was full, the others would get nothing.
     """
     end = f"-mpsd-{name_of(device.largest.uuid)}"
-    if len(node_name + end) > _LONGEST_NAME:
+    if len(node_name + end) > MAX_DNS_NAME:
         end = f"{zlib.crc32(node_name.encode()):08x}{end}"
-    name = node_name[: _LONGEST_NAME - len(end)] + end
+    name = node_name[: MAX_DNS_NAME - len(end)] + end
     return {
         "apiVersion": API_VERSION,
         "kind": "ResourceSlice",

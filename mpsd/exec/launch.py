@@ -59,13 +59,13 @@ class Launch(NamedTuple):
     def _environment(self, status: Status) -> dict[str, str]:
         resource, shares = self._candidates(status)
         daemons = {daemon.key: daemon for daemon in status.daemons}
-        usable = self._usable(resource, shares, daemons)
+        usable = self._usable(shares)
         if not counts_our_pids(status):
             daemons = {key: _without_pids(daemon) for key, daemon in daemons.items()}
         named = visible.VARIABLE in self.environment
         if all(share.host_gpus for share in shares):
             if named and len(usable) < len(shares):
-                self._usable(resource, [s for s in shares if s not in usable], daemons)
+                self._usable([s for s in shares if s not in usable])
         else:
             usable = [seats.take_least_used(resource, usable, daemons)]
             if named and len({share.index for share in shares}) > 1:
@@ -92,16 +92,12 @@ class Launch(NamedTuple):
         shares = visible.chosen(self.environment, shares, f"GPU of {offer.resource}")
         return offer.resource, asking.as_requested(shares, self.request)
 
-    def _usable(
-        self, resource: str, shares: Sequence[Share], daemons: Mapping[str, DaemonStatus]
-    ) -> list[Share]:
+    def _usable(self, shares: Sequence[Share]) -> list[Share]:
         """Raises if none is."""
         reached = {"": ""}  # by daemon
 
         def obstacle(share: Share) -> str:
             name = share.daemon or ""
-            if name in daemons and daemons[name].limits_pending:
-                return f"the limits of {resource} are being changed"
             if not share.healthy:
                 return share.reason
             if name not in reached:
@@ -114,13 +110,14 @@ class Launch(NamedTuple):
 
     def _variables(self, shares: Sequence[Share], driver_version: str) -> dict[str, str]:
         """For a job that sees the GPUs of these shares."""
-        setup = client_setup(shares[0], root=str(self.layout.root), driver_version=driver_version)
+        seen = tuple(share.uuid for share in shares if share.daemon_gpus)
+        first = shares[0]._replace(daemon_gpus=seen)
+        setup = client_setup(first, root=str(self.layout.root), driver_version=driver_version)
         stale = set(CLIENT_VARIABLES) - (set() if self.request.priority else {PRIORITY_VARIABLE})
         return {
             **{name: value for name, value in self.environment.items() if name not in stale},
             **setup.env,
             **asking.callers_own_limits(self.environment, shares, self.request),
-            visible.VARIABLE: ",".join(share.uuid for share in shares),
         }
 
     def _warn(self, resource: str, daemon: DaemonStatus, driver_version: str) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError
 from mpsd.nvidia import MEMORY_VARIABLE
-from mpsd.shares import fewer_threads, narrowed
+from mpsd.shares import fewer_threads, memory_variable, narrowed
 from mpsd.spec import Offer, OfferKind, Priority, Share, full_name
 from mpsd.status import DaemonStatus, State, Status
 
@@ -43,11 +43,9 @@ def _as_offer(daemon: DaemonStatus) -> Offer:
         Share(gpu.index, gpu.uuid, *limits, gpu.memory_limit_mib, spec.priority, daemon.key)
         for gpu in spec.gpus
     )
-    return Offer(
-        daemon.resource,
-        OfferKind.MPS,
-        tuple(share._replace(healthy=True, daemon_gpus=several) for share in shares),
-    )
+    reason = daemon.why_not_serving
+    judged = (s._replace(healthy=not reason, reason=reason, daemon_gpus=several) for s in shares)
+    return Offer(daemon.resource, OfferKind.MPS, tuple(judged))
 
 
 def within_reach(offer: Offer, numbers: Mapping[str, int] | None) -> Sequence[Share]:
@@ -81,11 +79,9 @@ def callers_own_limits(
     kept = fewer_threads(environment, shares[0]) if request.threads is None else {}
     if request.memory_mib is None and (memory := environment.get(MEMORY_VARIABLE)):
         asked = dict(_memory_entry(entry, shares) for entry in memory.split(","))
-        kept[MEMORY_VARIABLE] = ",".join(
-            f"{share.uuid}={min(limits)}M"
-            for share in shares
-            if (limits := [*filter(None, (asked.get(share.uuid), share.memory_limit_mib))])
-        )
+        most = {share.uuid: share.memory_limit_mib for share in shares if share.memory_limit_mib}
+        if less := {uuid: mib for uuid, mib in asked.items() if mib < most.get(uuid, mib + 1)}:
+            kept[MEMORY_VARIABLE] = memory_variable(most | less)
     return kept
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from mpsd import startup
+from mpsd.errors import LOOK_FOR_XIDS
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S, Driver
 from mpsd.gpu.model import ComputeMode, Node
 from mpsd.host.child import ChildCall, WaitingCall
@@ -13,7 +14,7 @@ T = TypeVar("T")
 
 _TERMS = {
     "what": "the NVIDIA driver (NVML)",
-    "fix": "look for Xid errors in `dmesg`, and reset the GPU or reboot if `nvidia-smi` fails too",
+    "fix": f"{LOOK_FOR_XIDS}, and reset the GPU or reboot if `nvidia-smi` fails too",
 }
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import anyio
 
 from mpsd import codec
-from mpsd.errors import HostError
+from mpsd.errors import LOOK_FOR_XIDS, HostError
 from mpsd.gpu import events
 from mpsd.gpu.events import XidReport
 from mpsd.host.child import ChildCall
@@ -29,7 +29,7 @@ class EventChild(ChildCall[None]):
                 partial(_listen, indices, wait_s, way_back),
                 what="the NVIDIA driver's events",
                 timeout_s=math.inf,
-                fix="look for Xid errors in `dmesg`",
+                fix=LOOK_FOR_XIDS,
             )
         except HostError:
             self._close_pipe()

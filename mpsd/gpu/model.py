@@ -13,6 +13,10 @@ class ComputeMode(IntEnum):
     PROHIBITED = 2
     EXCLUSIVE_PROCESS = 3
 
+    def shuts_out(self, *, taking_turns: bool) -> bool:
+        """An exclusive GPU takes one context, such as an MPS server's. A slice goes by its GPU."""
+        return self is ComputeMode.PROHIBITED or (taking_turns and self is not ComputeMode.DEFAULT)
+
 
 class GpuProcess(NamedTuple):
     pid: int  # in the host's PID namespace
@@ -81,6 +85,10 @@ class Node(NamedTuple):
         slices = (piece for gpu in self.gpus for piece in gpu.mig_devices)
         whole = next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)
         return whole or next((piece for piece in slices if piece.uuid == uuid), None)
+
+    def has_lost(self, known: Sequence[Gpu]) -> bool:
+        """That is a fault, and no change of the node."""
+        return bool(self.faults) or any(self.device(gpu.uuid) is None for gpu in known)
 
     def with_known(self, known: Sequence[Gpu]) -> Self:
         """With those of them that are lost. Faults stay only if some GPU was never reached."""

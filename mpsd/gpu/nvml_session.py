@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from mpsd.errors import HostError
+from mpsd.errors import LOOK_FOR_XIDS, HostError
 from mpsd.startup import pynvml
 
 T = TypeVar("T")
@@ -22,7 +22,6 @@ IN_USE = 19
 
 NO_ID = 0xFFFFFFFF  # in place of a GPU or compute instance
 
-_LOOK_IN_DMESG = "look for NVRM and Xid lines in `dmesg`"
 IN_USE_ADVICE = (
     "something has the GPU open, such as the device plugin or DCGM; stop it "
     "(`fuser -v /dev/nvidia*` lists it)"
@@ -38,7 +37,7 @@ _CAUSES = {
     "directory to LD_LIBRARY_PATH (in a container, use NVIDIA's runtime with the `utility` "
     "capability)",
     FUNCTION_NOT_FOUND: "the driver is too old for that call; upgrade it",
-    15: f"the GPU has fallen off the bus; {_LOOK_IN_DMESG}, then reset it or reboot",
+    15: f"the GPU has fallen off the bus; {LOOK_FOR_XIDS}, then reset it or reboot",
     RESET_REQUIRED: "the GPU needs a reset; run `nvidia-smi --gpu-reset` on it, or reboot",
     OPERATING_SYSTEM: "the operating system blocks access to the GPU; allow /dev/nvidia* in the "
     "device cgroup",
@@ -65,7 +64,7 @@ def session() -> Iterator[Nvml]:
 
 def explain(error: Any) -> str:
     """The cause and the fix."""
-    return _CAUSES.get(error.value) or f"NVML error {error.value} ({error}); {_LOOK_IN_DMESG}"
+    return _CAUSES.get(error.value) or f"NVML error {error.value} ({error}); {LOOK_FOR_XIDS}"
 
 
 def optional(

@@ -43,7 +43,8 @@ class HolderClient(Service):
 
     def status(self, daemons: tuple[DaemonStatus, ...]) -> HolderStatus:
         uncounted = (State.STARTING, State.BLOCKED)
-        busy = any(d.clients or (d.pid and d.state in uncounted) for d in daemons)
+        busy = any(d.clients or d.awaits_jobs or (d.pid and d.state in uncounted) for d in daemons)
+        busy |= any(d.servers and not d.pid for d in daemons)  # one has outlived its daemon
         return self._seen._replace(idle=not (busy or self._shares_held))
 
     async def check(self) -> None:

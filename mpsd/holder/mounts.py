@@ -1,10 +1,9 @@
 """The /dev/shm of the holder's daemons."""
 
-import os
 from pathlib import Path
 
 from mpsd.errors import HostError
-from mpsd.host.shm import bind, unshare_mounts
+from mpsd.host.shm import bind, is_dev_shm, unshare_mounts
 
 
 class SharedMemory:
@@ -19,7 +18,7 @@ class SharedMemory:
         if not self._shm.is_dir():
             raise HostError(f"{self._shm} is missing; run `mpsd mount-shm` first")
         try:
-            if os.path.samefile(self._shm, "/dev/shm"):
+            if is_dev_shm(self._shm):
                 return
             if not self._unshared:
                 unshare_mounts(follow_host=True)

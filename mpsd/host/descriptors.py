@@ -33,11 +33,11 @@ def require_enough() -> None:
         raise HostError(f"mpsd may open only {limit} files, and needs {_FEWEST} or more; {FIX}")
 
 
-def lift_limit() -> None:
-    """As far as any process may. Its children inherit it."""
+def lift_limit(pid: int = 0) -> None:
+    """This process's or a child's, as far as any process may. Their children inherit it."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (hard, hard))
 
 
 @contextmanager

@@ -52,6 +52,14 @@ def is_mounted(path: Path) -> bool:
     return False
 
 
+def is_dev_shm(path: Path, pid: int | None = None) -> bool:
+    """Whether that process has this directory as its /dev/shm. This one, if that cannot be seen."""
+    theirs = f"/proc/{pid}/root/dev/shm"
+    with suppress(OSError):
+        return path.samefile(theirs if os.path.exists(theirs) else "/dev/shm")
+    return False
+
+
 def use_privately(path: Path) -> None:
     """Make it /dev/shm for this process and its children alone. Raises OSError without root."""
     unshare_mounts(follow_host=False)

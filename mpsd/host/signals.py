@@ -1,4 +1,4 @@
-"""The signals that the supervisor and the holder act on. They are held back until then."""
+"""The signals that mpsd's servers act on."""
 
 import signal
 

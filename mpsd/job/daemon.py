@@ -141,7 +141,8 @@ def _refuse_exclusive(plan: JobPlan) -> None:
                     f"{held} the control daemon with pid {seen.identity.pid}; run the command as a "
                     f"client of that, {otherwise}"
                 )
-        for pid in () if device.piece else device.gpu.jobs_in_the_way(sets_mode=False):
+        place = device.gpu._replace(processes=(device.piece or device.gpu).processes)
+        for pid in place.jobs_in_the_way(sets_mode=False):
             raise HostError(f"{held} {procfs.describe(pid)}; wait for its end, {otherwise}")
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from mpsd.config.model import WHOLE_GPU, Config, Entry, MemoryLimit, Sharing
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu import visible
-from mpsd.gpu.model import ComputeMode, Node
+from mpsd.gpu.model import Node
 from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.plan import make_plan
 from mpsd.plan.devices import Device, devices_of, name_devices
-from mpsd.plan.limits import most_clients
+from mpsd.plan.limits import most_clients, too_many
 from mpsd.shares import client_setup
 from mpsd.spec import DaemonSpec, Share
 
@@ -96,11 +96,9 @@ def plan_job(
 
 
 def check_clients(flag: str, number: int, device: Device, driver_version: str) -> None:
-    if number > (most := most_clients(device, driver_version)):
-        raise ConfigError(
-            f"{flag}: {number} processes, but MPS takes at most {most} clients on "
-            f"{name_devices([device])}; ask for fewer"
-        )
+    if number > most_clients(device, driver_version):
+        refusal = too_many(number, "processes", device, driver_version, "ask for {} or fewer")
+        raise ConfigError(f"{flag}: {number} processes, but {refusal}")
 
 
 def _divide(
@@ -125,7 +123,8 @@ def _divide(
         driver_version=node.driver_version,
     )
     (spec,) = plan.daemons
-    if limits != JobLimits() and not spec.limits_enforced:
+    asks_memory = limits.memory and (limits.memory.mib or limits.memory.basis_points)
+    if (limits.threads or limits.clients or asks_memory) and not spec.limits_enforced:
         raise ConfigError(
             f"MPS has no limits before Volta, so none would hold on {name_devices(devices)}; "
             "ask for none"
@@ -140,8 +139,8 @@ def _obstacle(device: Device, supervisor_of: SupervisorOf) -> str:
             f"{name} is held by {supervisor}; use its daemon through "
             f"`mpsd exec`, or pick another GPU with {visible.VARIABLE}"
         )
-    if device.gpu.compute_mode is ComputeMode.PROHIBITED:
-        return f"{name} is in compute mode PROHIBITED; pick another GPU with {visible.VARIABLE}"
+    if (mode := device.gpu.compute_mode).shuts_out(taking_turns=False):
+        return f"{name} is in compute mode {mode.name}; pick another GPU with {visible.VARIABLE}"
     return ""
 
 

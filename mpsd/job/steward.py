@@ -68,7 +68,7 @@ def _detach(keep: int) -> None:
     for stream in range(3):
         os.dup2(null, stream)
     descriptors.close_all_but(keep)
-    descriptors.lift_limit()  # a server needs many
+    descriptors.lift_limit()  # for the ranks' connections
     with suppress(OSError):
         os.sched_setaffinity(0, range(os.cpu_count() or 1))  # the job's cpuset still bounds it
 

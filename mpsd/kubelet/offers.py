@@ -31,13 +31,17 @@ def has_own_daemon(share: Share) -> bool:
 def chosen(
     offers: Iterable[Offer], resources: Collection[str], takes: Callable[[Share], bool]
 ) -> tuple[Offer, ...]:
-    """With no `resources`, of them all."""
-    named = (offer for offer in offers if not resources or offer.resource in resources)
+    named = (offer for offer in offers if _is_among(offer.resource, resources))
     return tuple(
         offer._replace(devices=devices)
         for offer in named
         if (devices := tuple(filter(takes, offer.devices)))
     )
+
+
+def _is_among(resource: str, resources: Collection[str]) -> bool:
+    """None stands for all."""
+    return not resources or resource in resources
 
 
 class LiveOffers:
@@ -64,7 +68,7 @@ class LiveOffers:
         return self.health.offers.get(resource)
 
     def serves(self, resource: str) -> bool:
-        return not self._resources or resource in self._resources
+        return _is_among(resource, self._resources)
 
     async def follow(self) -> None:
         async with anyio.create_task_group() as tasks:

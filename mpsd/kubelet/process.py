@@ -1,29 +1,28 @@
 """What each of the kubelet's servers does as a process: log, say what is wrong, and end."""
 
 import logging
-import signal
 from collections.abc import Callable, Coroutine, Iterable
 
 import anyio
 
 from mpsd.errors import HostError
-from mpsd.host import logs
+from mpsd.host import logs, signals
 from mpsd.root.served import STARTING, ServedRecord
 
 log = logging.getLogger(__name__)
 
 
 def run(server: Callable[[], Coroutine[object, object, None]], log_format: str) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Until a signal ends it."""
     logs.set_up(log_format)
     logging.getLogger("grpclib").setLevel(logging.WARNING)
 
     async def main() -> None:
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        with anyio.open_signal_receiver(*signals.ALL) as received:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(server)
-                async for signum in signals:
-                    if signum != signal.SIGHUP:  # there is no config to read again
+                async for signum in received:
+                    if signum in signals.ENDING:  # there is no config for SIGHUP to read again
                         break
                 tasks.cancel_scope.cancel()
 

@@ -19,6 +19,7 @@ from mpsd.workloads.usage import JOB, Usage
 HELP = {
     "mpsd_build_info": "The version of mpsd.",
     "mpsd_ready": "Whether every planned control daemon is verified.",
+    "mpsd_heartbeat_due": "0 once mpsd may exit, so that an old heartbeat is no fault.",
     "mpsd_phase": "1 for the supervisor's present phase.",
     "mpsd_heartbeat_timestamp_seconds": "When the supervisor last confirmed these metrics.",
     "mpsd_reloads_total": "Readings of the config, by result.",
@@ -101,6 +102,7 @@ def _samples(
     yield "mpsd_build_info", {"version": __version__}, 1
     yield "mpsd_ready", {}, status.ready
     yield "mpsd_heartbeat_timestamp_seconds", {}, heartbeat
+    yield "mpsd_heartbeat_due", {}, status.needs_supervisor and status.phase is not Phase.STOPPED
     yield "mpsd_config_warnings", {}, len(status.warnings)
     for phase in Phase:
         yield "mpsd_phase", {"phase": phase}, status.phase is phase

@@ -46,7 +46,7 @@ def make_plan(
     strategy = config.effective_mig_strategy(mig_strategy)
     warnings = list(config.warnings_for(standalone=standalone))
     if not standalone:
-        warnings += stock_claims.warnings(config, mig_strategy or config.flags.get("migStrategy"))
+        warnings += stock_claims.warnings(config, config.stated_mig_strategy(mig_strategy))
     warnings += _node_warnings(config, gpus, strategy, standalone)
 
     if standalone:
@@ -55,7 +55,7 @@ def make_plan(
     else:
         devices = stock_claims.devices(gpus, strategy)
         claims = stock_claims.claims(config, gpus, devices, strategy)
-        if devices and strategy == "single" and (fault := plugin_single_fault(gpus)):
+        if devices and (fault := plugin_single_fault(gpus, strategy)):
             warnings.append(f"the device plugin will exit, as {single_advice(fault)}")
 
     names = short_names(devices)

@@ -92,18 +92,15 @@ def single_fault(gpus: Sequence[Gpu]) -> str | None:
 
 def why_mig_invalid(gpus: Sequence[Gpu], strategy: str) -> str | None:
     """Why NVIDIA's plugin offers nothing, and its labels say MIG-INVALID."""
-    applies = strategy == "single" and any(gpu.mig_enabled for gpu in gpus)
-    return single_fault(gpus) if applies else None
+    return single_fault(gpus) if strategy == "single" and any(g.mig_enabled for g in gpus) else None
 
 
-def plugin_single_fault(gpus: Sequence[Gpu]) -> str | None:
+def plugin_single_fault(gpus: Sequence[Gpu], strategy: str = "single") -> str | None:
     """Why NVIDIA's plugin would exit under single. Unlike its labels, it compares engines too."""
-    if not any(gpu.mig_enabled for gpu in gpus):
-        return None
     slices = (piece.without_processes() for gpu in gpus for piece in gpu.mig_devices)
     shapes = {piece._replace(uuid="") for piece in slices}
     unlike = "those of one name differ between GPU models" if len(shapes) > 1 else None
-    return single_fault(gpus) or unlike
+    return why_mig_invalid(gpus, strategy) or (unlike if strategy == "single" else None)
 
 
 def short_names(devices: Iterable[Device]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from mpsd.config.model import Entry
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, driver_branch
+from mpsd.nvidia import mig_off_command
 from mpsd.plan.devices import Device, name_devices, name_gpus
 from mpsd.plan.model import EntryClaim
 from mpsd.spec import Priority, Share
@@ -58,11 +59,15 @@ def memory_overcommit(tiers: Sequence[Share], total_mib: int | None) -> float | 
 
 
 def before_volta(device: Device) -> bool:
-    return 0 < device.gpu.compute_major < VOLTA  # 0 is unknown
+    return _is_old(device.gpu)
+
+
+def _is_old(gpu: Gpu) -> bool:
+    return 0 < gpu.compute_major < VOLTA  # 0 is unknown
 
 
 def has_multi_user(gpu: Gpu, driver_version: str) -> bool:
-    return gpu.compute_major >= VOLTA and driver_branch(driver_version) >= MULTI_USER_DRIVER
+    return not _is_old(gpu) and driver_branch(driver_version) >= MULTI_USER_DRIVER
 
 
 def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
@@ -71,24 +76,20 @@ def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
         raise ConfigError(
             f"{entry.where}: MPS cannot share {name_gpus(partitioned)}: MIG mode is on, and the "
             f"MIG strategy is {strategy}; share by time-slicing, or turn MIG off with "
-            f"`nvidia-smi -i {partitioned[0].index} -mig 0`; its slices need {needs}"
+            f"`{mig_off_command(partitioned[0].index)}`; its slices need {needs}"
         )
 
 
 def check(claim: EntryClaim, driver_version: str) -> None:
     entry, together = claim.entry, claim.together
     least = min(claim.devices, key=lambda device: most_clients(device, driver_version))
-    if entry.replicas > (most := most_clients(least, driver_version)):
-        asked, fix = f"{entry.replicas} replicas", f"set replicas to {most} or fewer"
+    if entry.replicas > most_clients(least, driver_version):
+        asked, fix = f"{entry.replicas} replicas", "set replicas to {} or fewer"
         if entry.tiers:
-            asked, fix = f"its tiers have {asked}", f"give them {most} or fewer in all"
+            asked, fix = f"its tiers have {asked}", "give them {} or fewer in all"
         fix += ", or share by time-slicing"
-        if entry.replicas <= (later := most_clients(least, str(NEWER_DRIVER))):
-            fix += f"; {most + 1} to {later} replicas need driver {NEWER_DRIVER} or later"
-        raise ConfigError(
-            f"{entry.where}: {asked}, but MPS takes at most {most} clients on "
-            f"{name_devices([least])}; {fix}"
-        )
+        refusal = too_many(entry.replicas, "replicas", least, driver_version, fix)
+        raise ConfigError(f"{entry.where}: {asked}, but {refusal}")
     if 0 < len(old := list(filter(before_volta, together))) < len(together):
         newer = [device for device in together if device not in old]
         raise ConfigError(
@@ -103,9 +104,18 @@ def check(claim: EntryClaim, driver_version: str) -> None:
         )
 
 
+def too_many(number: int, noun: str, device: Device, driver_version: str, fix: str) -> str:
+    """`fix` has a place for the most that would do."""
+    most = most_clients(device, driver_version)
+    text = f"MPS takes at most {most} clients on {name_devices([device])}; {fix.format(most)}"
+    if number <= (later := most_clients(device, str(NEWER_DRIVER))):
+        text += f"; {most + 1} to {later} {noun} need driver {NEWER_DRIVER} or later"
+    return text
+
+
 def most_clients(device: Device, driver_version: str) -> int:
     gpu, piece = device.gpu, device.piece
-    if gpu.compute_major < VOLTA:
+    if before_volta(device):
         return MAX_CLIENTS_BEFORE_VOLTA
     is_newer = driver_branch(driver_version) >= NEWER_DRIVER
     most = MAX_CLIENTS_ON_NEWER_DRIVERS if is_newer else MAX_CLIENTS

@@ -70,7 +70,7 @@ class EntryClaim(NamedTuple):
     @property
     def resources(self) -> tuple[str, ...]:
         """The name of each tier."""
-        return tuple(tier.rename or self.section.offered_as(tier.name) for tier in self.tiers)
+        return tuple(map(self.section.resource_of, self.tiers))
 
     @property
     def together(self) -> tuple[Device, ...]:

@@ -24,10 +24,8 @@ def claims(
     held: Mapping[str, str],
     warnings: list[str],
 ) -> list[EntryClaim]:
-    sections = {OfferKind.MPS: config.mps, OfferKind.TIME_SLICING: config.time_slicing_in_effect}
-    wanted = [
-        EntryClaim(kind, s, entry) for kind, s in sections.items() if s for entry in s.entries
-    ]
+    sections = ((kind, config.section(kind)) for kind in (OfferKind.MPS, OfferKind.TIME_SLICING))
+    wanted = [EntryClaim(kind, s, entry) for kind, s in sections if s for entry in s.entries]
     _check_names(wanted)
     if not gpus:
         return []

@@ -25,7 +25,7 @@ def claims(
 ) -> list[EntryClaim]:
     if (section := config.sharing) is None:
         return []
-    kind, entries = OfferKind.TIME_SLICING, section.by_name()
+    kind, entries = OfferKind.TIME_SLICING, {e.name: e for e in section.for_stock_plugin()}
     if config.mps:
         if WHOLE_GPU not in entries:
             first = section.entries[0]
@@ -36,7 +36,7 @@ def claims(
             limits.refuse_mig_mode(entries[WHOLE_GPU], gpus, strategy)
     section = section._replace(daemon_per_gpu=False)
     return [
-        EntryClaim(kind, section, entry._replace(rename=None, tiers=()), pool)
+        EntryClaim(kind, section, entry, pool)
         for name, entry in entries.items()
         if (pool := tuple(device for device in devices if device.resource == name))
     ]

@@ -74,7 +74,7 @@ def require_readable(layout: Layout) -> None:
                 os.listdir(directory)
         for lock in (layout.instance_lock, *(each.control_lock for each in resources)):
             try:
-                os.close(os.open(lock, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY))
+                os.close(os.open(lock, files.UNTRUSTED))
             except OSError as error:
                 if error.errno not in _NO_LOCK_THERE:
                     raise

@@ -71,7 +71,9 @@ def read_status(layout: Layout) -> Status:
     except (OSError, ValueError) as error:
         reason = f"cannot read {layout.status_file}: {error}; check its permissions or restart mpsd"
         return Status(ready=False, phase=Phase.STOPPED, reason=reason)
-    if holder is None and (status.phase is not Phase.IDLE or status.stays_for_offers):
+    if holder is None:
+        status = status._replace(held={})  # the next supervisor may choose anew
+    if holder is None and status.needs_supervisor:
         return _without_supervisor(status, layout)
     if holder is None and _turned_on_since(status):
         reason = (

@@ -80,7 +80,7 @@ def why_not_ready(status: Status, resource: str | None = None) -> str:
 
 def why_not_applied(status: Status, path: Path, resource: str | None) -> str:
     """Empty if that file, or the one that it was rendered from, is in force as it is now."""
-    may_be_absent = path == config_file.DEFAULT_CONFIG_FILE
+    may_be_absent = str(path.absolute()) == status.config_file  # then its digest tells
     try:
         data = config_file.read_bytes(path, absent_is_off=may_be_absent, regular_only=True)
     except ConfigError as error:

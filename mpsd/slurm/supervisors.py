@@ -9,7 +9,6 @@ from pathlib import Path
 
 from mpsd.config.model import WHOLE_GPU
 from mpsd.errors import HostError
-from mpsd.host import descriptors
 from mpsd.host.output import write_output
 from mpsd.host.process import MPSD, Process
 from mpsd.root.status_file import read_status
@@ -17,6 +16,7 @@ from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.slurm.jobs import SlurmState
 from mpsd.status import State, Status
 from mpsd.systemd import manager
+from mpsd.text import SAID_BY
 
 # Out of slurmd's cgroup, so that a restart of slurmd leaves the jobs their daemon.
 _OWN_CGROUP = ("systemd-run", "--quiet", "--scope", "--collect", "--description=MPS for Slurm")
@@ -67,7 +67,7 @@ def stop(state: SlurmState, gpu: int) -> None:
         check=False,
     )
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2].removeprefix("mpsd: ")
+        cause = done.stderr.strip().rpartition("\n")[2].removeprefix(SAID_BY)
         raise HostError(f"cannot free GPU {gpu} of MPS, by `mpsd stop --root {root}`: {cause}")
     shutil.rmtree(root)
 
@@ -81,7 +81,6 @@ def _start(state: SlurmState, gpu: int, config: str, program: Path) -> Process:
     write_output(config_file := root / "settings.yaml", config)
     flags = [f"--root={root}", f"--config-file={config_file}", "--standalone", "--no-watch"]
     prefix = _OWN_CGROUP if manager.is_running() else ()
-    descriptors.lift_limit()  # a server needs many
     with open(state.log(gpu), "wb") as log:
         argv = [
             *prefix,

@@ -85,5 +85,5 @@ class Policy:
             return not self._had_daemons  # such as after a refused first config
         # In these the daemons may well answer, although mpsd does not vouch for them.
         adopting = any(d.adopted and d.state is State.STARTING for d in status.daemons)
-        in_between = status.phase in (Phase.STARTING, Phase.STOPPING, Phase.DETACHED)
+        in_between = not status.phase.serves
         return in_between or (adopting and self.view is None)

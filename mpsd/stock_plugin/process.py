@@ -16,7 +16,7 @@ from mpsd.config.model import Config
 from mpsd.config.plugin import refusals
 from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError, HostError
-from mpsd.host import config_file, procfs
+from mpsd.host import config_file, descriptors, procfs
 from mpsd.host.child import ChildCall
 from mpsd.host.process import MAY_NOT_SIGNAL, Process
 from mpsd.status import Status
@@ -122,7 +122,7 @@ def hang_up(found: Found) -> bool:
                 return True
         cause = f"not permitted; {MAY_NOT_SIGNAL}"
     except OSError as error:
-        cause = f"{error.strerror}; check mpsd's limit on open files"
+        cause = f"{error.strerror}; {descriptors.FIX}"
     raise HostError(f"cannot signal the device plugin (pid {found.pid}): {cause}")
 
 

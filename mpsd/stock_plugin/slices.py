@@ -58,5 +58,5 @@ def _objection(strategy: str, node: Node) -> str | None:
     """
     if node.faults:
         return node.faults[0]
-    fault = plugin_single_fault(node.gpus) if strategy == "single" else None
+    fault = plugin_single_fault(node.gpus, strategy)
     return fault and single_advice(fault)

@@ -33,6 +33,7 @@ from mpsd.supervisor.stop_budget import END_GRACE_S
 STABLE_S = 1.0  # a daemon that was ready for this long is restarted at once
 _STARTING_SERVER_POLL_S = 0.2
 _HELD = "its GPUs are held under an earlier config"
+_OCCUPIED = "waiting for"
 log = logging.getLogger(__name__)
 
 
@@ -112,6 +113,7 @@ class DaemonTask:
             recovery_s=life.recovery_s,
             limits_pending=state is State.READY and not self.settled,
             awaits_holds=state is State.WAITING and life.reason.startswith(_HELD),
+            awaits_jobs=state is State.DRAINING and life.reason.startswith(_OCCUPIED),
         )
         if run is None:
             return status
@@ -304,7 +306,7 @@ class DaemonTask:
             outcome = await self._clear(stop_budget.AFTER_DRAIN_S)
             await self._restore_modes()
             return outcome
-        self._move(Outcome(Event.HELD, f"waiting for {occupants}"))
+        self._move(Outcome(Event.HELD, f"{_OCCUPIED} {occupants}"))
         await self._bell.wait(min(self._polls.next(), deadline - anyio.current_time()))
         return None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 
 import anyio
 
-from mpsd.errors import HostError
+from mpsd.errors import LOOK_FOR_XIDS, HostError
 from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice, with_lost
 from mpsd.host.timing import Batched
 from mpsd.service import Mishap
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def describe_lost(indices: Iterable[int]) -> str:
     numbers = ", ".join(map(str, indices))
-    return f"GPU {numbers} is lost; look for Xid errors in `dmesg`, and reset it"
+    return f"GPU {numbers} is lost; {LOOK_FOR_XIDS}, and reset it"
 
 
 class GpuClaims:
@@ -225,7 +225,7 @@ class GpuClaims:
         present = {gpu.uuid: _lasting_part(gpu) for gpu in node.gpus}
         lost = frozenset(gpu.uuid for gpu in self.gpus if gpu.uuid not in present)
         for uuid in sorted(lost - self.lost):
-            log.error("%s is no longer reachable; look for Xid errors in `dmesg`", uuid)
+            log.error("%s is no longer reachable; %s", uuid, LOOK_FOR_XIDS)
         self.gpus = with_lost(present.values(), self.gpus)
         self._modes = {gpu.uuid: gpu.compute_mode for gpu in node.gpus}
         self.node, self.lost, self.driver_version = node, lost, node.driver_version

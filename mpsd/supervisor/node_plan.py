@@ -65,15 +65,16 @@ class NodePlan:
         """The resource that has each device, so that a count of `devices` keeps them.
 
         A daemon that drains has its devices until it is gone, so the drain can be called off.
-        Those that are only planned count for a resource that has no others, as while it backs off.
+        Meanwhile, those that are only planned for its resource do not count.
         """
         last = self.saved
         resources = {task.launcher.resource: task.resource for task in self._daemons}
         owned = {uuid: resources.get(name, name) for uuid, name in self._hardware.owners.items()}
-        without = (spec for spec in last.plan if spec.resource not in owned.values())
+        planned = {uuid: spec.resource for spec in last.plan for uuid in spec.uuids}
+        moving = {resource for uuid, resource in owned.items() if planned.get(uuid) != resource}
         sliced = (offer for offer in last.offers if offer.kind is OfferKind.TIME_SLICING)
         held = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
-        return held | {uuid: spec.resource for spec in without for uuid in spec.uuids} | owned
+        return held | {uuid: name for uuid, name in planned.items() if name not in moving} | owned
 
     def give_up(self) -> None:
         self.plan, self._saved = None, SavedState()
@@ -86,6 +87,9 @@ class NodePlan:
             if self._hardware.node is None:
                 raise HostError(f"the driver is yet to answer; as last seen, {error}") from None
             raise error.given(self._hardware.unseen_fault) from None
+
+    def needs_driver(self, config: Config) -> bool:
+        return config.wants_mps or (self._settings.standalone and self._settings.always_survey)
 
     def would_drain(self, plan: Plan) -> bool:
         return self._daemons.would_drain(plan)
@@ -136,9 +140,9 @@ class NodePlan:
     async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
         hardware = self._hardware
         await self._daemons.learn_its_gpus()
+        if not self.needs_driver(config):
+            return ()
         if not config.wants_mps:
-            if not (self._settings.standalone and self._settings.always_survey):
-                return ()
             with suppress(HostError):  # they are offered once the driver has come
                 await hardware.survey()
             return hardware.gpus

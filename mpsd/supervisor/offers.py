@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import anyio
 
-from mpsd.gpu.model import ComputeMode
 from mpsd.nvidia import default_mode_command
 from mpsd.root.holds import Hold, terms_of
 from mpsd.spec import DaemonSpec, Offer, Share
-from mpsd.status import DaemonStatus, State
+from mpsd.status import DaemonStatus
 from mpsd.supervisor.gpu_claims import GpuClaims, describe_lost
 from mpsd.text import some_of
 
@@ -91,12 +90,11 @@ class Offers:
         return any(self._wrong_mode(share) for offer in self._planned for share in offer.devices)
 
     def _wrong_mode(self, share: Share) -> str:
-        """An exclusive GPU takes one context: an MPS server's, or one time-sliced replica's."""
-        mode = self._hardware.mode_of(share.uuid)
-        if mode and (share.takes_turns or mode is ComputeMode.PROHIBITED):
+        mode = self._hardware.mode_of(share.gpu_uuid)
+        if mode and mode.shuts_out(taking_turns=share.takes_turns):
             return (
                 f"GPU {share.index} is in compute mode {mode.name}, which shuts workloads out; "
-                f"run `{default_mode_command(share.uuid)}`"
+                f"run `{default_mode_command(share.gpu_uuid)}`"
             )
         return ""
 
@@ -117,10 +115,8 @@ def name_holders(holds: Iterable[Hold]) -> str:
 def _why_not_serving(daemon: DaemonStatus | None, share: Share) -> str:
     if daemon is None:
         return "its daemon is yet to start"
-    if daemon.state is not State.READY:
-        return daemon.condition
-    if daemon.limits_pending:
-        return f"the limits of {daemon.title} are being changed"
+    if reason := daemon.why_not_serving:
+        return reason
     if daemon.limits is None or share.uuid not in daemon.limits.uuids:
         return f"{daemon.title} was started without GPU {share.index}"
     return ""

@@ -24,6 +24,8 @@ class Target(Protocol):
     async def plan_for(self, config: Config) -> Plan:
         """Raises ConfigError or HostError, by whose fault it is."""
 
+    def needs_driver(self, config: Config) -> bool: ...
+
     def would_drain(self, plan: Plan) -> bool: ...
 
     def take(self, config: Config, plan: Plan, digest: str) -> bool:
@@ -121,7 +123,7 @@ class Reloader:
         while True:
             left_s = patient_until - anyio.current_time()
             newer = self._due and (draft := self._source.read()) != self._draft
-            if newer and (left_s <= 0 or not _needs_driver(draft)):
+            if newer and (left_s <= 0 or not _needs_driver(self._target, draft)):
                 return
             await self._requests.wait(left_s if newer else None)
 
@@ -157,8 +159,8 @@ class Reloader:
         self._target.changed()
 
 
-def _needs_driver(draft: Draft) -> bool:
+def _needs_driver(target: Target, draft: Draft) -> bool:
     try:
-        return draft.parse().wants_mps
+        return target.needs_driver(draft.parse())
     except ConfigError:
         return False

@@ -5,7 +5,7 @@ import os
 from mpsd.errors import HostError
 from mpsd.service import Service, Snapshot
 from mpsd.startup import sdnotify
-from mpsd.status import Phase, ReloadResult, Status
+from mpsd.status import Status
 from mpsd.text import printable
 
 _MAX_STATUS_CHARS = 800  # systemd drops a whole message that is over 4096 bytes
@@ -27,11 +27,10 @@ class Systemd(Service):
         status = snapshot.status
         if not os.environ.get("NOTIFY_SOCKET"):
             return
-        ending = status.phase in (Phase.STOPPING, Phase.STOPPED, Phase.DETACHED)
         facts = [f"STATUS={_line(status)}"]
         if status.ready or "READY=1" in self._told:
             facts.insert(0, "READY=1")  # once: systemd has no word for "no longer ready"
-        if ending:
+        if status.phase.is_ending:
             facts.insert(0, "STOPPING=1")
         news = [fact for fact in facts if fact not in self._told]
         if news or self._watchdog:
@@ -41,8 +40,8 @@ class Systemd(Service):
 
 def _line(status: Status) -> str:
     line, last = status.reason, status.last_reload
-    if last and last.result is ReloadResult.REFUSED and last.message not in line:
-        line += f"; config refused: {last.message}"
+    if last and not last.taken and last.message not in line:
+        line += f"; config {last.result}: {last.message}"
     return printable(line)[:_MAX_STATUS_CHARS]
 
 

@@ -75,9 +75,7 @@ def read_incidents(layout: Layout) -> list[Incident]:
     except FileNotFoundError:
         return []
     except OSError as error:
-        raise HostError(
-            f"cannot read {error.filename}: {error.strerror}; run this as root, or check --root"
-        ) from None
+        raise root_error(f"read {error.filename}", error) from None
     return sorted(incidents, key=lambda incident: incident.at)
 
 

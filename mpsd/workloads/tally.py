@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
-from mpsd.text import pod_or_container
+from mpsd.text import POD, pod_or_container
 from mpsd.workloads.clients import ClientDetails, Uses
 from mpsd.workloads.members import Member
-from mpsd.workloads.usage import JOB, POD, PROCESS, DeviceUse, Workload
+from mpsd.workloads.usage import JOB, PROCESS, DeviceUse, Workload
 
 
 class Group(NamedTuple):

@@ -16,7 +16,7 @@ from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
 from mpsd.workloads.clients import ClientDetails, GpuUse, Uses
 
-POD, CONTAINER, JOB, PROCESS = "pod", "container", "job", "process"
+JOB, PROCESS = "job", "process"  # the other kinds are `text.pod_or_container`'s
 
 
 class DeviceUse(NamedTuple):

@@ -75,9 +75,10 @@ def test_two_writers_do_not_undo_each_other(rig):
     assert rig.announce() == shared
 
 
-def test_a_gpu_that_was_lost_before_a_restart_changes_no_label(rig):
+@pytest.mark.parametrize("faults", [("GPU 1 is lost",), ()])
+def test_a_gpu_that_was_lost_before_a_restart_changes_no_label(rig, faults):
     before = rig.announce()
-    left = rig.node._replace(gpus=rig.node.gpus[:1], faults=("GPU 1 is lost",))
+    left = rig.node._replace(gpus=rig.node.gpus[:1], faults=faults)
     snapshot = Snapshot(READY, rig.config, node=left, gpus=rig.node.gpus)
     LabelsService(rig.file, rig, tick_s=5, clock=lambda: rig.now).update(snapshot)
     assert rig.file.path.read_text() == before

@@ -30,6 +30,7 @@ def test_the_config_names_the_root_unless_its_supervisor_is_on_the_default_one(
         ("flags: {mpsRoot: '/named'}\nsharing: [", "/named"),
         ("flags:\n  mpsRoot: /gpu=1/mps\nsharing: [", "/gpu=1/mps"),
         ("a:\n  mpsRoot: /one\nb:\n  mpsRoot: /two\nsharing: [", DEFAULT_ROOT),
+        ("flags:\n  mpsroot : /any/case\nsharing: [", "/any/case"),
         ("flags:\n  # mpsRoot: /old\nsharing: [", DEFAULT_ROOT),
     ],
 )

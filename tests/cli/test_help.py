@@ -34,3 +34,15 @@ def test_every_help_has_examples_that_parse(name, capsys):
 
 def test_the_version(capsys):
     assert output_of(capsys, "--version") == f"mpsd {__version__}\n"
+
+
+def test_a_default_that_help_spells_out_is_the_flags_own():
+    parsers, checked = [command_parser(name) for name in COMMANDS], 0
+    for parser in parsers:
+        for action in parser._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                parsers += action.choices.values()
+            elif said := re.search(r"\(default: ([0-9][^ )]*)\)", action.help or ""):
+                assert action.type(said[1].replace("%%", "%")) == action.default, action.dest
+                checked += 1
+    assert checked > 10

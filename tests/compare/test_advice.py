@@ -78,3 +78,9 @@ def test_a_slice_needs_standalone_only_under_mps(threads):
     results = [result(1, None, 1), result(4, threads, 9)]
     advice = advise(results, Objective.THROUGHPUT, resource="nvidia.com/mig-1g.5gb")
     assert ("--standalone" in advice.config) == bool(threads)
+
+
+def test_seconds_are_not_ranked_against_milliseconds():
+    silent = result(4, 50, 1)._replace(p99_ms=None, slowest_seconds=Spread(1, 1, 1))
+    advice = advise([result(4, None, 30), result(4, 25, 9), silent], Objective.LATENCY)
+    assert advice.winner == Setup(4, 25)

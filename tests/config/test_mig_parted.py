@@ -195,3 +195,10 @@ def test_flags_beside_layouts_count_in_a_config_map_as_in_a_bare_file():
     held = read(json.dumps({"kind": "ConfigMap", "data": {"config.yaml": text}}))
     assert held.flags == read(text).flags == {"migStrategy": "mixed"}
     assert held.mig.rules
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "default"])
+def test_flags_beside_layouts_do_not_compete_with_a_sharing_config(name):
+    text = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
+    config = read(json.dumps({"kind": "ConfigMap", "data": {"shared": mps(), name: text}}))
+    assert config.wants_mps and config.mig.rules

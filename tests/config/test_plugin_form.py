@@ -7,7 +7,8 @@ import sys
 import pytest
 import yaml
 
-from tests.configs import GPU, entry, mps, read, refusal, sliced
+from mpsd.config.plugin import refusals
+from tests.configs import GPU, entry, mps, read, refusal, sliced, tiered
 
 
 def replicas(config):
@@ -168,3 +169,8 @@ def test_this_form_imports_nothing_that_the_others_need():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mpsd.config.plugin" in loaded
     assert not {"difflib", "tomllib", "mpsd.config.containers"} & set(loaded)
+
+
+def test_many_keys_that_the_plugin_ignores_hide_none_that_it_refuses():
+    renamed = [entry(rename=f"r{number}") for number in range(60)]
+    assert refusals(read(mps(*renamed, tiered())), None)

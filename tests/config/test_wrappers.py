@@ -11,7 +11,7 @@ import yaml
 from mpsd.config import containers, documents
 from mpsd.config.tree import Notes, Text
 from tests.config.forms import FOUR, TWO, config_map, helm, operator, replicas
-from tests.configs import block, read, refusal, settings
+from tests.configs import block, mps, read, refusal, settings
 
 SHARING = FOUR.removeprefix("version: v1\n")
 MPS = settings('device-sharing-strategy = "mps"', "mps.replicas = 4")
@@ -387,3 +387,10 @@ def test_the_values_of_mpsds_own_chart_are_not_advised_away():
     values = (Path(__file__).parents[2] / "deploy/samples/values.yaml").read_text()
     (warning,) = read(values).warnings
     assert "for mpsd's own, leave it, and plan what `helm template` prints" in warning
+
+
+def test_a_section_counts_in_any_letter_case_wherever_it_stands():
+    literal = "config.yaml=" + mps().replace("sharing", "Sharing")
+    assert read(
+        json.dumps({"configMapGenerator": [{"name": "c", "literals": [literal]}]})
+    ).wants_mps

@@ -16,7 +16,7 @@ from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.doctor.finding import Verdict, shell
 from mpsd.host import selinux
 from mpsd.root.layout import Layout
-from mpsd.status import State
+from mpsd.status import HolderStatus, ReloadResult, State
 from mpsd.stock_plugin.process import Plugin
 from tests.statuses import HOSTILE, RESOURCE, status_with
 
@@ -94,3 +94,15 @@ def test_a_trial_client_takes_no_warm_servers_place(scene, monkeypatch):
     warm = scene._replace(status=scene.status._replace(warm_server=1000))
     (finding,) = check_client(warm._replace(settings=scene.settings._replace(client=True)))
     assert "serves uid 1000" in finding.message
+
+
+def test_a_config_that_waits_for_the_driver_is_not_passed(scene):
+    failed = scene.status.last_reload._replace(result=ReloadResult.FAILED)
+    (finding,) = node.check_config(scene._replace(status=scene.status._replace(last_reload=failed)))
+    assert finding.verdict is Verdict.FAIL
+
+
+def test_a_holder_needs_shm_on_any_driver(scene):
+    held = scene.status._replace(driver_version="580.1", holder=HolderStatus(7))
+    (finding,) = paths.check_shm(scene._replace(status=held))
+    assert finding.verdict is Verdict.FAIL

@@ -1,5 +1,6 @@
 import pytest
 
+from mpsd.config.model import MemoryLimit
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu import callers_gpus
 from mpsd.gpu.model import MigDevice
@@ -77,3 +78,7 @@ def test_a_gpu_that_nvml_describes_but_that_may_not_be_opened_is_not_the_callers
     monkeypatch.setattr(callers_gpus, "_is_denied", lambda path: path == "/dev/nvidia0")
     monkeypatch.setattr(callers_gpus, "callers_numbers", lambda: {UUIDS[1]: 0})
     assert [gpu[:2] for gpu in callers_gpus.callers_part(node).gpus] == [(0, UUIDS[1])]
+
+
+def test_no_memory_limit_is_not_a_limit_that_would_not_hold():
+    assert plan(parse_node("p100"), JobLimits(memory=MemoryLimit("none"))).spec.uuids

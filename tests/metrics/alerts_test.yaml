@@ -92,6 +92,17 @@ tests:
         eval_time: 8m
         exp_samples: [{labels: '{alertname="MpsdMetricsStale",instance="a"}', value: 1}]
 
+  - name: the file of an idle mpsd that was to stay for its offers
+    interval: 1m
+    input_series:
+      - {series: 'mpsd_heartbeat_timestamp_seconds{instance="a"}', values: 0x10}
+      - {series: 'mpsd_phase{instance="a",phase="idle"}', values: 1x10}
+      - {series: 'mpsd_heartbeat_due{instance="a"}', values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples: [{labels: '{alertname="MpsdMetricsStale",instance="a"}', value: 1}]
+
   - name: one client of two near its limit, and one with no limit
     interval: 1m
     input_series:

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpsd.gpu.model import GpuProcess, Node
+from mpsd.metrics import series
 from mpsd.metrics import series as metrics
 from mpsd.sim.gpus import parse_node
 from mpsd.spec import Offer, OfferKind, Share
-from mpsd.status import Client, Reload, ReloadResult, State
+from mpsd.status import Client, Phase, Reload, ReloadResult, State, Status
 from mpsd.workloads.usage import DeviceUse, GpuLoad, Usage, Workload
 from tests.metrics.scraped import samples, value
 from tests.statuses import HOSTILE, RESOURCE, node_with_client, status_with, with_client
@@ -119,3 +120,17 @@ def test_a_client_on_a_slice_has_the_slices_uuid_as_its_limit_has():
     gpu = gpu._replace(mps_clients=clients, mig_devices=(idle, used._replace(mps_clients=clients)))
     text = metrics.render(with_client(os.getpid()), Node("", (gpu,)), 2e3)
     assert value(text, "mpsd_client_memory_bytes", uuid=used.uuid) == 512 << 20
+
+
+@pytest.mark.parametrize(
+    ("phase", "stays", "due"),
+    [
+        (Phase.RUNNING, False, 1),
+        (Phase.IDLE, False, 0),
+        (Phase.IDLE, True, 1),
+        (Phase.STOPPED, True, 0),
+    ],
+)
+def test_a_heartbeat_is_due_unless_mpsd_may_have_exited(phase, stays, due):
+    text = series.render(Status(True, phase=phase, stays_for_offers=stays), None, 0.0)
+    assert f"\nmpsd_heartbeat_due {due}.0\n" in text.decode()
