@@ -38,6 +38,7 @@ __all__ = [
     "pynvml",
     "sdnotify",
     "serve",
+    "shell",
     "shutil",
     "simulated_gpus",
     "subprocess",
@@ -88,7 +89,7 @@ if TYPE_CHECKING:
     from mpsd.gpu.model import Node
     from mpsd.holder import client as holder_client
     from mpsd.holder import daemon_host as held_daemon_host
-    from mpsd.host import child
+    from mpsd.host import child, shell
     from mpsd.host import watch as file_watch
     from mpsd.host.child import ChildCall
     from mpsd.metrics import exporter as metrics_exporter
@@ -110,6 +111,7 @@ else:
     subprocess = _Deferred("subprocess")
 
     child = _Deferred("mpsd.host.child")
+    shell = _Deferred("mpsd.host.shell")
     cdi_file = _Deferred("mpsd.cdi.file")
     cli_main = _Deferred("mpsd.cli.main")
     config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form

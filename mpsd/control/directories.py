@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpsd.host import files, selinux
-from mpsd.host.shell import shell
 from mpsd.nvidia import CONTROL_BINARY, CONTROL_LOCK, SOCKETS
 from mpsd.root.layout import Layout, root_error
+from mpsd.startup import shell
 
 _DAEMON_FILES = (*SOCKETS, CONTROL_LOCK, "log", f"{CONTROL_BINARY}.pid")
 
@@ -67,4 +67,4 @@ def closed_directories(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
 
 
 def open_command(closed: Path) -> str:
-    return shell("chmod", "o+x", closed)
+    return shell.shell("chmod", "o+x", closed)
