@@ -427,7 +427,7 @@ def test_slices_that_are_yet_to_be_made_are_no_reason_to_turn_mig_off(node, host
     node.nvml.set_gpus("a100.40gb:mig")
     node.configure(sharing(2).replace(GPU, "mig-3g.20gb"))
     found = host.doctor("--standalone", "--mig-strategy", "mixed")
-    assert [entry["verdict"] for entry in found["mig"]] == ["ok"]
+    assert [entry["verdict"] for entry in found["mig"]] == ["skip"]
     assert any("has no slices yet" in entry["message"] for entry in found["config"])
 
 
@@ -435,3 +435,13 @@ def test_an_exclusive_gpu_that_is_time_sliced_is_a_failure(node, host):
     node.configure(sharing().replace("mps:", "timeSlicing:"))
     node.nvml.set_compute_mode(1, ComputeMode.EXCLUSIVE_PROCESS)
     host.finds("compute-mode", "fail", "GPU 1 is in mode EXCLUSIVE_PROCESS", "--standalone")
+
+
+def test_a_gpu_that_drains_on_its_way_to_time_slicing_keeps_its_mode(node, host):
+    node.env["MPSD_STANDALONE"] = "true"
+    host.start()
+    host.start_job(0)
+    node.wait_status(lambda status: status.daemons[0].clients)
+    node.configure(sharing().replace("mps:", "timeSlicing:"))
+    node.wait_status(lambda status: status.daemons[0].awaits_jobs)
+    assert [entry["verdict"] for entry in host.doctor()["compute-mode"]] == ["ok"]

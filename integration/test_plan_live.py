@@ -163,7 +163,7 @@ def test_a_known_gpu_that_is_lost_is_not_blamed_for_a_wrong_index(node):
     node.nvml.recover(1)
 
 
-def test_a_count_keeps_a_gpu_that_it_waits_for_but_not_past_its_supervisor(node):
+def test_a_count_keeps_a_gpu_that_it_waits_for_until_mpsd_is_stopped(node):
     node.nvml.set_gpus("3xt4")
     node.nvml.add_process(2, node.spawn("sleep", "600").pid)
     node.configure(per_gpu("name: gpu, rename: a, replicas: 2, devices: [1, 2]"))
@@ -173,8 +173,9 @@ def test_a_count_keeps_a_gpu_that_it_waits_for_but_not_past_its_supervisor(node)
     counted = changes(node, per_gpu("name: gpu, rename: a, replicas: 2, devices: 2"))
     assert sorted(change["gpus"] for change in counted.values()) == [[1], [2]]
     supervisor.stop(signal.SIGKILL)
-    assert node.status().held == {}
+    assert node.status().held == status.held  # the next supervisor adopts them
     assert node.mpsd("stop").returncode == 0
+    assert node.status().held == {}
 
 
 def test_a_start_waits_for_a_gpu_that_another_mpsd_has(node):
@@ -182,6 +183,43 @@ def test_a_start_waits_for_a_gpu_that_another_mpsd_has(node):
     (config := node.base / "other.yaml").write_text(standalone(c=(2, [1])))
     other = node.start("--standalone", "--root", node.base / "other", "--config-file", config)
     assert node.mpsd("wait", "--root", node.base / "other", "--config-file", config).returncode == 0
-    (rival,) = changes(node, standalone(a=(2, [0]), b=(2, [1])))["nvidia.com/b"]["after"]
+    (rival,) = changes(node, both := standalone(a=(2, [0]), b=(2, [1])))["nvidia.com/b"]["after"]
     assert f"another mpsd (pid {other.pid})" in rival
+    node.configure(both)
+    node.wait_daemon(State.WAITING, "nvidia.com/b")
+    assert changes(node, both)["nvidia.com/b"]["after"] == [rival]
+    assert changes(node, standalone(renamed=(2, [0])))["nvidia.com/renamed"]["after"] == [
+        "the drain of nvidia.com/a"
+    ]
     other.stop()
+
+
+def test_a_count_that_shrinks_again_gives_up_the_gpu_that_it_only_waits_for(node):
+    def counted(devices):
+        return per_gpu(f"name: gpu, rename: a, replicas: 2, devices: {devices}")
+
+    node.nvml.add_process(0, node.spawn("sleep", "600").pid)
+    start(node, counted([1]))
+    serving = daemon_on(node, 1)
+    node.configure(counted(2))
+    node.wait_status(lambda status: any(d.state is State.WAITING for d in status.daemons))
+    assert changes(node, counted(1))[serving]["action"] == "keep"
+    assert apply(node, counted(1))[serving] == "keep"
+
+
+def test_a_count_of_time_sliced_gpus_is_not_kept_past_its_supervisor(node):
+    config = standalone(a=(2, [1])).replace("mps:", "timeSlicing:")
+    supervisor = start(node, config, "--when-idle", "wait")
+    assert node.status().held == {node.nvml.uuids[1]: "nvidia.com/a"}
+    supervisor.stop(signal.SIGKILL)
+    assert node.status().held == {}
+
+
+def test_a_config_that_is_gone_is_not_taken_for_off(node):
+    start(node, sharing())
+    node.config_file.unlink()
+    node.wait_status(lambda status: not status.last_reload.taken)
+    waited = node.mpsd("wait", "--config-file", node.config_file, "--timeout", "0")
+    del node.env["MPSD_CONFIG_FILE"]
+    for done in (waited, node.mpsd("plan", "--live")):
+        assert f"{node.config_file}: cannot read the config" in done.stderr

@@ -41,6 +41,6 @@ def default_mode_command(uuid: str) -> str:
     return f"nvidia-smi -i {uuid} -c DEFAULT"
 
 
-def mig_off_command(gpu: int | str) -> str:
-    """It destroys the slices. Where the GPU is a real one, give its UUID."""
-    return f"nvidia-smi -i {gpu} -mig 0"
+def mig_off_command(uuid: str) -> str:
+    """It destroys the slices."""
+    return f"nvidia-smi -i {uuid} -mig 0"

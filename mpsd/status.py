@@ -15,6 +15,10 @@ NO_SLICE_REASON = "MPS is on, but the node has no slice to share yet"
 PLUGIN_CONFIG_TOPIC = "plugin config"  # in `Status.notes` while --plugin-config is out of date
 
 
+def why_no_daemon(*, wants_mps: bool) -> str:
+    return NO_SLICE_REASON if wants_mps else IDLE_REASON
+
+
 class State(StrEnum):
     """Where one daemon is in its life; see `mpsd.supervisor.lifecycle`."""
 
@@ -228,6 +232,10 @@ class Status(NamedTuple):
     def in_force(self, digest: str | None) -> bool:
         """Whether every daemon has the limits of the config with this digest."""
         return self.config_digest == digest
+
+    def has_read(self, digest: str) -> bool:
+        """Whether the config that it last read, and took or not, has this digest."""
+        return self.last_reload is not None and self.last_reload.digest == digest
 
     def is_ready_with(self, digest: str) -> bool:
         return self.ready and self.in_force(digest)

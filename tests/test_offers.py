@@ -293,3 +293,9 @@ def test_a_plan_is_still_a_pair_and_keeps_its_offers():
     assert tuple(whole) == ((), ())
     assert whole != Plan()
     assert whole._replace(warnings=("x",)) == Plan((), ("x",), whole.offers)
+
+
+def test_a_uuid_without_dashes_names_its_gpu():
+    uuid = gpus_of("2xa100")[1].uuid
+    (daemon,) = standalone(mps(entry(devices=f"[GPU-{uuid[4:].replace('-', '')}]"))).daemons
+    assert daemon.uuids == (uuid,)

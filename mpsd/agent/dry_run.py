@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.agent.options import Options
@@ -32,6 +33,8 @@ def dry_run(
     status = None
     if live:
         options, status = options.on_running_node()
+        if options.config_file is None and status.config_file not in ("", str(options.config_path)):
+            options = options._replace(config_file=Path(status.config_file))  # gone, and not "off"
     config = options.load_config()
     node = survey() if config.wants_mps or simulated else Node("", ())
     mixed = config.effective_mig_strategy(options.mig_strategy) == "mixed"

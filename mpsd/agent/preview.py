@@ -51,7 +51,7 @@ class LiveNode:
         self._options, self._status, self._layout = options, status, options.find_layout()
         saved = peek_state(self._layout)
         self._records = {r.spec.name: r for r in saved.daemons}
-        self._surveyed, self._reservations = surveyed, Reservations(self._layout)
+        self._surveyed, self._reservations = surveyed, Reservations(self._layout, status.pid)
         self.node = surveyed.with_known(saved.gpus)
 
     def plan(self, config: Config) -> Plan:
@@ -102,6 +102,8 @@ class LiveNode:
             clients=describe_clients(daemon, self._surveyed, same_pids=same_pids),
             holders=tuple(dict.fromkeys(h.holder for h in holds if h.daemon == daemon.key)),
         )
+        if daemon.awaits_jobs and not (change.clients or change.holders):
+            change = change._replace(holders=("a server whose clients cannot be listed",))
         if have is None or wanted is None:
             return change
         record = self._records.get(daemon.key)
@@ -126,8 +128,9 @@ class LiveNode:
         yield from dict.fromkeys(hold.holder for hold in others if hold.is_in_the_way_of(wanted))
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
         lost = {c.pid for d in self._status.daemons if d.last_loss for c in d.last_loss.clients}
-        unowned = (uuid for uuid in wanted.uuids if uuid not in self._status.held)
-        yield from dict.fromkeys(filter(None, map(self._reservations.other_supervisor, unowned)))
+        yield from dict.fromkeys(
+            filter(None, map(self._reservations.other_supervisor, wanted.uuids))
+        )
         sets_mode = not self._status.keeps_compute_modes
         for gpu in (gpu for gpu in self._surveyed.gpus if gpu.uuid in wanted.uuids):
             jobs = gpu.jobs_in_the_way(sets_mode=sets_mode)

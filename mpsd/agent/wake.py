@@ -62,4 +62,4 @@ def _has_read(options: Options, status: Status) -> bool:
         data = config_file.read_bytes(options.config_path, regular_only=True)
     except ConfigError:
         return True  # a config that is gone changes nothing
-    return status.last_reload is not None and status.last_reload.digest == config_file.digest(data)
+    return status.has_read(config_file.digest(data))

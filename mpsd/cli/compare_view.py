@@ -30,7 +30,8 @@ def as_table(results: Sequence[Result]) -> str:
     header += ["MEDIAN MS", "P99 MS"] if timed else []
 
     def row(r: Result) -> list[object]:
-        spreads = (r.throughput, r.copy_seconds, r.peak_memory_mib, r.median_ms, r.p99_ms)
+        throughput = measure_of(r, Objective.THROUGHPUT, timed=timed)
+        spreads = (throughput, r.copy_seconds, r.peak_memory_mib, r.median_ms, r.p99_ms)
         figures = ["failed" if r.failure else figure(spread) for spread in spreads]
         return [r.setup.copies, r.setup.mode, *figures][: len(header)]
 
@@ -64,7 +65,7 @@ def _bars(results: Sequence[Result], goal: Objective) -> Iterator[str]:
     for result, spread in zip(results, spreads, strict=True):
         label = _text(8, str(result.setup))
         if spread is None:
-            yield label + _text(_LABELS, "failed")
+            yield label + _text(_LABELS, "failed" if result.failure else "no timings")
             continue
         middle, least, most = (round(value * scale, 1) for value in spread)
         colour = _SLICED if result.setup.threads is None else _MPS

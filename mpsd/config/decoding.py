@@ -13,7 +13,8 @@ def decode(data: bytes, source: str) -> str:
     """UTF-8, or UTF-16 with its mark: the encodings that the device plugin reads."""
     if len(data) > MAX_BYTES:
         raise ConfigError(
-            f"{source}: larger than 1 MiB, which no config is; check that it is the right file"
+            f"{source}: larger than {MAX_BYTES >> 20} MiB, which no config is; check that it is "
+            "the right file"
         )
     try:
         text: str = Reader(data).prefix(len(data))

@@ -50,7 +50,7 @@ def read(text: Text, notes: Notes, name: str | None) -> Config:
             found.add(document)
     if found.containers or found.layouts:
         for document in (each for each in (first, *rest) if "kind" in each.keys):
-            for stray in filter(None, map(document.get, ("flags", "sharing"))):
+            for stray in filter(None, map(document.get, sorted(shapes.OWN_SECTIONS))):
                 stray.warn("has no effect outside a config; indent it into one")
         return _read_found(found, name)
     if found.unreadable:
@@ -119,7 +119,7 @@ def _is_plugin_form(document: Field) -> bool:
     if "kind" in keys or not keys & shapes.OWN_SECTIONS:
         return bool(keys) and (documents.is_plain(document) or _has_only_stray_keys(document))
     return "version" in keys or not (
-        releases.has_chart_keys(document) or document.get("config", "map")
+        releases.has_chart_keys(document) or document.get(*releases.CHART.configs)
     )
 
 
@@ -228,7 +228,7 @@ def _read_body(body: Field, *, is_config: bool) -> Config:
 
 
 def _read_found(found: Search, name: str | None) -> Config:
-    _drop_mere_flags(found)
+    _drop_mere_flags(found, name)
     if found.layouts:  # so the file needs no sharing config, and nothing else is taken for one
         found.containers = [
             c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))
@@ -263,11 +263,18 @@ def _read_found(found: Search, name: str | None) -> Config:
     return config._replace(mig=mig or config.mig, plugin_form=False)
 
 
-def _drop_mere_flags(found: Search) -> None:
-    """Flags beside layouts count only where the file has no other config."""
+def _drop_mere_flags(found: Search, name: str | None) -> None:
+    """Flags beside layouts count only if they are asked for, or the file has no other config."""
+    asked = [
+        *(name or "").split(","),
+        *(str(c.default.value) for c in found.containers if c.default),
+    ]
     layouts = {id(held.body) for held in found.layouts}
     mere = [h for h in found.configs if id(h.body) in layouts and not shapes.has_sharing(h.body)]
-    if mere and any(containers.has_settings(held) for held in found.configs if held not in mere):
+    mere = [h for h in mere if not any(containers.called(word.strip(), [h]) for word in asked)]
+    others = (held for held in found.configs if held not in mere and held.body.value)
+    if mere and any(map(containers.has_settings, others)):
+        mere[0].body.warn("flags here have no effect beside another config; move them into that")
         left = ((c, tuple(h for h in c.configs if h not in mere)) for c in found.containers)
         found.containers = [c._replace(configs=kept) for c, kept in left if kept or not c.configs]
 

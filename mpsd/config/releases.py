@@ -33,8 +33,12 @@ class Dialect(NamedTuple):
     root: tuple[str, ...]
 
     @property
+    def configs(self) -> tuple[str, ...]:
+        return (*self.config, self.section)
+
+    @property
     def home(self) -> str:
-        return ".".join((*self.config, self.section))
+        return ".".join(self.configs)
 
 
 CHART = Dialect(("config",), "map", "fallbackStrategies", ("migStrategy",), ("mps", "root"))
@@ -73,8 +77,8 @@ class Release(NamedTuple):
 
 def dialect_of(field: Field) -> Dialect | None:
     """The chart that this mapping sets something of mpsd's for, whatever is around it."""
-    config = field.get("config")
-    if config and "map" in config.keys:
+    config = field.get(*CHART.config)
+    if config and CHART.section in config.keys:
         return CHART
     if any(field.get(*keys) for keys in (OPERATOR.config, OPERATOR.root, LAYOUTS)):
         return OPERATOR
@@ -156,8 +160,8 @@ def warn_of_mistakes(release: Release) -> None:
         held.warn(f"the GPU Operator's chart ignores it; there it belongs in `{OPERATOR.home}`")
     if dialect is CHART and name and held and held.value:
         name.warn("the chart will refuse config.name beside config.map; keep one")
-    for part in ("devicePlugin", "migManager"):
-        create, data = values.get(part, "config", "create"), values.get(part, "config", "data")
+    for part in (OPERATOR.config, LAYOUTS):
+        create, data = values.get(*part, OPERATOR.other_key), values.get(*part, OPERATOR.section)
         if create and create.value is False and data and data.value:
             create.warn("the chart ignores `data` while this is false; set it to true")
 

@@ -13,7 +13,7 @@ from mpsd.config.tree import MAX_DEPTH, TOO_DEEP, Field, Notes, TreeNode
 from mpsd.errors import ConfigError
 
 _LITERAL = re.compile(r"([\w.-]++)=(?=.*:)", re.DOTALL)  # NAME=TEXT, as kubectl and kustomize take
-_CONFIG_KEYS = ("sharing", "flags", mig_parted.KEY)
+_CONFIG_KEYS = (*sorted(shapes.OWN_SECTIONS, reverse=True), mig_parted.KEY)
 _VALUES_KEY = re.compile("values", re.IGNORECASE)
 _REFERENCE = re.compile(
     r"\S+\.(ya?ml|gotmpl)|(\$\{|\{\{).*+\s*+"
@@ -125,7 +125,7 @@ class Search:
         ):
             self._hold(field, place.owner or place.key, place)
         else:
-            data = field.get("spec", "devicePlugin", "config", "data")
+            data = field.get("spec", *releases.OPERATOR.configs)
             if kind == "ClusterPolicy" and data and data.value:
                 data.warn("a ClusterPolicy has no such field; put the configs in a ConfigMap")
             place = place._replace(ours=place.ours or shapes.names_a_chart(field))
@@ -150,7 +150,7 @@ class Search:
         named = releases.CHART_NAME.fullmatch(place.key) is not None
         expected = named or _VALUES_KEY.search(place.key) is not None
         if place.home and not expected:  # a part of the chart, unless it is a subchart's values
-            holds = field.get("config", "map") or field.get(*releases.OPERATOR.config)
+            holds = field.get(*releases.CHART.configs) or field.get(*releases.OPERATOR.config)
             if not holds or place.key in releases.PARTS:
                 return None
         if dialect := releases.dialect_of(field):

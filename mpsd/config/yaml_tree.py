@@ -137,7 +137,7 @@ class _Builder:
         elif not self._spent.exceeded:
             return
         elif isinstance(event, yaml.AliasEvent) or self._spent.size > MAX_BYTES:
-            problem = f"aliases expand past 1 MiB or {MAX_VALUES} values; use fewer"
+            problem = f"aliases expand past {MAX_BYTES >> 20} MiB or {MAX_VALUES} values; use fewer"
         else:
             problem = TOO_MANY
         line = self._text.line(event.start_mark.line)

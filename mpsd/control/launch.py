@@ -7,7 +7,7 @@ from pathlib import Path
 from mpsd.control import binary, directories, identity
 from mpsd.control.identity import Identity
 from mpsd.errors import HostError
-from mpsd.host import descriptors
+from mpsd.host import descriptors, files
 from mpsd.host.process import Process
 from mpsd.root.layout import ResourceLayout, root_error
 from mpsd.spec import DaemonSpec
@@ -20,7 +20,7 @@ def launch(
     try:
         directories.clear_daemon_files(paths.pipe_dir)
         # A file, because the daemon must outlive us and freezes on a pipe that nobody drains.
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | files.UNTRUSTED
         output = os.open(paths.control_log, flags, 0o644)
     except OSError as error:
         raise root_error(f"prepare {paths.base}", error) from None

@@ -170,4 +170,4 @@ def _tail(path: Path) -> bytes:
 
 def _open_plainly(path: str | Path, flags: int) -> int:
     """Neither through a link, nor waiting on a FIFO."""
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    return os.open(path, flags | files.UNTRUSTED)

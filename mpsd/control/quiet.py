@@ -10,6 +10,7 @@ import socket
 import time
 
 from mpsd.control.log import worth_reading
+from mpsd.host import files
 from mpsd.root.layout import ResourceLayout
 
 GLANCE_S = 0.02  # for which it blocks, at the most; a daemon takes a tenth of a millisecond
@@ -59,7 +60,7 @@ class QuietWatch:
 
     def _news(self) -> bytes:
         """Whole lines. Empty if the file has been cut, replaced or flooded."""
-        fd = os.open(self._log, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        fd = os.open(self._log, files.UNTRUSTED)
         try:
             found = os.fstat(fd)
             size = found.st_size - self._offset

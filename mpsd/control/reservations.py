@@ -20,8 +20,9 @@ _SCAN_AGE_S = 0.5  # daemons that start together share one look
 
 
 class Reservations:
-    def __init__(self, own_root: Layout | None = None) -> None:
-        self._own_root = own_root
+    def __init__(self, own_root: Layout | None = None, own_pid: int | None = None) -> None:
+        """`own_pid` is that root's supervisor, if that is another process."""
+        self._own_root, self._own_pid = own_root, own_pid
         self._node = simulated_node(os.environ)
         self._reserved: set[str] = set()
         self._peers: list[identity.Sighting] = []
@@ -41,7 +42,11 @@ class Reservations:
         pid = None
         with suppress(OSError, ValueError):
             pid = files.lock_holder(self._fd, readers_too=True, at=self._byte(uuid))
-        who = f" (pid {pid})" if pid and procfs.uid(pid) in (0, os.geteuid()) else ""
+        who = (
+            f" (pid {pid})"
+            if pid and pid != self._own_pid and procfs.uid(pid) in (0, os.geteuid())
+            else ""
+        )
         if time.monotonic() > self._peers_until:
             self._peers, self._peers_until = identity.peer_daemons(), time.monotonic() + _SCAN_AGE_S
         for seen in self._peers:

@@ -39,7 +39,7 @@ def check_config(facts: NodeFacts) -> Findings:
 def check_driver(facts: NodeFacts) -> Findings:
     kernel_log = "dmesg | grep -E 'NVRM|Xid'"
     if facts.node is None:
-        yield fail(facts.driver_error, "modprobe nvidia && nvidia-smi  # once it is installed")
+        yield fail(facts.driver_error, "nvidia-smi  # which works once that is mended")
     elif facts.node.faults:
         yield from (fail(fault, kernel_log) for fault in facts.node.faults)
     elif not facts.gpus:
@@ -90,7 +90,7 @@ def check_compute_mode(facts: NodeFacts) -> Findings:
     sliced = {share.gpu_uuid for share in facts.shares if share.takes_turns}
     for gpu in facts.gpus:
         reset = default_mode_command(gpu.uuid)
-        if (mode := gpu.compute_mode).shuts_out(taking_turns=gpu.uuid in sliced):
+        if (mode := gpu.compute_mode).shuts_out(taking_turns=gpu.uuid in sliced - served):
             yield fail(
                 f"GPU {gpu.index} is in mode {mode.name}, which shuts workloads out",
                 facts.mpsd("stop") if ours and mode is not ComputeMode.PROHIBITED else reset,
@@ -107,11 +107,12 @@ def check_mig(facts: NodeFacts) -> Findings:
     if not facts.gpus or not facts.wants_mps:
         yield skip("MPS is off" if facts.gpus else "no GPU")
         return
+    if facts.settings.standalone and (facts.plan or facts.supervised):
+        yield skip("--standalone shares slices too; the plan warns of any that it leaves out")
+        return
     working = bool(facts.plan and facts.plan.daemons) or (facts.supervised and facts.status.ready)
-    sliced = {share.parent for share in facts.shares if facts.settings.standalone}
     for gpu in facts.gpus:
-        awaited = facts.plan and facts.plan.on_slices and not gpu.mig_devices  # the config warns
-        if gpu.mig_enabled and gpu.uuid not in sliced and not awaited:
+        if gpu.mig_enabled:
             yield (warn if working else fail)(
                 f"GPU {gpu.index} is in MIG mode, so MPS cannot share it",
                 mig_off_command(gpu.uuid) + "  # destroys its MIG slices",

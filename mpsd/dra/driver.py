@@ -108,7 +108,9 @@ class DraDriver:
         notes = [
             f"claims cannot have {offer.resource}, whose daemon has several GPUs; "
             "set `daemonPerGpu: true` in sharing.mps"
-            for offer in chosen(offers, names, lambda share: bool(share.daemon_gpus))
+            for offer in chosen(
+                offers, names, lambda share: bool(share.daemon) and not has_own_daemon(share)
+            )
         ]
         if names:
             return notes

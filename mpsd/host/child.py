@@ -16,6 +16,7 @@ from mpsd import startup
 from mpsd.errors import HostError, MpsdError
 from mpsd.host import descriptors, linux, own_name
 from mpsd.host.process import Process
+from mpsd.host.signals import ENDING
 from mpsd.startup import anyio
 
 A = TypeVar("A")
@@ -135,7 +136,7 @@ def _serve(function: Callable[[], object], reply: int, parent: int, what: str) -
     try:
         startup.stop_collecting()
         signal.set_wakeup_fd(-1)
-        for signum in (signal.SIGINT, signal.SIGTERM):
+        for signum in ENDING:
             signal.signal(signum, signal.SIG_IGN)  # the parent decides when this call ends
         linux.libc("prctl", linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-UNTRUSTED = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # how to open a pod's file
+UNTRUSTED = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # for a file that a pod can replace
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
@@ -80,6 +80,10 @@ def _replace(path: Path, data: bytes, *, durable: bool, locked: bool) -> int:
             scratch.unlink()
         raise
     return fd
+
+
+def open_lock(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 
 def lock_holder(fd: int, *, readers_too: bool = False, at: int | None = None) -> int | None:

@@ -59,8 +59,7 @@ class Host(NamedTuple):
 
 def _served(words: tuple[str, ...], gpus: Sequence[Gpu]) -> Sequence[Gpu]:
     """A daemon that does not name its GPUs or their slices by UUID may serve any of them."""
-    parts = [*gpus, *(gpu._replace(uuid=each.uuid) for gpu in gpus for each in gpu.mig_devices)]
-    named = [{part.index for part in visible.named(word, parts)} for word in words]
-    if not words or not all(named) or any(word.isdecimal() for word in words):
+    seen = [visible.devices_seen((word,), gpus) for word in words]
+    if not (seen and all(seen)) or any(word.isdecimal() for word in words):
         return gpus
-    return [gpu for gpu in gpus if any(gpu.index in indices for indices in named)]
+    return [g for g in gpus if {g.uuid, *(s.uuid for s in g.mig_devices)} & set().union(*seen)]

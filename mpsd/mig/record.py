@@ -96,7 +96,7 @@ class StateDir(NamedTuple):
         """One command at a time changes partitions, or reboots for them."""
         with self._explained():
             files.make_dirs(self.path)
-            fd = os.open(self.lock_file, os.O_RDWR | os.O_CREAT, 0o600)
+            fd = files.open_lock(self.lock_file)
         try:
             try:
                 fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

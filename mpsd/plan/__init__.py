@@ -40,7 +40,8 @@ def make_plan(
 ) -> Plan:
     """Raises ConfigError if these GPUs cannot be shared as the config asks.
 
-    `held` is the resource that has each device now, by UUID. A count of `devices` keeps those.
+    `held` is the resource that has each device now, by UUID. A count of `devices` keeps those,
+    and a smaller one the first of them.
     An unknown `driver_version` counts as an old one.
     """
     strategy = config.effective_mig_strategy(mig_strategy)

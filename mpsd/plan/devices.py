@@ -124,5 +124,5 @@ def name_gpus(gpus: Iterable[Gpu]) -> str:
 
 
 def _bare(uuid: str) -> str:
-    """A Jetson's UUID lacks the prefix."""
-    return uuid.lower().removeprefix("gpu-")
+    """A Jetson's UUID lacks the prefix, and a config may leave out the dashes."""
+    return uuid.lower().removeprefix("gpu-").replace("-", "")

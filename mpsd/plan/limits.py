@@ -76,7 +76,7 @@ def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
         raise ConfigError(
             f"{entry.where}: MPS cannot share {name_gpus(partitioned)}: MIG mode is on, and the "
             f"MIG strategy is {strategy}; share by time-slicing, or turn MIG off with "
-            f"`{mig_off_command(partitioned[0].index)}`; its slices need {needs}"
+            f"`{mig_off_command(partitioned[0].uuid)}`; its slices need {needs}"
         )
 
 

@@ -41,7 +41,7 @@ class InstanceLock:
         try:
             files.make_dirs(path.parent)
             # Whoever can open the file can lock it, so only its owner may.
-            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            fd = files.open_lock(path)
         except OSError as error:
             raise root_error(f"create {path}", error) from None
         try:

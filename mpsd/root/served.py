@@ -107,6 +107,6 @@ class ServedRecord:
 def alone(layout: Layout) -> Iterator[None]:
     """Keeps every other server out. It does not nest."""
     lock = served_dir(layout) / ".lock"
-    with writing(lock), open(os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+    with writing(lock), open(files.open_lock(lock), "wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

@@ -71,8 +71,8 @@ def read_status(layout: Layout) -> Status:
     except (OSError, ValueError) as error:
         reason = f"cannot read {layout.status_file}: {error}; check its permissions or restart mpsd"
         return Status(ready=False, phase=Phase.STOPPED, reason=reason)
-    if holder is None:
-        status = status._replace(held={})  # the next supervisor may choose anew
+    if holder is None and not os.path.exists(layout.state_file):
+        status = status._replace(held={})  # the next supervisor will choose anew
     if holder is None and status.needs_supervisor:
         return _without_supervisor(status, layout)
     if holder is None and _turned_on_since(status):
@@ -112,8 +112,7 @@ def _turned_on_since(idle: Status) -> bool:
     """No lock vouches for "off", and a start that cannot write to the root cannot withdraw it."""
     try:
         data = config_file.read_bytes(Path(idle.config_file), regular_only=True)
-        known = idle.last_reload and idle.last_reload.digest == config_file.digest(data)
-        if known or not idle.config_digest:
+        if idle.has_read(config_file.digest(data)) or not idle.config_digest:
             return False
         return config_reader.read_config(data, idle.config_file, name=idle.config_name).wants_mps
     except ConfigError:

@@ -80,7 +80,8 @@ def why_not_ready(status: Status, resource: str | None = None) -> str:
 
 def why_not_applied(status: Status, path: Path, resource: str | None) -> str:
     """Empty if that file, or the one that it was rendered from, is in force as it is now."""
-    may_be_absent = str(path.absolute()) == status.config_file  # then its digest tells
+    is_its_file = str(path.absolute()) == status.config_file
+    may_be_absent = is_its_file and status.has_read(config_file.digest(b""))
     try:
         data = config_file.read_bytes(path, absent_is_off=may_be_absent, regular_only=True)
     except ConfigError as error:
@@ -92,7 +93,7 @@ def why_not_applied(status: Status, path: Path, resource: str | None) -> str:
         status = status._replace(config_digest="" if pending else last.digest)
     if status.in_force(digest) or status.in_force(config_file.source_digest(data)):
         return status.notes.get(PLUGIN_CONFIG_TOPIC, "")
-    if last and last.digest == digest and last.result is ReloadResult.REFUSED:
+    if last and status.has_read(digest) and last.result is ReloadResult.REFUSED:
         return f"mpsd refused the config: {last.message}"
     hint = "see `mpsd status`" if status.pid is not None else "start mpsd again"
     return f"mpsd has not applied {path} as it is now; {hint}"

@@ -1,7 +1,6 @@
 """The prolog and the epilog, which slurmd runs as root. If either fails, the node drains."""
 
 import fcntl
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,7 +84,7 @@ def _alone(state: SlurmState) -> Iterator[None]:
     try:
         files.make_dirs(state.path)
         # Whoever can open the file can lock it, so only its owner may.
-        with open(os.open(state.path / "lock", os.O_RDWR | os.O_CREAT, 0o600), "rb") as lock:
+        with open(files.open_lock(state.path / "lock"), "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
     except OSError as error:

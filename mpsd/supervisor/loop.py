@@ -14,7 +14,7 @@ from mpsd.host.timing import Bell, until_beat
 from mpsd.plan import Plan
 from mpsd.service import RETRY_S, Mishap, Publisher, Service, Snapshot
 from mpsd.spec import OfferKind
-from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Client, Phase, State, Status
+from mpsd.status import IDLE_REASON, Client, Phase, State, Status, why_no_daemon
 from mpsd.supervisor import stop_budget
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
@@ -253,7 +253,7 @@ class Supervisor:
             shared = tuple(offer.resource for offer in plan.offers if offer.kind is OfferKind.MPS)
             phase, reason = Phase.RUNNING, headline(daemons, shared)
         else:
-            phase, reason = Phase.RUNNING, IDLE_REASON if self._node.is_off else NO_SLICE_REASON
+            phase, reason = Phase.RUNNING, why_no_daemon(wants_mps=not self._node.is_off)
         return self.settings.flags._replace(
             ready=ready,
             daemons=daemons,

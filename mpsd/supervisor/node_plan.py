@@ -64,6 +64,7 @@ class NodePlan:
     def held(self) -> dict[str, str]:
         """The resource that has each device, so that a count of `devices` keeps them.
 
+        Those that a daemon has come first, and so are the last to be given up.
         A daemon that drains has its devices until it is gone, so the drain can be called off.
         Meanwhile, those that are only planned for its resource do not count.
         """
@@ -74,7 +75,8 @@ class NodePlan:
         moving = {resource for uuid, resource in owned.items() if planned.get(uuid) != resource}
         sliced = (offer for offer in last.offers if offer.kind is OfferKind.TIME_SLICING)
         held = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
-        return held | {uuid: name for uuid, name in planned.items() if name not in moving} | owned
+        held |= {uuid: name for uuid, name in planned.items() if name not in moving} | owned
+        return dict(sorted(held.items(), key=lambda each: each[0] not in owned))
 
     def give_up(self) -> None:
         self.plan, self._saved = None, SavedState()
@@ -87,9 +89,6 @@ class NodePlan:
             if self._hardware.node is None:
                 raise HostError(f"the driver is yet to answer; as last seen, {error}") from None
             raise error.given(self._hardware.unseen_fault) from None
-
-    def needs_driver(self, config: Config) -> bool:
-        return config.wants_mps or (self._settings.standalone and self._settings.always_survey)
 
     def would_drain(self, plan: Plan) -> bool:
         return self._daemons.would_drain(plan)
@@ -140,9 +139,9 @@ class NodePlan:
     async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
         hardware = self._hardware
         await self._daemons.learn_its_gpus()
-        if not self.needs_driver(config):
-            return ()
         if not config.wants_mps:
+            if not (self._settings.standalone and self._settings.always_survey):
+                return ()
             with suppress(HostError):  # they are offered once the driver has come
                 await hardware.survey()
             return hardware.gpus

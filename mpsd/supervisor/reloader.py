@@ -12,7 +12,7 @@ from mpsd.host import procfs
 from mpsd.host.timing import Backoff, Bell, first_of
 from mpsd.plan import Plan
 from mpsd.spec import OfferKind
-from mpsd.status import IDLE_REASON, NO_SLICE_REASON, Reload, ReloadResult
+from mpsd.status import Reload, ReloadResult, why_no_daemon
 from mpsd.supervisor.ports import Draft, Source
 
 HOLD_STILL_S = 1.0  # an empty file means "off", and editors empty a file before they write it
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 class Target(Protocol):
     async def plan_for(self, config: Config) -> Plan:
         """Raises ConfigError or HostError, by whose fault it is."""
-
-    def needs_driver(self, config: Config) -> bool: ...
 
     def would_drain(self, plan: Plan) -> bool: ...
 
@@ -123,7 +121,7 @@ class Reloader:
         while True:
             left_s = patient_until - anyio.current_time()
             newer = self._due and (draft := self._source.read()) != self._draft
-            if newer and (left_s <= 0 or not _needs_driver(self._target, draft)):
+            if newer and (left_s <= 0 or not _needs_driver(draft)):
                 return
             await self._requests.wait(left_s if newer else None)
 
@@ -145,7 +143,7 @@ class Reloader:
         shared = (offer for offer in plan.offers if offer.kind is OfferKind.MPS)
         replicas |= {offer.resource: offer.devices[0].replicas for offer in shared}
         summary = ", ".join(f"{name} at {each} replicas" for name, each in replicas.items())
-        summary = summary or (NO_SLICE_REASON if config.wants_mps else IDLE_REASON)
+        summary = summary or why_no_daemon(wants_mps=config.wants_mps)
         return ReloadResult.APPLIED if differs else ReloadResult.UNCHANGED, summary
 
     def _report(self, reload: Reload) -> None:
@@ -159,8 +157,8 @@ class Reloader:
         self._target.changed()
 
 
-def _needs_driver(target: Target, draft: Draft) -> bool:
+def _needs_driver(draft: Draft) -> bool:
     try:
-        return target.needs_driver(draft.parse())
+        return draft.parse().wants_mps
     except ConfigError:
         return False

@@ -1,11 +1,17 @@
 import argparse
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
 from mpsd import __version__
+from mpsd.agent.options import Options
+from mpsd.agent.start import EXIT_DETACHED
+from mpsd.cdi.spec import KIND
+from mpsd.cli import control_daemon
 from mpsd.cli.main import COMMANDS, command_parser, main
+from mpsd.dra.slices import DRIVER
 
 
 def commands_under(name):
@@ -46,3 +52,20 @@ def test_a_default_that_help_spells_out_is_the_flags_own():
                 assert action.type(said[1].replace("%%", "%")) == action.default, action.dest
                 checked += 1
     assert checked > 10
+
+
+@pytest.mark.parametrize(
+    ("command", "value"),
+    [
+        ("run", f"exit {EXIT_DETACHED}"),
+        ("run", str(Options(cdi_dir=Path("DIR")).cdi_file)),
+        ("run", KIND),
+        ("dra", DRIVER),
+    ],
+)
+def test_help_names_what_the_code_uses(command, value, capsys):
+    assert value in " ".join(output_of(capsys, command, "--help").split())
+
+
+def test_the_drop_ins_help_has_its_defaults():
+    assert dict(re.findall(r"(MPSD_\w+)=(\S+)", control_daemon.__doc__)) == control_daemon.DEFAULTS

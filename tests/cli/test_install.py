@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mpsd.cli.main import main
+from mpsd.cli.main import command_parser, main
 from mpsd.systemd import manager, units
 from tests.cli.installed import tree
 
@@ -189,7 +189,13 @@ def test_a_change_that_no_restart_applies_is_pointed_out(systemd, capsys, flag, 
         assert (printed.count("note:"), advice in printed) == (1, True)
 
 
-@pytest.mark.parametrize("name", ["MPSD_DISABLE", "MPSD_MIG_DISABLE", "MPSD_MIG_APPLY_DISABLE"])
+def variables_of_disable():
+    (commands,) = (a for a in command_parser("mig")._actions if isinstance(a.choices, dict))
+    apply = commands.choices["apply"]
+    return apply.variables(apply._option_string_actions["--disable"])
+
+
+@pytest.mark.parametrize("name", variables_of_disable())
 def test_the_mig_unit_takes_disable_from_its_own_file_alone(run, dest, tmp_path, name):
     run()
     unit = tree(dest)["mpsd-mig.service"].replace("\\\n", " ").replace("$$", "$")

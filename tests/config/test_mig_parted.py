@@ -202,3 +202,12 @@ def test_flags_beside_layouts_do_not_compete_with_a_sharing_config(name):
     text = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
     config = read(json.dumps({"kind": "ConfigMap", "data": {"shared": mps(), name: text}}))
     assert config.wants_mps and config.mig.rules
+
+
+@pytest.mark.parametrize("name", ["sliced", "sliced,whole"])
+def test_flags_beside_layouts_can_be_asked_for_by_name(name):
+    text = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
+    config = read(
+        json.dumps({"kind": "ConfigMap", "data": {"shared": mps(), "sliced": text}}), name
+    )
+    assert (config.wants_mps, config.mig_strategy) == (False, "mixed")

@@ -394,3 +394,9 @@ def test_a_section_counts_in_any_letter_case_wherever_it_stands():
     assert read(
         json.dumps({"configMapGenerator": [{"name": "c", "literals": [literal]}]})
     ).wants_mps
+
+
+def test_another_programs_sharing_key_does_not_compete():
+    maps = [{"default": "Title: x\nSharing:\n  Enabled: true\n"}, {"ours": mps()}]
+    items = [{"kind": "ConfigMap", "data": data} for data in maps]
+    assert read(json.dumps({"kind": "List", "items": items})).wants_mps

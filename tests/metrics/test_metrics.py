@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpsd.gpu.model import GpuProcess, Node
-from mpsd.metrics import series
 from mpsd.metrics import series as metrics
+from mpsd.service import IncidentKind
 from mpsd.sim.gpus import parse_node
 from mpsd.spec import Offer, OfferKind, Share
-from mpsd.status import Client, Phase, Reload, ReloadResult, State, Status
+from mpsd.status import Client, Hazard, Phase, Reload, ReloadResult, State, Status
 from mpsd.workloads.usage import DeviceUse, GpuLoad, Usage, Workload
 from tests.metrics.scraped import samples, value
 from tests.statuses import HOSTILE, RESOURCE, node_with_client, status_with, with_client
@@ -132,5 +132,13 @@ def test_a_client_on_a_slice_has_the_slices_uuid_as_its_limit_has():
     ],
 )
 def test_a_heartbeat_is_due_unless_mpsd_may_have_exited(phase, stays, due):
-    text = series.render(Status(True, phase=phase, stays_for_offers=stays), None, 0.0)
+    text = metrics.render(Status(True, phase=phase, stays_for_offers=stays), None, 0.0)
     assert f"\nmpsd_heartbeat_due {due}.0\n" in text.decode()
+
+
+@pytest.mark.parametrize(
+    ("label", "values"), [("state", State), ("phase", Phase), ("kind", [*IncidentKind, *Hazard])]
+)
+def test_the_alerts_select_label_values_that_exist(label, values):
+    used = "|".join(re.findall(rf'\b{label}=~?"([^"]*)"', RULES.read_text())).split("|")
+    assert set(used) <= set(values)
