@@ -39,7 +39,6 @@ def claims(
             return 0
         return 1 if claim.entry.devices <= sum(n in claim.resources for n in held.values()) else 2
 
-    rank = {uuid: place for place, uuid in enumerate(held)}
     found: dict[tuple[str, ...], EntryClaim] = {}
     owners: dict[str, tuple[str, ...]] = {}
     for want in sorted(wanted, key=turn):
@@ -49,9 +48,8 @@ def claims(
             warnings.append(_no_effect(entry, strategy, offered))
             continue
         free = [device for device in pool if owners.get(device.uuid, names) == names]
-        free.sort(
-            key=lambda device: (held.get(device.uuid) not in names, rank.get(device.uuid, -1))
-        )
+        own = {uuid: place for place, uuid in enumerate(held) if held[uuid] in names}
+        free.sort(key=lambda device: (own.get(device.uuid, len(held)), device.uuid in held))
         if isinstance(entry.devices, int):
             chosen = _counted(
                 entry, entry.devices, free, _of_slices(entry, config, gpus, strategy), warnings

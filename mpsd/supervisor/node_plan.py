@@ -64,7 +64,7 @@ class NodePlan:
     def held(self) -> dict[str, str]:
         """The resource that has each device, so that a count of `devices` keeps them.
 
-        Those that a daemon has come first, and so are the last to be given up.
+        The first are the last to be given up: those that serve, then those that drain.
         A daemon that drains has its devices until it is gone, so the drain can be called off.
         Meanwhile, those that are only planned for its resource do not count.
         """
@@ -76,7 +76,8 @@ class NodePlan:
         sliced = (offer for offer in last.offers if offer.kind is OfferKind.TIME_SLICING)
         held = {share.uuid: offer.resource for offer in sliced for share in offer.devices}
         held |= {uuid: name for uuid, name in planned.items() if name not in moving} | owned
-        return dict(sorted(held.items(), key=lambda each: each[0] not in owned))
+        order = sorted(held, key=lambda uuid: (uuid not in owned, planned.get(uuid) != held[uuid]))
+        return {uuid: held[uuid] for uuid in order}
 
     def give_up(self) -> None:
         self.plan, self._saved = None, SavedState()
