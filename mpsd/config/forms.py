@@ -228,7 +228,6 @@ def _read_body(body: Field, *, is_config: bool) -> Config:
 
 
 def _read_found(found: Search, name: str | None) -> Config:
-    _drop_mere_flags(found, name)
     if found.layouts:  # so the file needs no sharing config, and nothing else is taken for one
         found.containers = [
             c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))
@@ -261,22 +260,6 @@ def _read_found(found: Search, name: str | None) -> Config:
     optional = bool(configs) and config_name != ""
     mig = _read_layout(found, layout_name, optional=optional) if found.layouts else None
     return config._replace(mig=mig or config.mig, plugin_form=False)
-
-
-def _drop_mere_flags(found: Search, name: str | None) -> None:
-    """Flags beside layouts count only if they are asked for, or the file has no other config."""
-    asked = [
-        *(name or "").split(","),
-        *(str(c.default.value) for c in found.containers if c.default),
-    ]
-    layouts = {id(held.body) for held in found.layouts}
-    mere = [h for h in found.configs if id(h.body) in layouts and not shapes.has_sharing(h.body)]
-    mere = [h for h in mere if not any(containers.called(word.strip(), [h]) for word in asked)]
-    others = (held for held in found.configs if held not in mere and held.body.value)
-    if mere and any(map(containers.has_settings, others)):
-        mere[0].body.warn("flags here have no effect beside another config; move them into that")
-        left = ((c, tuple(h for h in c.configs if h not in mere)) for c in found.containers)
-        found.containers = [c._replace(configs=kept) for c, kept in left if kept or not c.configs]
 
 
 def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | None]:

@@ -242,9 +242,12 @@ class Search:
 
     def _take_layouts(self, name: str, body: Field, place: _Place) -> bool:
         """True if it may hold a config too, or instead."""
-        if is_layout := shapes.mentions_layouts(body):
-            self.layouts.append(Held(name, body, owner=place.owner))
-        return not is_layout or shapes.has_own_section(body)
+        if not shapes.mentions_layouts(body):
+            return True
+        self.layouts.append(Held(name, body, owner=place.owner))
+        if shapes.has_own_section(body) and not shapes.has_sharing(body):
+            body.warn("flags beside MIG layouts have no effect here; move them into a config")
+        return shapes.has_sharing(body)
 
     def _hold(self, body: Field, name: str, place: _Place) -> None:
         self.containers.append(Container(body, (Held(name, body, owner=place.owner),)))

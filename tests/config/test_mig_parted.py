@@ -190,24 +190,26 @@ def test_layouts_among_the_plugins_configs_are_not_taken(text):
     assert "belongs under `migManager`" in refusal(read, text, "split")
 
 
-def test_flags_beside_layouts_count_in_a_config_map_as_in_a_bare_file():
-    text = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
-    held = read(json.dumps({"kind": "ConfigMap", "data": {"config.yaml": text}}))
-    assert held.flags == read(text).flags == {"migStrategy": "mixed"}
-    assert held.mig.rules
+FLAGS_BESIDE = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
 
 
-@pytest.mark.parametrize("name", ["config.yaml", "default"])
-def test_flags_beside_layouts_do_not_compete_with_a_sharing_config(name):
-    text = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
-    config = read(json.dumps({"kind": "ConfigMap", "data": {"shared": mps(), name: text}}))
-    assert config.wants_mps and config.mig.rules
+def test_flags_beside_layouts_count_in_a_bare_file():
+    config = read(FLAGS_BESIDE)
+    assert (config.mig_strategy, config.warnings) == ("mixed", ())
 
 
-@pytest.mark.parametrize("name", ["sliced", "sliced,whole"])
-def test_flags_beside_layouts_can_be_asked_for_by_name(name):
-    text = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
-    config = read(
-        json.dumps({"kind": "ConfigMap", "data": {"shared": mps(), "sliced": text}}), name
-    )
-    assert (config.wants_mps, config.mig_strategy) == (False, "mixed")
+@pytest.mark.parametrize(
+    ("sharing", "key", "name"),
+    [
+        ({}, "config.yaml", None),
+        ({"nomps": ""}, "config.yaml", None),
+        ({"shared": mps()}, "default", None),
+        ({"shared": mps()}, "whole", "whole"),
+        ({"config.yaml": mps()}, "config.yaml", "config.yaml"),
+    ],
+)
+def test_flags_beside_layouts_in_a_config_map_are_no_sharing_config(sharing, key, name):
+    maps = [{"kind": "ConfigMap", "data": data} for data in (sharing, {key: FLAGS_BESIDE}) if data]
+    config = read(yaml.safe_dump_all(maps), name)
+    assert config.mig.rules and config.wants_mps == any(sharing.values())
+    assert ["flags beside MIG layouts" in warning for warning in config.warnings] == [True]
