@@ -438,10 +438,9 @@ def test_an_exclusive_gpu_that_is_time_sliced_is_a_failure(node, host):
 
 
 def test_a_gpu_that_drains_on_its_way_to_time_slicing_keeps_its_mode(node, host):
-    node.env["MPSD_STANDALONE"] = "true"
-    host.start()
+    host.start("--standalone", "--when-idle", "wait")
     host.start_job(0)
     node.wait_status(lambda status: status.daemons[0].clients)
     node.configure(sharing().replace("mps:", "timeSlicing:"))
-    node.wait_status(lambda status: status.daemons[0].awaits_jobs)
+    node.wait_status(lambda status: status.daemons[0].awaits_jobs and status.offers)
     assert [entry["verdict"] for entry in host.doctor()["compute-mode"]] == ["ok"]

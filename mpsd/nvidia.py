@@ -3,6 +3,10 @@
 CONTROL_BINARY = "nvidia-cuda-mps-control"
 SERVER_BINARY = "nvidia-cuda-mps-server"
 
+# Patterns. The dashes may be left out, and a Jetson leaves out the GPU- too.
+BARE_UUID = "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"
+UUID = f"(GPU-|MIG-)?{BARE_UUID}|MIG-GPU-{BARE_UUID}/[0-9]+/[0-9]+"
+
 # CUDA's variables.
 VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
 MPS_PREFIX = "CUDA_MPS_"

@@ -148,6 +148,10 @@ class DaemonStatus(NamedTuple):
         return self.name or self.resource
 
     @property
+    def multi_user(self) -> bool:
+        return bool(self.limits and self.limits.multi_user)
+
+    @property
     def title(self) -> str:
         return title(self.resource, self.device)
 

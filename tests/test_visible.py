@@ -13,3 +13,10 @@ def test_a_slice_is_named_in_either_letter_case_as_a_gpu_is():
 def test_multi_user_mode_has_two_flags():
     flags = ("-M", "-multiuser-server", "-d")
     assert [identity.is_multi_user(["control", flag]) for flag in flags] == [True, True, False]
+
+
+def test_only_whole_uuids_name_a_daemons_gpus_for_certain():
+    uuid = gpus_of("t4")[0].uuid
+    whole = [uuid, uuid.removeprefix("GPU-"), f"MIG-{uuid}/1/0"]
+    assert visible.are_uuids(tuple(whole))
+    assert not any(visible.are_uuids((uuid, word)) for word in (uuid[:-1], "0", "", f"{uuid},0"))

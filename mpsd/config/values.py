@@ -4,13 +4,12 @@ import re
 
 from mpsd.config.model import MemoryLimit
 from mpsd.config.tree import MAX_INTEGER, Field
-from mpsd.nvidia import RESOURCE_DOMAIN
+from mpsd.nvidia import BARE_UUID, RESOURCE_DOMAIN, UUID
 from mpsd.spec import DNS_NAME
 
 _PREFIX = f"{RESOURCE_DOMAIN}/"
 _MAX_NAME = 63
-_UUID = "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"
-_DEVICE = rf"[0-9]{{1,19}}(:[0-9]{{1,19}})?|(GPU|MIG)-{_UUID}|MIG-GPU-{_UUID}/[0-9]+/[0-9]+"
+_INDEX = "[0-9]{1,19}(:[0-9]{1,19})?"
 _SIZE = r"([0-9]{1,15})(?:\.([0-9]{1,9}))? ?(?:%|([kKMGT])(i?)B?)"
 _DURATION = r"infinite|[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|[uµμ]s|ms|s|m|h)){1,20})"
 
@@ -51,11 +50,14 @@ def devices(field: Field) -> int | tuple[str, ...] | None:
 
 
 def _device(field: Field) -> str:
-    if isinstance(field.value, str) and re.fullmatch(_DEVICE, field.value):
-        return field.value
-    if isinstance(field.value, str) and re.fullmatch(_UUID, field.value):  # as a Jetson gives it
+    text = field.value if isinstance(field.value, str) else ""
+    if re.fullmatch(_INDEX, text):
+        return text
+    if re.fullmatch(BARE_UUID, text):
         refused_unless_standalone(field, "a UUID without GPU-", "write GPU- before it")
-        return f"GPU-{field.value}"
+        return f"GPU-{text}"
+    if re.fullmatch(UUID, text):
+        return text
     if field.value is None:  # Go leaves the index at its zero value
         return "0"
     return str(field.as_int(0, MAX_INTEGER, quotes_refused, "a GPU's index or UUID (GPU-...)"))

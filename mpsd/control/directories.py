@@ -27,9 +27,14 @@ def prepare(layout: Layout, resource: str, label: str | None) -> None:
         except OSError as error:
             raise root_error(f"prepare {directory}", error) from None
     if label is not None:
-        selinux.ensure_label(paths.pipe_dir, label, recursive=True)
-        if layout.shm.is_dir():
-            selinux.ensure_label(layout.shm, label, recursive=False)
+        for directory in labelled(layout, [resource]):
+            selinux.ensure_label(directory, label, recursive=directory != layout.shm)
+
+
+def labelled(layout: Layout, resources: Iterable[str]) -> list[Path]:
+    """The directories that a confined pod must be able to use."""
+    pipe_dirs = [layout.of(resource).pipe_dir for resource in resources]
+    return [*pipe_dirs, layout.shm] if os.path.isdir(layout.shm) else pipe_dirs
 
 
 def clear_daemon_files(pipe_dir: Path) -> None:

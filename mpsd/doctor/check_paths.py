@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpsd.control.directories import closed_directories, open_command
+from mpsd.control.directories import closed_directories, labelled, open_command
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, shell, skip, warn
 from mpsd.gpu.model import needs_shared_shm
@@ -42,8 +42,7 @@ def check_label(facts: NodeFacts) -> Findings:
             "dnf install container-selinux  # or give mpsd another --selinux-label",
         )
         return
-    pipe_dirs = [facts.layout.of(resource).pipe_dir for resource in facts.resources]
-    for path in (*pipe_dirs, *_sockets(facts), facts.layout.shm):
+    for path in (*labelled(facts.layout, facts.resources), *_sockets(facts)):
         found = selinux.label_of(path)
         if _mode(path) and _type(found) != _type(wanted):  # a socket inherits only the type
             yield fail(

@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,14 +13,14 @@ from grpclib.const import Handler
 from mpsd.dra.allocation import Allocation, allocation_of, still_has
 from mpsd.dra.cluster import Cluster, ClusterError
 from mpsd.dra.prepared import PreparedClaims
-from mpsd.dra.slices import DraDevice, Json, devices_of, name_of
+from mpsd.dra.slices import Json, devices_of, name_of
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.kubelet.api import Message, message, unary
 from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.root.holds import DRA, Claim, Hold
 from mpsd.shares import narrowed
-from mpsd.spec import OfferKind
+from mpsd.spec import Offer, OfferKind, Share
 
 VERSION = "v1.DRAPlugin"
 API_WAIT_S = 20.0  # the kubelet allows 45 s, and its timeout would not give the reason
@@ -128,36 +128,28 @@ class ClaimService:
             claim.name, claim.uid, allocation.pool, allocation.request, allocation.share_id
         )
         users = [(pod, None) for pod in allocation.pods or [None]]
-        self._offers.refresh()
         held = False
+
+        def write(offer: Offer, largest: Sequence[Share]) -> Hold:
+            nonlocal held
+            asked = allocation.threads, allocation.memory_mib, allocation.priority
+            share = narrowed(largest[0].as_given(), *asked)._replace(replicas=1)
+            hold = Hold(offer.resource, "", OfferKind.MPS, share, DRA, True, time.time())
+            hold, held = hold._replace(namespace=claim.namespace, claim=record), True
+            self._prepared.hold(claim.uid, hold, users)
+            return hold
+
         try:
-            while True:
-                changed = self._offers.changed.next
-                resource, largest = device = self._device(allocation)
-                if not largest.healthy:
-                    await changed.wait()  # it comes back, or its grace ends
-                    continue
-                share = narrowed(
-                    largest.as_given(),
-                    allocation.threads,
-                    allocation.memory_mib,
-                    allocation.priority,
-                )._replace(replicas=1)
-                hold = Hold(resource, "", OfferKind.MPS, share, DRA, True, time.time())
-                hold, held = hold._replace(namespace=claim.namespace, claim=record), True
-                self._prepared.hold(claim.uid, hold, users)
-                self._offers.refresh()  # a drain that began just now may not have seen the hold
-                if self._device(allocation) == device:
-                    break
-            self._prepared.hand_over(claim.uid, share, self._offers.status.driver_version)
+            hold = await self._offers.take(lambda: self._device(allocation), write)
+            self._prepared.hand_over(claim.uid, hold.share, self._offers.status.driver_version)
         except MpsdError:
             if held and self._prepared.get(claim.uid) is None:
                 self._prepared.release(claim.uid)
             raise
-        log.info("claim %s/%s has its share of %s", claim.namespace, claim.name, share.uuid)
+        log.info("claim %s/%s has its share of %s", claim.namespace, claim.name, hold.uuid)
         return hold
 
-    def _device(self, allocation: Allocation) -> DraDevice:
+    def _device(self, allocation: Allocation) -> tuple[Offer, list[Share]]:
         """Raises unless it is in the slices."""
         health = self._offers.health
         device = devices_of(health.offers.values()).get(allocation.device)
@@ -168,12 +160,12 @@ class ClaimService:
             raise HostError(
                 f"this node does not offer {allocation.device} ({cause}); create the pod again"
             )
-        if not health.is_listed(health.offers[device.resource], device.largest.uuid):
+        if not health.is_listed(offer := health.offers[device.resource], device.largest.uuid):
             raise HostError(
                 f"{device.largest.uuid} is withdrawn: {device.largest.reason}; "
                 "the kubelet will try again"
             )
-        return device
+        return offer, [device.largest]
 
     async def _unprepare(self, claim: Message) -> Message:
         for hold in self._prepared.release(claim.uid)[:1]:

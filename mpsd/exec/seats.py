@@ -51,7 +51,7 @@ def take_least_used(
 
 def other_user(daemon: DaemonStatus | None, pids: Sequence[int] = ()) -> int | None:
     """Whom a job would queue behind, since a server takes one uid at a time."""
-    if daemon is None or (daemon.limits and daemon.limits.multi_user):
+    if daemon is None or daemon.multi_user:
         return None
     owners = map(procfs.uid, [client.server for client in daemon.clients] or pids)
     return next((uid for uid in owners if uid not in (None, os.geteuid())), None)

@@ -1,15 +1,14 @@
 """What a CUDA_VISIBLE_DEVICES means."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
-from mpsd.nvidia import VISIBLE_VARIABLE
+from mpsd.nvidia import UUID, VISIBLE_VARIABLE
 
 VARIABLE = VISIBLE_VARIABLE
-
-_UUID_CHARS = 36  # without its GPU- or MIG-, which Jetson leaves out
 
 
 class _Device(Protocol):
@@ -30,7 +29,7 @@ def words_of(environment: Mapping[str, str]) -> tuple[str, ...]:
 
 def are_uuids(devices: tuple[str, ...]) -> bool:
     """Not so for another program's daemon that has indices, abbreviations or every GPU."""
-    return bool(devices) and all(len(device) >= _UUID_CHARS for device in devices)
+    return bool(devices) and all(re.fullmatch(UUID, device) for device in devices)
 
 
 def named(word: str, devices: Iterable[D]) -> list[D]:

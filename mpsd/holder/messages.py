@@ -9,13 +9,12 @@ import socket
 from pathlib import Path
 from typing import NamedTuple
 
+from mpsd.gpu.visible import are_uuids
 from mpsd.root.layout import KINDS, Layout
 from mpsd.spec import SHORT_NAME, DaemonSpec, GpuShare
 
 DESCRIBE, START = "describe", "start"
 MAX_BYTES = 1 << 16
-
-_UUID = r"(MIG-)?(GPU-)?[0-9A-Fa-f-]{36}(/[0-9]+/[0-9]+)?"
 
 
 class Request(NamedTuple):
@@ -31,7 +30,7 @@ class Request(NamedTuple):
         kind, _, leaf = self.name.partition("/")
         if kind not in KINDS or not re.fullmatch(SHORT_NAME, leaf):
             raise ValueError(f"{self.name!r:.100} is not the name of a daemon")
-        if not self.uuids or not all(re.fullmatch(_UUID, uuid) for uuid in self.uuids):
+        if not are_uuids(self.uuids):
             raise ValueError(f"{self.uuids!r:.100} is not a list of UUIDs")
         if not 0 <= self.active_thread_percentage <= 100:
             raise ValueError("the thread percentage is not between 0 and 100")

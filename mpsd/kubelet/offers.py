@@ -1,9 +1,10 @@
 """The offers that one of the kubelet's servers serves, kept in step with the published status."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from math import inf
+from typing import TypeVar
 
 import anyio
 
@@ -19,6 +20,8 @@ from mpsd.spec import Offer, Share
 from mpsd.status import Status
 
 RETRY_S = 5.0
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +100,27 @@ class LiveOffers:
         self._due = min(self.health.next_change, now + RETRY_S if self.problems else inf)
         self._log_changes()
         self.changed.ring()
+
+    async def take(
+        self,
+        find: Callable[[], tuple[Offer, Sequence[Share]]],
+        hold: Callable[[Offer, Sequence[Share]], T],
+    ) -> T:
+        """Once the shares that `find` gives are healthy, `hold` them; again if they have changed.
+
+        `find` raises for what is not listed, which ends the wait for a share that stays away.
+        """
+        self.refresh()
+        while True:
+            changed = self.changed.next
+            offer, shares = found = find()
+            if not all(share.healthy for share in shares):
+                await changed.wait()  # it comes back, or its grace ends
+                continue
+            held = hold(offer, shares)
+            self.refresh()  # a drain that began before the hold was written may not have seen it
+            if find() == found:
+                return held
 
     def _ours(self, status: Status) -> tuple[Offer, ...]:
         offers = chosen(status.offers, self._resources, self._takes)

@@ -115,24 +115,15 @@ class ResourceService:
         return api.Grants(containers=[await self._give(list(c.ids)) for c in request.containers])
 
     async def _give(self, ids: list[str]) -> api.Message:
-        self._offers.refresh()
-        while True:
-            changed = self._offers.changed.next
-            offer, shares = self._shares_for(ids)
-            if not all(share.healthy for share in shares):
-                await changed.wait()  # it comes back, or its grace ends
-                continue
-            holds = [
-                Hold(self.resource, unit_id, offer.kind, share.as_given(), at=time.time())
-                for unit_id, share in zip(ids, shares, strict=True)
-            ]
-            for hold in holds:
-                self._holds.put(hold)
-            # A drain that began before those were written may not have seen them.
-            self._offers.refresh()
-            if self._offers.get(self.resource) == offer:
-                root, driver = self._options.layout.root, self._offers.status.driver_version
-                return grant(shares, self._options.injection, root, driver)
+        def hold(offer: Offer, shares: Sequence[Share]) -> Sequence[Share]:
+            for unit_id, share in zip(ids, shares, strict=True):
+                given = share.as_given()
+                self._holds.put(Hold(self.resource, unit_id, offer.kind, given, at=time.time()))
+            return shares
+
+        shares = await self._offers.take(lambda: self._shares_for(ids), hold)
+        root, driver = self._options.layout.root, self._offers.status.driver_version
+        return grant(shares, self._options.injection, root, driver)
 
     def _shares_for(self, ids: Sequence[str]) -> tuple[Offer, list[Share]]:
         """The share that each unit stands for. Raises unless all are listed as healthy."""

@@ -49,7 +49,7 @@ def task_prolog(
 
 
 def _queue(state: SlurmState, job: Job, status: Status) -> Iterator[str]:
-    if any(daemon.limits and daemon.limits.multi_user for daemon in status.daemons):
+    if any(daemon.multi_user for daemon in status.daemons):
         return
     (gpu,) = job.gpus
     if others := [str(o.id) for o in state.jobs_on(gpu) if o.share and o.uid != job.uid]:
