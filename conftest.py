@@ -15,7 +15,9 @@ OPTIONAL_CONTROL = "555"
 
 
 def pytest_configure():
-    """A script's background job ignores these, and so would every program that a test starts."""
+    """A background job or `nohup` ignores these, and so would each program that a test starts."""
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 

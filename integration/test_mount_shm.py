@@ -42,6 +42,8 @@ def test_it_has_nvidias_options_and_is_open_to_every_user(shell, tmp_path):
     _, mount, modes = shell("umask 077; mpsd mount-shm; mounts; echo $(stat -c %a mps mps/shm)")
     assert mount.startswith(f"shm {tmp_path}/mps/shm tmpfs rw,nosuid,nodev,noexec,relatime")
     assert modes == "755 1777"
+    unit = (Path(__file__).parents[1] / "units/shm.mount").read_text()
+    assert f"={mount.split()[3].removeprefix('rw,').partition(',size=')[0]},mode=1777," in unit
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,19 @@ def test_it_names_the_jobs_and_pods_that_a_drain_and_a_start_would_wait_for(node
     assert job.undisturbed
 
 
+def test_a_start_waits_for_a_process_that_another_daemon_has_lost(node):
+    start(node, standalone(a=(2, [0])))
+    job = node.connect("nvidia.com/a")
+    (daemon,) = node.wait_status(lambda status: status.daemons[0].clients).daemons
+    os.kill(daemon.pid, signal.SIGKILL)
+    node.wait_status(lambda status: status.ready and status.daemons[0].last_loss)
+    node.nvml.add_process(1, job.pid)
+    both = standalone(a=(2, [0]), b=(2, [1]))
+    (blocker,) = changes(node, both)["nvidia.com/b"]["after"]
+    node.configure(both)
+    assert blocker in node.wait_daemon(State.WAITING, "nvidia.com/b").reason
+
+
 def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):
     start(node, standalone(a=(2, [0])), "--compute-mode", "keep")
     node.nvml.add_process(1, node.spawn("sleep", "600").pid)

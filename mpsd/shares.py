@@ -83,9 +83,7 @@ def narrowed(
         share = share._replace(priority=priority)
     if threads is None and memory_mib is None:
         return share
-    if share.active_thread_percentage is None:
-        cause = "is from before Volta" if share.daemon else "is not under MPS"
-        raise ConfigError(f"GPU {share.index} {cause}, so no limit would hold; ask for none")
+    require_limits(share)
     if threads is not None and threads != share.active_thread_percentage:
         _check_within(threads, share.active_thread_percentage, "% of threads")
         share = share._replace(active_thread_percentage=threads, threads_by_variable=True)
@@ -93,6 +91,13 @@ def narrowed(
         _check_within(memory_mib, share.memory_limit_mib, "MiB of memory")
         share = share._replace(memory_limit_mib=memory_mib, memory_by_variable=True)
     return share
+
+
+def require_limits(share: Share) -> None:
+    """For a workload that asks for one."""
+    if share.active_thread_percentage is None:
+        cause = "is from before Volta" if share.daemon else "is not under MPS"
+        raise ConfigError(f"GPU {share.index} {cause}, so no limit would hold; ask for none")
 
 
 def _check_within(asked: int, most: int | None, unit: str) -> None:

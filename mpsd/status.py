@@ -3,6 +3,7 @@
 Times are seconds since the epoch. A new field needs a default, so that old files still open.
 """
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -99,16 +100,28 @@ class LostClient(NamedTuple):
     pod_uid: str | None = None
     container_id: str | None = None
 
+    def lives(self, who: "Who") -> bool:
+        """A hidden one is taken to. A process may rename itself, but a reused pid is another."""
+        now = who(self.pid) if self.pid else self
+        return now is not None and now._replace(command=self.command) == self
+
     def __str__(self) -> str:
         owner = " ".join(pod_or_container(self.pod_uid, self.container_id))
         details = ", ".join(filter(None, (self.command, owner)))
         return f"pid {self.pid or 'hidden'}" + (details and f" ({details})")
 
 
+Who = Callable[[int], LostClient | None]  # the live process with that pid
+
+
 class Loss(NamedTuple):
     at: float
     cause: str
     clients: tuple[LostClient, ...]
+
+    def includes(self, pid: int, who: Who) -> bool:
+        """Such a process may run on, and the driver may list it, but it holds nothing."""
+        return any(each.pid == pid and each.lives(who) for each in self.clients)
 
     def __str__(self) -> str:
         return (

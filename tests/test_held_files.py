@@ -1,5 +1,7 @@
 """The files under the root that are true for as long as their writer has them locked."""
 
+import errno
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -87,3 +89,18 @@ def test_a_server_that_is_just_replacing_its_record_still_runs(layout, lock, mon
 
     monkeypatch.setattr(files, "lock_holder", after_the_replacement)
     assert read_served(layout)[DRA].uuids == ("GPU-1",)
+
+
+@pytest.mark.parametrize("is_a_claim", [False, True])
+def test_only_a_claim_stays_locked_when_it_cannot_be_written(tmp_path, monkeypatch, is_a_claim):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    (file := files.HeldFile(tmp_path / "held", is_a_claim=is_a_claim)).write(b"old")
+    monkeypatch.setattr(os, "replace", full)
+    with pytest.raises(OSError, match="full"):
+        file.write(b"new")
+    ask = "import sys, mpsd.host.files as f; print(f.read_held(sys.argv[1]))"
+    seen = subprocess.check_output([sys.executable, "-c", ask, file.path], text=True)
+    assert seen.strip() == repr((b"old", os.getpid() if is_a_claim else None))
+    file.remove()

@@ -42,7 +42,7 @@ class Site:
 
     def lose_supervisor(self):
         """What its death does."""
-        os.close(self._status._fd)
+        os.close(self._status._file._fd)
         self._status = StatusFile(self.node.layout)
 
     def start(self, *flags, times=()):

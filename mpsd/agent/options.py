@@ -10,6 +10,7 @@ from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.host import config_file
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.root.status_file import read_status
+from mpsd.spec import PROBE_INTERVAL_S, STOP_TIMEOUT_S
 from mpsd.startup import config_reader, plugin_process
 from mpsd.status import Status
 
@@ -32,8 +33,8 @@ class Options(NamedTuple):
     driver_timeout: float = DRIVER_TIMEOUT_S
     compute_mode: str = "exclusive"
     probe_timeout: float = 2.0
-    probe_interval: float = 5.0
-    stop_timeout: float = 20.0
+    probe_interval: float = PROBE_INTERVAL_S
+    stop_timeout: float = STOP_TIMEOUT_S
     drain_timeout: float | None = None
     log_format: str = "text"
     selinux_label: str = "off"

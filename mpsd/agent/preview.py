@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
+from mpsd.control.neighbours import who
 from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
@@ -127,14 +128,15 @@ class LiveNode:
         others = (each for each in counted if each.daemon not in leaving)  # a drain awaits its own
         yield from dict.fromkeys(hold.holder for hold in others if hold.is_in_the_way_of(wanted))
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
-        lost = {c.pid for d in self._status.daemons if d.last_loss for c in d.last_loss.clients}
+        loss = next((d.last_loss for d in self._status.daemons if d.key == wanted.name), None)
         yield from dict.fromkeys(
             filter(None, map(self._reservations.other_supervisor, wanted.uuids))
         )
         sets_mode = not self._status.keeps_compute_modes
         for gpu in (gpu for gpu in self._surveyed.gpus if gpu.uuid in wanted.uuids):
-            jobs = gpu.jobs_in_the_way(sets_mode=sets_mode)
-            yield from (procfs.describe(pid) for pid in jobs if pid not in servers | lost)
+            for pid in gpu.jobs_in_the_way(sets_mode=sets_mode):
+                if pid not in servers and not (loss and loss.includes(pid, who)):
+                    yield procfs.describe(pid)
 
 
 def _indices(spec: DaemonSpec) -> tuple[int, ...]:

@@ -17,8 +17,8 @@ from mpsd.gpu.model import GpuProcess, Node
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import linux, procfs
 from mpsd.host.process import Process
+from mpsd.host.stragglers import swept
 from mpsd.host.tether import tether
-from mpsd.job.stragglers import swept
 
 _SAMPLE_S = 0.25
 _EXIT_S = 10.0

@@ -115,7 +115,7 @@ def _none_of_the_forms(text: Text, notes: Notes) -> NoReturn:
 
 
 def _is_plugin_form(document: Field) -> bool:
-    keys = {key.casefold() for key in document.keys}
+    keys = document.plugin_keys.keys()
     if "kind" in keys or not keys & shapes.OWN_SECTIONS:
         return bool(keys) and (documents.is_plain(document) or _has_only_stray_keys(document))
     return "version" in keys or not (
@@ -125,7 +125,7 @@ def _is_plugin_form(document: Field) -> bool:
 
 def _has_only_stray_keys(document: Field) -> bool:
     """The plugin's version, beside keys that hold no config. It ignores them, a chart's too."""
-    version = document.get("version")
+    version = document.plugin_get("version")
     if not version or version.value not in ("v1", "") or "kind" in document.keys:
         return False
     found = Search()
@@ -171,7 +171,7 @@ def _read_document(document: Field, *, is_config: bool = False) -> Config:
     if not _is_plugin_form(document) and document.value:
         if document.keys and bottlerocket.holds_settings(document):
             return bottlerocket.read(document, needs_prefix=False)
-        if (kind := document.get("kind")) and not document.get("sharing"):
+        if (kind := document.get("kind")) and not document.plugin_get("sharing"):
             if kind.value == "Secret" and (data := document.get("data")):
                 data.refuse("is base64, which mpsd does not read; decode it with `base64 -d`")
             kind.refuse(f"this Kubernetes object holds no sharing settings; {hints.NO_FORM}")
@@ -182,7 +182,7 @@ def _read_document(document: Field, *, is_config: bool = False) -> Config:
         if not (is_config or _resembles_a_config(document)):
             first = describe(next(iter(document.as_mapping())))
             document.refuse(f"starts with the key {first}; {hints.NO_FORM}")
-    sharing = document.get("sharing")
+    sharing = document.plugin_get("sharing")
     for key, field in document.as_mapping().items() if document.keys else ():
         is_misspelt = re.fullmatch("(?i)mig.?configs?", key) and key != mig_parted.KEY
         if is_misspelt and field.keys and not sharing:
@@ -200,7 +200,7 @@ def _read_document(document: Field, *, is_config: bool = False) -> Config:
 
 def _resembles_a_config(document: Field) -> bool:
     """Whether some key is the plugin's, though misspelt or at the wrong level."""
-    version, resources = document.get("version"), document.get("resources")
+    version, resources = document.plugin_get("version"), document.plugin_get("resources")
     if version and str(version.value).lower() == "v1":
         return True
     if document.keys == {"nvidia"} or document.keys & _BOTTLEROCKET_ONLY:

@@ -143,7 +143,7 @@ class Search:
 
     def _dialect(self, field: Field, place: _Place) -> Dialect | None:
         """The chart that this mapping is the values of, if it is."""
-        if place.key == "flags":  # a config's, whose keys the chart has too
+        if place.key.casefold() == "flags":  # a config's, whose keys the chart has too
             return None
         if place.stored and shapes.is_config(field) and not releases.has_chart_keys(field):
             return None  # whatever its key is called
@@ -157,14 +157,16 @@ class Search:
             return dialect
         config = field.get("config")
         keys = config.keys & {"name", "default"} if config else set()
-        is_misfiled = config is not None and bool(config.keys & {"data", "sharing", "timeSlicing"})
+        is_misfiled = bool(
+            config and config.plugin_keys.keys() & {"data", "sharing", "timeslicing"}
+        )
         if not place.depth:
             is_values = bool(keys) or is_misfiled or releases.could_be_values(field)
         elif expected and (named or place.ours):
             is_values = bool(keys) or releases.could_be_values(field) or shapes.is_config(field)
             is_values |= is_misfiled
         else:  # the values of some chart, perhaps
-            is_bare = shapes.is_config(field) and ("version" not in field.keys)
+            is_bare = shapes.is_config(field) and ("version" not in field.plugin_keys)
             is_values = expected and (len(keys) == 2 or is_bare)
         return releases.likely_dialect(field) if is_values else None
 
@@ -256,7 +258,7 @@ class Search:
         if is_layout:
             self._misplaced_layouts(field)
         else:
-            field = field.get("sharing") or field
+            field = field.plugin_get("sharing") or field
             key = field.path.rpartition(".")[2]
             what = f"`{key}`" if key in (*_CONFIG_KEYS, "mps", "timeSlicing") else "a config"
             is_own = re.fullmatch(r"config(s\.[^.]+)?\.sharing", field.path)

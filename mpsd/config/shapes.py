@@ -12,13 +12,20 @@ def _key(names: str, value: str = "") -> re.Pattern[str]:
     return re.compile(rf"""(?m)(?:^|[{{,])[ \t]*+["']?(?:{names})["']?:{value}""")
 
 
-OWN_SECTIONS = frozenset({"flags", "sharing"})  # either one marks the plugin's config
+def _plugins_key(names: Set[str], value: str = "") -> re.Pattern[str]:
+    """In any letter case, as `Field.plugin_keys` has them."""
+    return _key(f"(?i:{'|'.join(sorted(names))})", value)
 
-_VERSION = _key("version", r""" *+["']?v1\b""")
-_SHARING = _key("(?i:sharing)")  # the plugin takes these in any letter case
-_OWN_SECTION = _key(f"(?i:{'|'.join(sorted(OWN_SECTIONS))})")
-_TELLTALE = _key("sharing|migStrategy|timeSlicing")
-_SECTION = _key("flags|imex|resources")
+
+OWN_SECTIONS = frozenset({"flags", "sharing"})  # either one marks the plugin's config
+_KINDS = frozenset({"mps", "timeslicing"})
+
+_VERSION = _plugins_key({"version"}, r""" *+["']?v1\b""")
+_SHARING, _KIND = _plugins_key({"sharing"}), _plugins_key(_KINDS)
+_OWN_SECTION = _plugins_key(OWN_SECTIONS)
+_SECTION = _plugins_key({"flags", "imex", "resources"})
+_TELLTALE = _plugins_key({"migstrategy", "timeslicing"})
+_PLAIN_SHARING = _key("sharing")  # `Sharing` alone is more likely another program's
 _LAYOUTS = _key(mig_parted.KEY)
 _WRAPPER = _key(f"config|devicePlugin|mig|migManager|mps|userData|- op|{mig_parted.KEY}")
 _USER_DATA = re.compile(r"(?m)^[^#\n]*?(?:kubelet.dev|device.(?:sharing|partitioning).strategy)")
@@ -30,7 +37,9 @@ def mentions_user_data(text: str) -> bool:
 
 
 def mentions_settings(text: str) -> bool:
-    if _TELLTALE.search(text) or mentions_user_data(text):
+    if _TELLTALE.search(text) or mentions_user_data(text) or _PLAIN_SHARING.search(text):
+        return True
+    if _SHARING.search(text) and _KIND.search(text):
         return True
     return bool(_VERSION.search(text) and (text.count(":") == 1 or _SECTION.search(text)))
 
@@ -45,7 +54,9 @@ def opens_with_version(text: str) -> bool:
 
 
 def mentions_layouts(body: Field) -> bool:
-    return _has(body, {mig_parted.KEY}, _LAYOUTS)
+    if isinstance(body.value, str):
+        return bool(_LAYOUTS.search(body.value))
+    return mig_parted.KEY in body.keys
 
 
 def has_sharing(body: Field) -> bool:
@@ -59,20 +70,20 @@ def has_own_section(body: Field) -> bool:
 def _has(body: Field, keys: Set[str], in_text: re.Pattern[str]) -> bool:
     if isinstance(body.value, str):
         return bool(in_text.search(body.value))
-    return any(key in keys or key.casefold() in keys & OWN_SECTIONS for key in body.keys)
+    return not keys.isdisjoint(body.plugin_keys)
 
 
 def is_config(field: Field) -> bool:
     """Whether a mapping is the plugin's config, wherever it stands."""
-    sharing = field.get("sharing")
     if _is_v1(field) and has_own_section(field):
         return True
-    return sharing is not None and bool(sharing.keys & {"mps", "timeSlicing"})
+    sharing = field.plugin_get("sharing")
+    return sharing is not None and not _KINDS.isdisjoint(sharing.plugin_keys)
 
 
 def is_sharing_section(key: str, field: Field) -> bool:
     """`timeSlicing` or `mps` as in a config, which the charts' own `mps` is not."""
-    return key in ("mps", "timeSlicing") and bool(field.keys & {"resources", "replicas"})
+    return key.casefold() in _KINDS and bool(field.plugin_keys.keys() & {"resources", "replicas"})
 
 
 def is_whole_config(document: Field) -> bool:
@@ -82,7 +93,7 @@ def is_whole_config(document: Field) -> bool:
 
 
 def _is_v1(field: Field) -> bool:
-    version = field.get("version")
+    version = field.plugin_get("version")
     return version is not None and version.value == "v1"
 
 

@@ -126,6 +126,14 @@ class Field(NamedTuple):
             field = field._child(key, field.node.value[key])
         return None if field.value is None else field
 
+    @property
+    def plugin_keys(self) -> dict[str, str]:
+        """The keys as written, by their lower-case form: the plugin takes its own in any case."""
+        return {key.casefold(): key for key in self.keys}
+
+    def plugin_get(self, key: str) -> "Field | None":
+        return self.get(key) or self.get(self.plugin_keys.get(key, key))
+
     def as_mapping(self) -> dict[str, "Field"]:
         """Null counts as empty."""
         if self.value is None:

@@ -36,10 +36,7 @@ class HostNeighbours(Reservations):
         self._watch: file_watch.FileWatch | None = None
 
     def who(self, pid: int) -> LostClient | None:
-        found = procfs.stat(pid)
-        if found is None or found.is_dead:
-            return None
-        return LostClient(pid, found.name, *workload_of(procfs.cgroups(pid)))
+        return who(pid)
 
     def uid(self, pid: int) -> int | None:
         return procfs.living_uid(pid)
@@ -64,11 +61,11 @@ class HostNeighbours(Reservations):
         self, ours: Mapping[int, DaemonSpec], gpus: Sequence[Gpu]
     ) -> dict[str, str]:
         suspects = {identity.identify(pid, ""): pid for pid in daemon_suspects(apart_from=ours)}
-        self._sighted = {who: seen for who, seen in self._sighted.items() if who in suspects}
-        if new := {who: pid for who, pid in suspects.items() if who not in self._sighted}:
+        self._sighted = {each: seen for each, seen in self._sighted.items() if each in suspects}
+        if new := {each: pid for each, pid in suspects.items() if each not in self._sighted}:
             with suppress(HostError):
                 self._sighted |= await ChildCall(
-                    lambda: {who: identity.sight(pid) for who, pid in new.items()},
+                    lambda: {each: identity.sight(pid) for each, pid in new.items()},
                     what="the search for other control daemons",
                     timeout_s=_SCAN_TIMEOUT_S,
                     fix="look for processes in state D",
@@ -79,6 +76,13 @@ class HostNeighbours(Reservations):
             for spec in ours.values()
             if (competes := seen.may_use(spec.uuids, gpus)) is not False
         }
+
+
+def who(pid: int) -> LostClient | None:
+    found = procfs.stat(pid)
+    if found is None or found.is_dead:
+        return None
+    return LostClient(pid, found.name, *workload_of(procfs.cgroups(pid)))
 
 
 def describe_foreign(seen: Sighting, competes: bool | None, root: Path | None = None) -> str:

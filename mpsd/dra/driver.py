@@ -15,11 +15,11 @@ from mpsd.dra.slices import DRIVER
 from mpsd.dra.sockets import Sockets, socket_paths
 from mpsd.dra.users import ClaimUsers
 from mpsd.errors import HostError
+from mpsd.host.peer import listener
 from mpsd.host.timing import Broadcast
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet import process
 from mpsd.kubelet.offers import RETRY_S, LiveOffers, chosen, has_own_daemon
-from mpsd.kubelet.rivals import listener
 from mpsd.root.holds import DRA
 from mpsd.root.served import ServedRecord
 

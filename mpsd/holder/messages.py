@@ -4,14 +4,13 @@ The two may be years apart. So keys are only ever added, each with a default, an
 those that it does not know. What an old holder must not skip needs a new `verb`, which it refuses.
 """
 
-import re
 import socket
 from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.gpu.visible import are_uuids
-from mpsd.root.layout import KINDS, Layout
-from mpsd.spec import SHORT_NAME, DaemonSpec, GpuShare
+from mpsd.root.layout import Layout, is_daemon_name
+from mpsd.spec import DaemonSpec, GpuShare
 
 DESCRIBE, START = "describe", "start"
 MAX_BYTES = 1 << 16
@@ -27,8 +26,7 @@ class Request(NamedTuple):
 
     def spec(self) -> DaemonSpec:
         """As much of one as a start needs. Raises ValueError."""
-        kind, _, leaf = self.name.partition("/")
-        if kind not in KINDS or not re.fullmatch(SHORT_NAME, leaf):
+        if not is_daemon_name(self.name):
             raise ValueError(f"{self.name!r:.100} is not the name of a daemon")
         if not are_uuids(self.uuids):
             raise ValueError(f"{self.uuids!r:.100} is not a list of UUIDs")

@@ -1,5 +1,6 @@
 """Atomic writes, and locks that say whether a process is alive."""
 
+import errno
 import fcntl
 import os
 import struct
@@ -27,6 +28,43 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
 def write_and_hold(path: Path, data: bytes) -> int:
     """Replace a file with one that `lock_holder` sees as held until the result is closed."""
     return _replace(path, data, durable=False, locked=True)
+
+
+class HeldFile:
+    """A file that this process has locked for as long as it is true. Writing raises OSError."""
+
+    def __init__(self, path: Path, *, is_a_claim: bool = False) -> None:
+        """A claim stays locked when it cannot be brought up to date; any other file is let go."""
+        self.path, self._is_a_claim = path, is_a_claim
+        self._fd: int | None = None
+        self._stamp: tuple[int, ...] = ()
+
+    @property
+    def is_as_written(self) -> bool:
+        return self._fd is not None and stamp(self.path) == self._stamp
+
+    def write(self, data: bytes) -> None:
+        try:
+            make_dirs(self.path.parent)
+            fd = write_and_hold(self.path, data)
+        except OSError as error:
+            if self._is_a_claim:
+                raise
+            self._let_go()
+            if error.errno != errno.EMFILE:
+                raise
+            fd = write_and_hold(self.path, data)  # with the descriptor that has just come free
+        self._let_go()
+        self._fd, self._stamp = fd, stamp(fd)
+
+    def remove(self) -> None:
+        self._let_go()
+        self.path.unlink(missing_ok=True)
+
+    def _let_go(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+        self._fd = None
 
 
 def read_held(path: Path) -> tuple[bytes, int | None]:

@@ -18,10 +18,9 @@ from mpsd.control.neighbours import daemon_suspects
 from mpsd.errors import HostError
 from mpsd.gpu import visible
 from mpsd.gpu.model import ComputeMode
-from mpsd.host import procfs
+from mpsd.host import procfs, stragglers
 from mpsd.host.process import Process
 from mpsd.host.tether import tether
-from mpsd.job import stragglers
 from mpsd.job.command import GRACE_S
 from mpsd.job.directory import private_directory
 from mpsd.job.plan import JobPlan

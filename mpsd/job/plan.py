@@ -11,7 +11,7 @@ from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.plan import make_plan
 from mpsd.plan.devices import Device, devices_of, name_devices
 from mpsd.plan.limits import most_clients, too_many
-from mpsd.shares import client_setup
+from mpsd.shares import client_setup, require_limits
 from mpsd.spec import DaemonSpec, Share
 
 _STRATEGY = "single"  # GPUs and slices then have one name
@@ -124,12 +124,11 @@ def _divide(
     )
     (spec,) = plan.daemons
     asks_memory = limits.memory and (limits.memory.mib or limits.memory.basis_points)
-    if (limits.threads or limits.clients or asks_memory) and not spec.limits_enforced:
-        raise ConfigError(
-            f"MPS has no limits before Volta, so none would hold on {name_devices(devices)}; "
-            "ask for none"
-        )
-    return spec, {share.uuid: share for offer in plan.offers for share in offer.devices}
+    shares = {share.uuid: share for offer in plan.offers for share in offer.devices}
+    if limits.threads or limits.clients or asks_memory:
+        for share in shares.values():
+            require_limits(share)
+    return spec, shares
 
 
 def _obstacle(device: Device, supervisor_of: SupervisorOf) -> str:

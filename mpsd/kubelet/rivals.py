@@ -5,7 +5,6 @@ whichever registered last. It tells neither of the other.
 """
 
 import os
-import socket
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.host import procfs
-from mpsd.host.peer import peer_of
+from mpsd.host.peer import listener
 from mpsd.kubelet import api, units
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.pods import CALL_TIMEOUT_S
@@ -22,15 +21,6 @@ from mpsd.nvidia import plugin_socket
 from mpsd.spec import short_name
 
 _FIRST_LIST_S = 1.0  # from a plugin's socket appearing until the kubelet has its devices
-
-
-def listener(path: Path) -> int | None:
-    """The pid that listens there: 0 if it is outside our PID namespace, None if nobody does."""
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        probe.connect(str(path))
-        return peer_of(probe).pid
-    return None
 
 
 class Rivals:

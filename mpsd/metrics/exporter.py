@@ -7,24 +7,22 @@ import time
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import NoReturn
 
 import anyio
 
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.metrics import http, series
+from mpsd.metrics.client_survey import follow_clients
 from mpsd.metrics.http import Reply
 from mpsd.service import Service, Snapshot
 from mpsd.status import Status
 from mpsd.text import printable
-from mpsd.workloads.clients import SURVEY_RETRY_S
 from mpsd.workloads.usage import Usage
 from mpsd.workloads.watch import WorkloadWatch
 
 REFRESH_S = 15.0  # of the heartbeat and of the clients' memory
 STALLED_AFTER_S = 60.0  # without a call from the supervisor's loop
-_SURVEY_GAP_S = 1.0  # however fast clients come and go
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -63,8 +61,10 @@ class MetricsExporter(Service):
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            if self._survey:
-                tasks.start_soon(self._follow_clients, self._survey)
+            if survey := self._survey:
+                tasks.start_soon(
+                    follow_clients, survey, lambda: self._status, self._surveyed, REFRESH_S
+                )
             if self._address:
                 tasks.start_soon(self._serve)
 
@@ -117,23 +117,8 @@ class MetricsExporter(Service):
             return _unavailable(f"the supervisor's loop has not run for {silent_s:.0f} s")
         return Reply(HTTPStatus.OK, b"ok\n")
 
-    async def _follow_clients(self, survey: Callable[[], Awaitable[Node]]) -> NoReturn:
-        """For callers written against 0.1.0, which give no `workloads`. It wakes no idle GPU."""
-        surveyed: set[int] = set()
-        due = 0.0
-        while True:
-            pids = {c.pid for daemon in self._status.daemons for c in daemon.clients if c.pid}
-            changed = pids != surveyed and not self._survey_fault
-            if not pids:
-                self._node, self._survey_fault, surveyed = None, "", pids
-            elif changed or anyio.current_time() >= due:
-                try:
-                    self._node, self._survey_fault = await survey(), ""
-                except HostError as error:
-                    self._node, self._survey_fault = None, f"client memory is unknown: {error}"
-                due = anyio.current_time() + (SURVEY_RETRY_S if self._survey_fault else REFRESH_S)
-                surveyed, self._text = pids, None
-            await anyio.sleep(_SURVEY_GAP_S)
+    def _surveyed(self, node: Node | None, fault: str) -> None:
+        self._node, self._survey_fault, self._text = node, fault, None
 
 
 def _unavailable(reason: str) -> Reply:

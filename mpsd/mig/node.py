@@ -58,7 +58,10 @@ class Host(NamedTuple):
 
 
 def _served(words: tuple[str, ...], gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-    """A daemon that does not name its GPUs or their slices by UUID may serve any of them."""
+    """Where `devices_seen` is in doubt, all: a wrong guess here would end jobs.
+
+    CUDA may number the GPUs otherwise, and a word that names nothing may once have.
+    """
     seen = [visible.devices_seen((word,), gpus) for word in words]
     if not (seen and all(seen)) or any(word.isdecimal() for word in words):
         return gpus

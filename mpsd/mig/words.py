@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from mpsd.gpu.model import Gpu
+from mpsd.plan.devices import name_gpus
 
 
 def title(gpu: Gpu) -> str:
-    return f"GPU {gpu.index} ({gpu.name})"
+    return name_gpus([gpu])
 
 
 def tally(profiles: Iterable[str]) -> str:

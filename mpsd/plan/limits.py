@@ -67,7 +67,11 @@ def _is_old(gpu: Gpu) -> bool:
 
 
 def has_multi_user(gpu: Gpu, driver_version: str) -> bool:
-    return not _is_old(gpu) and driver_branch(driver_version) >= MULTI_USER_DRIVER
+    return not _is_old(gpu) and _driver_has_multi_user(driver_version)
+
+
+def _driver_has_multi_user(version: str) -> bool:
+    return driver_branch(version) >= MULTI_USER_DRIVER
 
 
 def refuse_mig_mode(entry: Entry, whole: Sequence[Gpu], strategy: str) -> None:
@@ -136,7 +140,8 @@ def warnings(claim: EntryClaim, driver_version: str) -> Iterator[str]:
             "process with two replicas still gets one share; remove the key, and for a larger "
             "share raise the limits or use `tiers`"
         )
-    if section.multi_user and 0 < driver_branch(driver_version) < MULTI_USER_DRIVER:
+    is_known = driver_branch(driver_version)
+    if section.multi_user and is_known and not _driver_has_multi_user(driver_version):
         yield (
             f"{entry.where}: multiUser needs driver {MULTI_USER_DRIVER} or later, and this is "
             f"{driver_version}; upgrade the driver, or remove it"

@@ -26,6 +26,12 @@ _LOG_DIRECTORY, _CONTROL_LOG = "log", "control.log"
 SEE_ITS_LOG = f"see its {_LOG_DIRECTORY}/{_CONTROL_LOG}"
 
 
+def is_daemon_name(name: str) -> bool:
+    """Whether it leads to a daemon's directory under the root, and nowhere else."""
+    kind, _, leaf = name.partition("/")
+    return kind in KINDS and name.isprintable() and "/" not in leaf and leaf not in ("", ".", "..")
+
+
 def root_error(action: str, error: OSError) -> HostError:
     """For a failure on a file under the root."""
     fix = _FIXES.get(error.errno or 0, "check that path, or pass another --root")

@@ -1,7 +1,6 @@
 """What each of the kubelet's servers serves, so that no device is offered by two."""
 
 import fcntl
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,14 +68,13 @@ class ServedRecord:
     def __init__(self, layout: Layout, owner: str, suffix: str = "") -> None:
         """A `suffix`, such as .1, tells apart two of a server that run at once."""
         self._layout, self._owner = layout, owner
-        self._path = served_dir(layout) / f"{owner}{suffix}.json"
+        self._file = files.HeldFile(served_dir(layout) / f"{owner}{suffix}.json", is_a_claim=True)
         self._served = Served()
-        self._fd: int | None = None
 
     def begin(self) -> bool:
         """False if another process is this server already."""
         with alone(self._layout):
-            if _of_live_server(self._path):
+            if _of_live_server(self._file.path):
                 return False
             self._write(Served(problems=(STARTING,)))
         return True
@@ -96,11 +94,9 @@ class ServedRecord:
             self._write(self._served._replace(problems=tuple(problems)))
 
     def _write(self, served: Served) -> None:
-        if served != self._served or self._fd is None or not os.fstat(self._fd).st_nlink:
-            fd = files.write_and_hold(self._path, codec.pack(served))
-            if self._fd is not None:
-                os.close(self._fd)
-            self._fd, self._served = fd, served
+        if served != self._served or not self._file.is_as_written:
+            self._file.write(codec.pack(served))
+            self._served = served
 
 
 @contextmanager

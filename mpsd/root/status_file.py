@@ -6,7 +6,6 @@ so neither a crash nor a full disk leaves a status that passes for current. Lock
 across PID namespaces, where a pid means nothing.
 """
 
-import errno
 import os
 import time
 from pathlib import Path
@@ -22,40 +21,17 @@ from mpsd.status import Phase, State, Status
 
 class StatusFile(Service):
     def __init__(self, layout: Layout) -> None:
-        self._path = layout.status_file
+        self._file = files.HeldFile(layout.status_file)
         self._written: Status | None = None
-        self._fd: int | None = None
-        self._stamp: tuple[int, ...] = ()
 
     def update(self, snapshot: Snapshot) -> None:
-        status = snapshot.status
-        if (
-            status == self._written
-            and self._fd is not None
-            and files.stamp(self._path) == self._stamp
-        ):
+        if snapshot.status == self._written and self._file.is_as_written:
             return
-        data = codec.pack(status)
         try:
-            try:
-                self._replace(data)
-            except OSError as error:
-                if error.errno != errno.EMFILE:
-                    raise
-                self._replace(data)  # with the descriptor that the last file has just given up
+            self._file.write(codec.pack(snapshot.status))
         except OSError as error:
-            raise root_error(f"write {self._path}", error) from None
-        self._written = status
-
-    def _replace(self, data: bytes) -> None:
-        previous, self._fd = self._fd, None
-        try:
-            files.make_dirs(self._path.parent)
-            self._fd = files.write_and_hold(self._path, data)
-            self._stamp = files.stamp(self._fd)
-        finally:
-            if previous is not None:
-                os.close(previous)
+            raise root_error(f"write {self._file.path}", error) from None
+        self._written = snapshot.status
 
 
 def read_status(layout: Layout) -> Status:

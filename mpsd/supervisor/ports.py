@@ -11,10 +11,11 @@ from mpsd.control.commands import Reading
 from mpsd.control.cuda import CudaResult
 from mpsd.control.identity import Identity, Sighting
 from mpsd.control.log import LogNews
+from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.gpu.model import ComputeMode, Gpu, Node
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold
-from mpsd.spec import DaemonSpec
+from mpsd.spec import PROBE_INTERVAL_S, STOP_TIMEOUT_S, DaemonSpec
 from mpsd.status import Client, LostClient, Status
 from mpsd.supervisor.state import SavedState
 
@@ -22,12 +23,12 @@ keep_released_names(__name__)
 
 
 class Settings(NamedTuple):
-    probe_interval_s: float = 5.0
+    probe_interval_s: float = PROBE_INTERVAL_S
     tick_s: float = 5.0  # how often the services are updated when nothing changes
     start_timeout_s: float = 30.0
-    server_start_s: float = 30.0  # a server initialises its GPUs, as NVML does
+    server_start_s: float = DRIVER_TIMEOUT_S  # a server initialises its GPUs, as NVML does
     drain_timeout_s: float | None = None
-    stop_timeout_s: float = 20.0
+    stop_timeout_s: float = STOP_TIMEOUT_S
     exclusive: bool = True  # set EXCLUSIVE_PROCESS
     exit_when_idle: bool = True
     watch: bool = True  # reload when the config file changes

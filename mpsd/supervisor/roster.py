@@ -121,9 +121,7 @@ class Roster:
         self.present, self._mourned = (), self._servers
 
     def is_lost(self, pid: int) -> bool:
-        """Such a process may run on, and the driver may list it, but it holds nothing."""
-        lost = self.last_loss.clients if self.last_loss else ()
-        return any(each.pid == pid for each in self._living(lost))
+        return self.last_loss is not None and self.last_loss.includes(pid, self._neighbours.who)
 
     @property
     def queue(self) -> str:
@@ -149,15 +147,10 @@ class Roster:
         return {uid for uid in map(self._neighbours.uid, self._servers) if uid is not None}
 
     def _living(self, clients: Iterable[LostClient]) -> tuple[LostClient, ...]:
-        """A hidden one is taken to live. The comparison guards against a pid that is reused."""
-        return tuple(c for c in clients if not c.pid or _is_same(c, self._neighbours.who(c.pid)))
+        return tuple(each for each in clients if each.lives(self._neighbours.who))
 
     def _report(self, cause: str, clients: tuple[LostClient, ...]) -> None:
         self._gone = ()
         if clients:
             self.last_loss, self.lost = Loss(time.time(), cause, clients), self.lost + len(clients)
             log.error("%s: %s", self._name, self.last_loss)
-
-
-def _is_same(known: LostClient, now: LostClient | None) -> bool:
-    return now is not None and now._replace(command=known.command) == known  # it may rename itself

@@ -7,7 +7,6 @@ opens every other's file, and `version` only tells a person which one wrote it.
 import json
 import logging
 import os
-import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from mpsd import codec
 from mpsd.control.identity import Identity
 from mpsd.gpu.model import ComputeMode, Gpu
 from mpsd.host import files, procfs
-from mpsd.root.layout import Layout, root_error
+from mpsd.root.layout import Layout, is_daemon_name, root_error
 from mpsd.root.status_file import left_serving
 from mpsd.spec import DaemonSpec, Offer
 from mpsd.status import Loss, LostClient
@@ -24,7 +23,6 @@ VERSION = 1
 
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, RecursionError)
 _MAX_PID = 1 << 22
-_NAME = re.compile(r"[^/\0.][^/\0]*/(?!\.\.?$)[^/\0]+")  # two steps down from the root
 
 log = logging.getLogger(__name__)
 
@@ -147,6 +145,6 @@ def _checked(state: SavedState) -> SavedState:
         if not 0 < record.identity.pid <= _MAX_PID:
             raise ValueError(f"{record.identity.pid} is not a pid")
     for spec in (*state.plan, *(record.spec for record in state.daemons)):
-        if not (spec.name.isprintable() and _NAME.fullmatch(spec.name)):
+        if not is_daemon_name(spec.name):
             raise ValueError(f"{spec.name!r} is not the name of a resource")
     return state

@@ -6,7 +6,6 @@ quicker to read than keys; a reader of a release with fewer fields finds nothing
 """
 
 import json
-import os
 from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
@@ -76,27 +75,18 @@ class Usage(NamedTuple):
 
 class UsageFile:
     def __init__(self, layout: Layout) -> None:
-        self._path = _path(layout)
-        self._written, self._stamp = Usage(), files.stamp(self._path)
-        self._fd: int | None = None
+        self._file = files.HeldFile(_path(layout))
+        self._written = Usage()
 
     def write(self, usage: Usage) -> None:
-        if usage == self._written and files.stamp(self._path) == self._stamp:
-            return
-        previous, self._fd, self._stamp = self._fd, None, (0,)
         try:
-            if usage.workloads or usage.clients:
-                files.make_dirs(self._path.parent)
-                data = json.dumps(usage).encode()
-                self._fd = files.write_and_hold(self._path, data)
-            else:
-                self._path.unlink(missing_ok=True)
+            if not (usage.workloads or usage.clients):
+                self._file.remove()
+            elif usage != self._written or not self._file.is_as_written:
+                self._file.write(json.dumps(usage).encode())
         except OSError as error:
-            raise root_error(f"write {self._path}", error) from None
-        finally:
-            if previous is not None:
-                os.close(previous)
-        self._written, self._stamp = usage, files.stamp(self._path)
+            raise root_error(f"write {self._file.path}", error) from None
+        self._written = usage
 
 
 def read_usage(layout: Layout) -> Usage:

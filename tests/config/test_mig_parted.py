@@ -1,6 +1,7 @@
 """mig-parted's config: alone, in its ConfigMap, in the Operator's values, and beside sharing."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -213,3 +214,15 @@ def test_flags_beside_layouts_in_a_config_map_are_no_sharing_config(sharing, key
     config = read(yaml.safe_dump_all(maps), name)
     assert config.mig.rules and config.wants_mps == any(sharing.values())
     assert ["flags beside MIG layouts" in warning for warning in config.warnings] == [True]
+
+
+@pytest.mark.parametrize("version", ["", "version: v1\n"])
+@pytest.mark.parametrize("keys", ["sharing", "mps", "version|sharing|mps|resources|replicas"])
+@pytest.mark.parametrize(
+    "wrap", [lambda body: config_map(a=body), lambda body: json.dumps({"a": yaml.safe_load(body)})]
+)
+def test_layouts_do_not_hide_a_config_whose_keys_have_capitals(wrap, keys, version):
+    body = version + mps().removeprefix("version: v1\n")
+    body = re.sub(f"({keys}):", lambda key: key[0].capitalize(), body)
+    layouts = json.dumps({"kind": "ConfigMap", "data": {"config.yaml": LAYOUTS}})
+    assert read(f"{wrap(body)}\n---\n{layouts}", "whole").wants_mps
