@@ -39,6 +39,7 @@ def claims(
             return 0
         return 1 if claim.entry.devices <= sum(n in claim.resources for n in held.values()) else 2
 
+    kept = {uuid for uuid, name in held.items() if any(name in each.resources for each in wanted)}
     found: dict[tuple[str, ...], EntryClaim] = {}
     owners: dict[str, tuple[str, ...]] = {}
     for want in sorted(wanted, key=turn):
@@ -49,7 +50,7 @@ def claims(
             continue
         free = [device for device in pool if owners.get(device.uuid, names) == names]
         own = {uuid: place for place, uuid in enumerate(held) if held[uuid] in names}
-        free.sort(key=lambda device: (own.get(device.uuid, len(held)), device.uuid in held))
+        free.sort(key=lambda d: (own.get(d.uuid, len(held)), d.uuid in kept, d.uuid in held))
         if isinstance(entry.devices, int):
             chosen = _counted(
                 entry, entry.devices, free, _of_slices(entry, config, gpus, strategy), warnings

@@ -51,15 +51,16 @@ async def test_a_count_moves_no_more_gpus_than_it_must_and_none_unasked(counts):
             before = now
 
 
+@pytest.mark.parametrize(("a", "b"), [(0, 1), (4, 5), (5, 0)])
 @in_virtual_time
-async def test_a_count_that_grows_takes_time_sliced_gpus_before_a_neighbours():
+async def test_a_count_that_grows_takes_time_sliced_gpus_before_a_neighbours(a, b):
     async with open_rig(standalone=True) as rig:
-        others = [index for index in range(len(rig.world.uuids)) if index not in (4, 5)]
+        others = [index for index in range(len(rig.world.uuids)) if index not in (a, b)]
         sliced = f"timeSlicing: {{resources: [{{name: gpu, replicas: 2, devices: {others}}}]}}, "
-        text = per_gpu(a=(2, [4]), b=(2, [5]))
+        text = per_gpu(a=(2, [a]), b=(2, [b]))
         await with_a_job_on_each(rig, text.replace("{mps:", f"{{{sliced}mps:"))
         await with_a_job_on_each(rig, per_gpu(a=(2, 3), b=(2, 3)))
-        assert (serving(rig, "a"), serving(rig, "b")) == ({0, 1, 4}, {2, 3, 5})
+        assert (serving(rig, "a"), serving(rig, "b")) == ({a, *others[:2]}, {b, *others[2:]})
 
 
 @in_virtual_time
