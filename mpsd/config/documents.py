@@ -40,7 +40,7 @@ def _unindent(text: Text, notes: Notes) -> Text:
 
 def is_plain(document: Field) -> bool:
     """Whether it is empty, or has the plugin's sections and nothing that suggests another form."""
-    keys = document.plugin_keys.keys()
+    keys = document.keys
     if not keys:
         return document.value in (None, {})
     return keys <= set(plugin.LAYOUT[""]) and keys != {"resources"}

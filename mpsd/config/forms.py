@@ -1,7 +1,7 @@
 """Tell a file's form by its content, and read the sharing config and the MIG layout in it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import NoReturn
@@ -125,7 +125,7 @@ def _is_plugin_form(document: Field) -> bool:
 
 def _has_only_stray_keys(document: Field) -> bool:
     """The plugin's version, beside keys that hold no config. It ignores them, a chart's too."""
-    version = document.plugin_get("version")
+    version = document.get("version")
     if not version or version.value not in ("v1", "") or "kind" in document.keys:
         return False
     found = Search()
@@ -200,7 +200,7 @@ def _read_document(document: Field, *, is_config: bool = False) -> Config:
 
 def _resembles_a_config(document: Field) -> bool:
     """Whether some key is the plugin's, though misspelt or at the wrong level."""
-    version, resources = document.plugin_get("version"), document.plugin_get("resources")
+    version, resources = document.get("version"), document.get("resources")
     if version and str(version.value).lower() == "v1":
         return True
     if document.keys == {"nvidia"} or document.keys & _BOTTLEROCKET_ONLY:
@@ -259,7 +259,19 @@ def _read_found(found: Search, name: str | None) -> Config:
                 kept.warn(containers.where_to_look(kept))
     optional = bool(configs) and config_name != ""
     mig = _read_layout(found, layout_name, optional=optional) if found.layouts else None
-    return config._replace(mig=mig or config.mig, plugin_form=False)
+    flags = {**_flags_beside_layouts(found), **config.flags}
+    return config._replace(flags=flags, mig=mig or config.mig, plugin_form=False)
+
+
+def _flags_beside_layouts(found: Search) -> Mapping[str, object]:
+    """They never compete with a config, and count only where the file has no other."""
+    bodies = (held.body for held in found.layouts)
+    beside = [b for b in bodies if shapes.has_own_section(b) and not shapes.has_sharing(b)]
+    if len(beside) == 1 and not found.configs:
+        return _read_body(beside[0], is_config=True).flags
+    for body in beside:
+        body.warn("flags beside MIG layouts have no effect here; move them into the config")
+    return {}
 
 
 def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | None]:

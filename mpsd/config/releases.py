@@ -83,7 +83,7 @@ def dialect_of(field: Field) -> Dialect | None:
     if any(field.get(*keys) for keys in (OPERATOR.config, OPERATOR.root, LAYOUTS)):
         return OPERATOR
     plugin_part = field.get("devicePlugin")
-    if field.get(*OPERATOR.strategy) or (plugin_part and "sharing" in plugin_part.plugin_keys):
+    if field.get(*OPERATOR.strategy) or (plugin_part and "sharing" in plugin_part.keys):
         return OPERATOR
     return CHART if field.get(*CHART.strategy) or field.get(*CHART.root) else None
 
@@ -100,7 +100,7 @@ def has_chart_keys(field: Field) -> bool:
 
 def could_be_values(field: Field) -> bool:
     """Of a whole document that sets nothing of mpsd's."""
-    if field.keys & PARTS or field.plugin_keys.keys() & {"sharing", "flags", "timeslicing", "mps"}:
+    if field.keys & (PARTS | {"sharing", "flags", "timeSlicing", "mps"}):
         return has_chart_keys(field)
     return has_chart_keys(field) and field.keys <= {
         *_ANY_CHART,

@@ -157,9 +157,7 @@ class Search:
             return dialect
         config = field.get("config")
         keys = config.keys & {"name", "default"} if config else set()
-        is_misfiled = bool(
-            config and config.plugin_keys.keys() & {"data", "sharing", "timeslicing"}
-        )
+        is_misfiled = config is not None and bool(config.keys & {"data", "sharing", "timeSlicing"})
         if not place.depth:
             is_values = bool(keys) or is_misfiled or releases.could_be_values(field)
         elif expected and (named or place.ours):
@@ -247,8 +245,6 @@ class Search:
         if not shapes.mentions_layouts(body):
             return True
         self.layouts.append(Held(name, body, owner=place.owner))
-        if shapes.has_own_section(body) and not shapes.has_sharing(body):
-            body.warn("flags beside MIG layouts have no effect here; move them into a config")
         return shapes.has_sharing(body)
 
     def _hold(self, body: Field, name: str, place: _Place) -> None:

@@ -12,20 +12,20 @@ def _key(names: str, value: str = "") -> re.Pattern[str]:
     return re.compile(rf"""(?m)(?:^|[{{,])[ \t]*+["']?(?:{names})["']?:{value}""")
 
 
-def _plugins_key(names: Set[str], value: str = "") -> re.Pattern[str]:
+def _plugins_key(names: Set[str]) -> re.Pattern[str]:
     """In any letter case, as `Field.plugin_keys` has them."""
-    return _key(f"(?i:{'|'.join(sorted(names))})", value)
+    return _key(f"(?i:{'|'.join(sorted(names))})")
 
 
 OWN_SECTIONS = frozenset({"flags", "sharing"})  # either one marks the plugin's config
 _KINDS = frozenset({"mps", "timeslicing"})
 
-_VERSION = _plugins_key({"version"}, r""" *+["']?v1\b""")
 _SHARING, _KIND = _plugins_key({"sharing"}), _plugins_key(_KINDS)
 _OWN_SECTION = _plugins_key(OWN_SECTIONS)
-_SECTION = _plugins_key({"flags", "imex", "resources"})
-_TELLTALE = _plugins_key({"migstrategy", "timeslicing"})
-_PLAIN_SHARING = _key("sharing")  # `Sharing` alone is more likely another program's
+# Weaker signs count only as NVIDIA spells them: `Version` or `Sharing` may be another program's.
+_VERSION = _key("version", r""" *+["']?v1\b""")
+_TELLTALE = _key("sharing|migStrategy|timeSlicing")
+_SECTION = _key("flags|imex|resources")
 _LAYOUTS = _key(mig_parted.KEY)
 _WRAPPER = _key(f"config|devicePlugin|mig|migManager|mps|userData|- op|{mig_parted.KEY}")
 _USER_DATA = re.compile(r"(?m)^[^#\n]*?(?:kubelet.dev|device.(?:sharing|partitioning).strategy)")
@@ -37,7 +37,7 @@ def mentions_user_data(text: str) -> bool:
 
 
 def mentions_settings(text: str) -> bool:
-    if _TELLTALE.search(text) or mentions_user_data(text) or _PLAIN_SHARING.search(text):
+    if _TELLTALE.search(text) or mentions_user_data(text):
         return True
     if _SHARING.search(text) and _KIND.search(text):
         return True
@@ -93,7 +93,7 @@ def is_whole_config(document: Field) -> bool:
 
 
 def _is_v1(field: Field) -> bool:
-    version = field.plugin_get("version")
+    version = field.get("version")
     return version is not None and version.value == "v1"
 
 

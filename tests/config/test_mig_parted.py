@@ -194,15 +194,15 @@ def test_layouts_among_the_plugins_configs_are_not_taken(text):
 FLAGS_BESIDE = LAYOUTS.partition("  split:")[0] + "flags: {migStrategy: mixed}\n"
 
 
-def test_flags_beside_layouts_count_in_a_bare_file():
-    config = read(FLAGS_BESIDE)
+@pytest.mark.parametrize("text", [FLAGS_BESIDE, config_map(any=FLAGS_BESIDE)])
+def test_flags_beside_layouts_count_where_there_is_no_other_config(text):
+    config = read(text)
     assert (config.mig_strategy, config.warnings) == ("mixed", ())
 
 
 @pytest.mark.parametrize(
     ("sharing", "key", "name"),
     [
-        ({}, "config.yaml", None),
         ({"nomps": ""}, "config.yaml", None),
         ({"shared": mps()}, "default", None),
         ({"shared": mps()}, "whole", "whole"),
@@ -210,7 +210,7 @@ def test_flags_beside_layouts_count_in_a_bare_file():
     ],
 )
 def test_flags_beside_layouts_in_a_config_map_are_no_sharing_config(sharing, key, name):
-    maps = [{"kind": "ConfigMap", "data": data} for data in (sharing, {key: FLAGS_BESIDE}) if data]
+    maps = [{"kind": "ConfigMap", "data": data} for data in (sharing, {key: FLAGS_BESIDE})]
     config = read(yaml.safe_dump_all(maps), name)
     assert config.mig.rules and config.wants_mps == any(sharing.values())
     assert ["flags beside MIG layouts" in warning for warning in config.warnings] == [True]

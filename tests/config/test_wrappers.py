@@ -396,7 +396,20 @@ def test_a_section_counts_in_any_letter_case_wherever_it_stands():
     ).wants_mps
 
 
-def test_another_programs_sharing_key_does_not_compete():
-    maps = [{"default": "Title: x\nSharing:\n  Enabled: true\n"}, {"ours": mps()}]
-    items = [{"kind": "ConfigMap", "data": data} for data in maps]
+@pytest.mark.parametrize(
+    "other",
+    [
+        "Title: x\nSharing:\n  Enabled: true\n",
+        "Version: v1\nFlags: {dark: true}\n",
+        "Version: v1\nResources: {a: 1}\n",
+        "Scheduler: {TimeSlicing: true}\n",
+    ],
+)
+def test_another_programs_capitalised_keys_do_not_compete(other):
+    items = [{"kind": "ConfigMap", "data": data} for data in ({"default": other}, {"ours": mps()})]
     assert read(json.dumps({"kind": "List", "items": items})).wants_mps
+
+
+@pytest.mark.parametrize("text", ["{image: x, Flags: [a]}", "{config: {Data: {x: 1}}}"])
+def test_another_programs_capitalised_keys_do_not_turn_mps_off(text):
+    assert "f:1" in refusal(read, text)
