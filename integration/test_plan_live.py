@@ -3,12 +3,20 @@
 import json
 import os
 import signal
+import sys
 
 from integration.rig import GPU, sharing, standalone
 from integration.shares_rig import SMALL, daemon_on, per_gpu, start, tiers
 from mpsd.host import config_file
 from mpsd.root.holds import Hold, write_hold
 from mpsd.status import State
+
+AS_DEFAULT = """
+import pathlib, runpy, sys
+from mpsd.host import config_file
+config_file.DEFAULT_CONFIG_FILE = pathlib.Path(sys.argv.pop(1))
+runpy.run_module("mpsd", run_name="__main__")
+"""
 
 
 def live(node, config, *flags):
@@ -236,3 +244,5 @@ def test_a_config_that_is_gone_is_not_taken_for_off(node):
     del node.env["MPSD_CONFIG_FILE"]
     for done in (waited, node.mpsd("plan", "--live")):
         assert f"{node.config_file}: cannot read the config" in done.stderr
+    as_default = node.spawn(sys.executable, "-c", AS_DEFAULT, node.config_file, "plan", "--live")
+    assert as_default.finish() and "cannot read the config" in as_default.log

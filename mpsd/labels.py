@@ -8,7 +8,8 @@ from typing import NamedTuple
 from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config
 from mpsd.gpu.model import Gpu, MigDevice
 from mpsd.plan import Plan
-from mpsd.plan.devices import profile_word, single_advice, single_fault, why_mig_invalid
+from mpsd.plan.devices import profile_word
+from mpsd.plan.single import single_advice, single_fault, why_mig_invalid
 from mpsd.spec import Offer, OfferKind, full_name
 
 __all__ = ["MPS_READY", "Labels", "make_labels", "single_fault"]

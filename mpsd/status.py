@@ -11,6 +11,7 @@ from mpsd.errors import ConfigError, MpsdError
 from mpsd.spec import DaemonSpec, Offer, title
 from mpsd.text import count, pod_or_container
 
+UNREPORTED_OUTAGE_S = 1.0  # the kubelet does not hear of a daemon that is back sooner
 IDLE_REASON = "MPS is off"
 NO_SLICE_REASON = "MPS is on, but the node has no slice to share yet"
 PLUGIN_CONFIG_TOPIC = "plugin config"  # in `Status.notes` while --plugin-config is out of date

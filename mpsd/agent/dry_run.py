@@ -13,6 +13,7 @@ from mpsd.gpu.model import Gpu, Node
 from mpsd.mig.plan import Planner, layout_warnings
 from mpsd.plan import Plan
 from mpsd.root.layout import Layout
+from mpsd.root.waiting import may_be_absent
 from mpsd.startup import preview, simulated_gpus
 
 
@@ -33,7 +34,8 @@ def dry_run(
     status = None
     if live:
         options, status = options.on_running_node()
-        if options.config_file is None and status.config_file not in ("", str(options.config_path)):
+        is_off = not status.config_file or may_be_absent(status, options.config_path)
+        if options.config_file is None and not is_off:
             options = options._replace(config_file=Path(status.config_file))  # gone, and not "off"
     config = options.load_config()
     node = survey() if config.wants_mps or simulated else Node("", ())

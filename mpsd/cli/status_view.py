@@ -11,7 +11,8 @@ from mpsd.startup import offers_view
 from mpsd.status import DaemonStatus, State, Status
 from mpsd.text import format_duration, pod_or_container, printable, table
 from mpsd.workloads.clients import ClientDetails
-from mpsd.workloads.usage import PROCESS, newest_where_over
+from mpsd.workloads.over_limit import newest_where_over
+from mpsd.workloads.usage import PROCESS
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
 _OFFER_COLUMNS = "OFFER KIND GPUS HEALTHY THREADS MEMORY PRIORITY"

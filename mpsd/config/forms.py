@@ -50,7 +50,7 @@ def read(text: Text, notes: Notes, name: str | None) -> Config:
             found.add(document)
     if found.containers or found.layouts:
         for document in (each for each in (first, *rest) if "kind" in each.keys):
-            for stray in filter(None, map(document.get, sorted(shapes.OWN_SECTIONS))):
+            for stray in document.spellings(*shapes.OWN_SECTIONS):
                 stray.warn("has no effect outside a config; indent it into one")
         return _read_found(found, name)
     if found.unreadable:
@@ -115,7 +115,7 @@ def _none_of_the_forms(text: Text, notes: Notes) -> NoReturn:
 
 
 def _is_plugin_form(document: Field) -> bool:
-    keys = document.plugin_keys.keys()
+    keys = document.plugin_keys
     if "kind" in keys or not keys & shapes.OWN_SECTIONS:
         return bool(keys) and (documents.is_plain(document) or _has_only_stray_keys(document))
     return "version" in keys or not (
@@ -171,7 +171,7 @@ def _read_document(document: Field, *, is_config: bool = False) -> Config:
     if not _is_plugin_form(document) and document.value:
         if document.keys and bottlerocket.holds_settings(document):
             return bottlerocket.read(document, needs_prefix=False)
-        if (kind := document.get("kind")) and not document.plugin_get("sharing"):
+        if (kind := document.get("kind")) and not document.spellings("sharing"):
             if kind.value == "Secret" and (data := document.get("data")):
                 data.refuse("is base64, which mpsd does not read; decode it with `base64 -d`")
             kind.refuse(f"this Kubernetes object holds no sharing settings; {hints.NO_FORM}")
@@ -182,13 +182,13 @@ def _read_document(document: Field, *, is_config: bool = False) -> Config:
         if not (is_config or _resembles_a_config(document)):
             first = describe(next(iter(document.as_mapping())))
             document.refuse(f"starts with the key {first}; {hints.NO_FORM}")
-    sharing = document.plugin_get("sharing")
+    sharing = document.spellings("sharing")
     for key, field in document.as_mapping().items() if document.keys else ():
         is_misspelt = re.fullmatch("(?i)mig.?configs?", key) and key != mig_parted.KEY
         if is_misspelt and field.keys and not sharing:
             field.refuse(f"unknown key; did you mean {mig_parted.KEY!r}?")
     if sharing and (releases.has_chart_keys(document) or releases.dialect_of(document)):
-        sharing.warn(
+        sharing[0].warn(
             "is read as the plugin's own config; if these are Helm values, the chart ignores "
             f"`sharing` here, and it belongs in `{releases.likely_dialect(document).home}`"
         )

@@ -13,7 +13,6 @@ from mpsd.config.tree import MAX_DEPTH, TOO_DEEP, Field, Notes, TreeNode
 from mpsd.errors import ConfigError
 
 _LITERAL = re.compile(r"([\w.-]++)=(?=.*:)", re.DOTALL)  # NAME=TEXT, as kubectl and kustomize take
-_CONFIG_KEYS = (*sorted(shapes.OWN_SECTIONS, reverse=True), mig_parted.KEY)
 _VALUES_KEY = re.compile("values", re.IGNORECASE)
 _REFERENCE = re.compile(
     r"\S+\.(ya?ml|gotmpl)|(\$\{|\{\{).*+\s*+"
@@ -191,11 +190,11 @@ class Search:
             self.layouts.append(Held(name, body, values, place.owner))
             if name != "config.yaml":
                 body.warn("the MIG manager reads only the key config.yaml; rename this one")
-        for key, field in values.as_mapping().items():
-            if key in _CONFIG_KEYS:
-                self._stray(field, place, is_layout=key == mig_parted.KEY)
+        strays = {k: field for k, field in values.as_mapping().items() if _is_config_key(k)}
+        for key, field in strays.items():
+            self._stray(field, place, is_layout=key == mig_parted.KEY)
         rest = _without(_without(values, section), parted)
-        self._children(rest, place, but=_CONFIG_KEYS)
+        self._children(rest, place, but=tuple(strays))
 
     def _config_map(self, field: Field, data: Field | None, place: _Place) -> None:
         configs = []
@@ -227,7 +226,7 @@ class Search:
             except ConfigError as error:
                 if self._spent.exceeded:
                     raise
-                if re.search('(timeSlicing|mps|migStrategy|mig-configs)"?:', text):
+                if shapes.is_surely_settings(text):
                     self.unreadable.append(error)
                 return
             if first and (first[0].keys & {mig_parted.KEY} or shapes.is_whole_config(first[0])):
@@ -254,9 +253,9 @@ class Search:
         if is_layout:
             self._misplaced_layouts(field)
         else:
-            field = field.plugin_get("sharing") or field
+            field = next(iter(field.spellings("sharing")), field)
             key = field.path.rpartition(".")[2]
-            what = f"`{key}`" if key in (*_CONFIG_KEYS, "mps", "timeSlicing") else "a config"
+            what = f"`{key}`" if _is_config_key(key) or shapes.is_kind(key) else "a config"
             is_own = re.fullmatch(r"config(s\.[^.]+)?\.sharing", field.path)
             self._warn(
                 field,
@@ -311,10 +310,14 @@ class Search:
         return [field._replace(node=document.node) for document in found]
 
 
+def _is_config_key(key: str) -> bool:
+    return key == mig_parted.KEY or key.casefold() in shapes.OWN_SECTIONS
+
+
 def _bodies(data: Field | None) -> dict[str, Field]:
     bodies = data.as_mapping() if data else {}
-    for key in _CONFIG_KEYS:
-        if key in bodies and isinstance(bodies[key].value, dict):
+    for key in filter(_is_config_key, bodies):
+        if isinstance(bodies[key].value, dict):
             name = "config.yaml" if key == mig_parted.KEY else "default"
             bodies[key].refuse(f"a name belongs here; indent the config under `{name}: |-`")
     return bodies

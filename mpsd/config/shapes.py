@@ -12,21 +12,22 @@ def _key(names: str, value: str = "") -> re.Pattern[str]:
     return re.compile(rf"""(?m)(?:^|[{{,])[ \t]*+["']?(?:{names})["']?:{value}""")
 
 
-def _plugins_key(names: Set[str]) -> re.Pattern[str]:
-    """In any letter case, as `Field.plugin_keys` has them."""
-    return _key(f"(?i:{'|'.join(sorted(names))})")
+def _any_case(names: Set[str]) -> str:
+    """For text, what `Field.plugin_keys` is for a mapping."""
+    return f"(?i:{'|'.join(sorted(names))})"
 
 
 OWN_SECTIONS = frozenset({"flags", "sharing"})  # either one marks the plugin's config
 _KINDS = frozenset({"mps", "timeslicing"})
 
-_SHARING, _KIND = _plugins_key({"sharing"}), _plugins_key(_KINDS)
-_OWN_SECTION = _plugins_key(OWN_SECTIONS)
+_SHARING, _KIND = _key(_any_case({"sharing"})), _key(_any_case(_KINDS))
+_OWN_SECTION = _key(_any_case(OWN_SECTIONS))
 # Weaker signs count only as NVIDIA spells them: `Version` or `Sharing` may be another program's.
 _VERSION = _key("version", r""" *+["']?v1\b""")
 _TELLTALE = _key("sharing|migStrategy|timeSlicing")
 _SECTION = _key("flags|imex|resources")
 _LAYOUTS = _key(mig_parted.KEY)
+_SURE = re.compile(f'({_any_case(_KINDS)}|migStrategy|{mig_parted.KEY})"?:')
 _WRAPPER = _key(f"config|devicePlugin|mig|migManager|mps|userData|- op|{mig_parted.KEY}")
 _USER_DATA = re.compile(r"(?m)^[^#\n]*?(?:kubelet.dev|device.(?:sharing|partitioning).strategy)")
 
@@ -42,6 +43,11 @@ def mentions_settings(text: str) -> bool:
     if _SHARING.search(text) and _KIND.search(text):
         return True
     return bool(_VERSION.search(text) and (text.count(":") == 1 or _SECTION.search(text)))
+
+
+def is_surely_settings(text: str) -> bool:
+    """Of text that `mentions_settings` or layouts, but cannot be parsed."""
+    return _SURE.search(text) is not None
 
 
 def could_wrap(text: str) -> bool:
@@ -77,13 +83,16 @@ def is_config(field: Field) -> bool:
     """Whether a mapping is the plugin's config, wherever it stands."""
     if _is_v1(field) and has_own_section(field):
         return True
-    sharing = field.plugin_get("sharing")
-    return sharing is not None and not _KINDS.isdisjoint(sharing.plugin_keys)
+    return any(_KINDS & sharing.plugin_keys for sharing in field.spellings("sharing"))
+
+
+def is_kind(key: str) -> bool:
+    return key.casefold() in _KINDS
 
 
 def is_sharing_section(key: str, field: Field) -> bool:
     """`timeSlicing` or `mps` as in a config, which the charts' own `mps` is not."""
-    return key.casefold() in _KINDS and bool(field.plugin_keys.keys() & {"resources", "replicas"})
+    return is_kind(key) and bool(field.plugin_keys & {"resources", "replicas"})
 
 
 def is_whole_config(document: Field) -> bool:

@@ -127,12 +127,14 @@ class Field(NamedTuple):
         return None if field.value is None else field
 
     @property
-    def plugin_keys(self) -> dict[str, str]:
-        """The keys as written, by their lower-case form: the plugin takes its own in any case."""
-        return {key.casefold(): key for key in self.keys}
+    def plugin_keys(self) -> set[str]:
+        """In lower case: the plugin takes the keys of its sections in any."""
+        return {key.casefold() for key in self.keys}
 
-    def plugin_get(self, key: str) -> "Field | None":
-        return self.get(key) or self.get(self.plugin_keys.get(key, key))
+    def spellings(self, *keys: str) -> list["Field"]:
+        """`get` of these `plugin_keys`, in each way that they are written."""
+        written = sorted(key for key in self.keys if key.casefold() in keys)
+        return list(filter(None, map(self.get, written)))
 
     def as_mapping(self) -> dict[str, "Field"]:
         """Null counts as empty."""

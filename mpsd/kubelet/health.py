@@ -7,9 +7,9 @@ listed through a quick repair or a restart of the supervisor, and `Allocate` wai
 from math import inf
 
 from mpsd.spec import Offer, OfferKind
-from mpsd.status import Phase, Status
+from mpsd.status import UNREPORTED_OUTAGE_S, Phase, Status
 
-REPAIR_GRACE_S = 1.0
+REPAIR_GRACE_S = UNREPORTED_OUTAGE_S
 SUPERVISOR_GRACE_S = 10.0
 
 _Key = tuple[str, OfferKind, str]

@@ -10,7 +10,7 @@ from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
 from mpsd.mig.goal import Goal, goal_for
 from mpsd.mig.placement import Wanted
 from mpsd.mig.words import tally, title
-from mpsd.plan.devices import single_advice
+from mpsd.plan.single import single_advice
 
 
 class Action(Enum):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from mpsd.config.model import Config
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits, standalone_claims, stock_claims
-from mpsd.plan.devices import devices_of, name_gpus, plugin_single_fault, short_names, single_advice
+from mpsd.plan.devices import devices_of, name_gpus, short_names
 from mpsd.plan.limits import (
     CUDA_CONTEXT_MIB,
     MAX_CLIENTS,
@@ -15,6 +15,7 @@ from mpsd.plan.limits import (
 )
 from mpsd.plan.model import MissingGpuError, Plan
 from mpsd.plan.offers import daemons_of, offers_of, unoffered
+from mpsd.plan.single import plugin_single_fault, single_advice
 from mpsd.spec import DaemonSpec, OfferKind
 
 __all__ = [

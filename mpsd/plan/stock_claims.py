@@ -7,8 +7,9 @@ from mpsd.config.plugin import OWN_PLUGIN, refusal_of_mixed
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits
-from mpsd.plan.devices import Device, devices_of, why_mig_invalid
+from mpsd.plan.devices import Device, devices_of
 from mpsd.plan.model import EntryClaim
+from mpsd.plan.single import why_mig_invalid
 from mpsd.spec import OfferKind
 
 _NO_SLICES = (

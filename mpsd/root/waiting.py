@@ -78,12 +78,16 @@ def why_not_ready(status: Status, resource: str | None = None) -> str:
     return f"{name} is not planned here" + (f", only {others}" if others else f": {status.reason}")
 
 
+def may_be_absent(status: Status, path: Path) -> bool:
+    """Whether that config's absence means "off": the supervisor has taken it for empty."""
+    return str(path.absolute()) == status.config_file and status.has_read(config_file.digest(b""))
+
+
 def why_not_applied(status: Status, path: Path, resource: str | None) -> str:
     """Empty if that file, or the one that it was rendered from, is in force as it is now."""
-    is_its_file = str(path.absolute()) == status.config_file
-    may_be_absent = is_its_file and status.has_read(config_file.digest(b""))
     try:
-        data = config_file.read_bytes(path, absent_is_off=may_be_absent, regular_only=True)
+        absent_is_off = may_be_absent(status, path)
+        data = config_file.read_bytes(path, absent_is_off=absent_is_off, regular_only=True)
     except ConfigError as error:
         return str(error)
     digest, last = config_file.digest(data), status.last_reload

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
-from mpsd.status import Phase, State, Status
+from mpsd.status import UNREPORTED_OUTAGE_S, Phase, State, Status
 
-GRACE_S = 1.0  # a daemon that is back sooner is not reported
+GRACE_S = UNREPORTED_OUTAGE_S
 LOOK_S = 1.0  # how long after its start, or a signal, the plugin may still be looking
 
 

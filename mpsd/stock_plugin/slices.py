@@ -6,7 +6,7 @@ from contextlib import suppress
 from mpsd.errors import HostError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.host import files
-from mpsd.plan.devices import plugin_single_fault, single_advice
+from mpsd.plan.single import plugin_single_fault, single_advice
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
 from mpsd.stock_plugin import process as plugin_process

@@ -80,7 +80,7 @@ class Supervisor:
             changed=self.changed,
         )
         self._watch = NodeWatch(self, self._node, self._daemons)
-        self._reloader = Reloader(source, self._node, watch=settings.watch)
+        self._reloader = Reloader(source, self._node, watch=settings.watch, settings=settings)
         self._daemons.take_over(saved.daemons, resources_on_disk)
         self._quiet_until = anyio.current_time() + _ADOPTION_S
 

@@ -140,9 +140,9 @@ class NodePlan:
     async def _gpus_for(self, config: Config) -> tuple[Gpu, ...]:
         hardware = self._hardware
         await self._daemons.learn_its_gpus()
+        if not self._settings.needs_driver(config):
+            return ()
         if not config.wants_mps:
-            if not (self._settings.standalone and self._settings.always_survey):
-                return ()
             with suppress(HostError):  # they are offered once the driver has come
                 await hardware.survey()
             return hardware.gpus

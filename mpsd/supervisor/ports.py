@@ -40,6 +40,9 @@ class Settings(NamedTuple):
     def stays_for_offers(self) -> bool:
         return self.standalone and not self.exit_when_idle
 
+    def needs_driver(self, config: Config) -> bool:
+        return config.wants_mps or (self.standalone and self.always_survey)
+
 
 class Daemon(Protocol):
     """A running control daemon. The calls that ask it raise ControlError, and have deadlines."""

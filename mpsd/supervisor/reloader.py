@@ -13,7 +13,7 @@ from mpsd.host.timing import Backoff, Bell, first_of
 from mpsd.plan import Plan
 from mpsd.spec import OfferKind
 from mpsd.status import Reload, ReloadResult, why_no_daemon
-from mpsd.supervisor.ports import Draft, Source
+from mpsd.supervisor.ports import Draft, Settings, Source
 
 HOLD_STILL_S = 1.0  # an empty file means "off", and editors empty a file before they write it
 
@@ -36,12 +36,14 @@ class Target(Protocol):
 
 
 class Reloader:
-    def __init__(self, source: Source, target: Target, *, watch: bool) -> None:
+    def __init__(
+        self, source: Source, target: Target, *, watch: bool, settings: Settings | None = None
+    ) -> None:
         self.last: Reload | None = None
         self.counts: dict[str, int] = {}
         self._source = source
         self._target = target
-        self._watching = watch
+        self._watching, self._settings = watch, settings or Settings()
         self._requests = Bell()
         self._draft: Draft | None = None
         self._due = False  # a request has come since the file was read
@@ -121,7 +123,7 @@ class Reloader:
         while True:
             left_s = patient_until - anyio.current_time()
             newer = self._due and (draft := self._source.read()) != self._draft
-            if newer and (left_s <= 0 or not _needs_driver(draft)):
+            if newer and (left_s <= 0 or not _needs_driver(self._settings, draft)):
                 return
             await self._requests.wait(left_s if newer else None)
 
@@ -157,8 +159,8 @@ class Reloader:
         self._target.changed()
 
 
-def _needs_driver(draft: Draft) -> bool:
+def _needs_driver(settings: Settings, draft: Draft) -> bool:
     try:
-        return draft.parse().wants_mps
+        return settings.needs_driver(draft.parse())
     except ConfigError:
         return False

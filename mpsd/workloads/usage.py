@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
-from mpsd.workloads.clients import ClientDetails, GpuUse, Uses
+from mpsd.workloads.clients import ClientDetails, GpuUse
 
 JOB, PROCESS = "job", "process"  # the other kinds are `text.pod_or_container`'s
 
@@ -51,13 +51,6 @@ class Workload(NamedTuple):
     def title(self) -> str:
         detail = f"pid {self.pids[0]}" if self.kind == PROCESS else self.container
         return f"{self.kind} {self.name}" + (f" ({detail})" if detail else "")
-
-
-def newest_where_over(workload: Workload, uses: Uses) -> int | None:
-    """The pid to evict: ending a client on another device would not help."""
-    full = {gpu.uuid for gpu in workload.gpus if gpu.over_limit}
-    there = [pid for pid in workload.pids if any(use.uuid in full for use in uses.get(pid, ()))]
-    return there[-1] if there else None
 
 
 class GpuLoad(NamedTuple):

@@ -27,9 +27,10 @@ from mpsd.workloads.desk import Desk
 from mpsd.workloads.incidents import Incident, IncidentRecord
 from mpsd.workloads.members import Member, Members
 from mpsd.workloads.orders import Answer, Order
+from mpsd.workloads.over_limit import newest_where_over
 from mpsd.workloads.pods import name_pods
 from mpsd.workloads.tally import Group, details, tally
-from mpsd.workloads.usage import GpuLoad, Usage, UsageFile, Workload, newest_where_over
+from mpsd.workloads.usage import GpuLoad, Usage, UsageFile, Workload
 
 _NO_FIGURES = Node("", ())
 _GAP_S = 1.0  # between two measurements, however fast clients come

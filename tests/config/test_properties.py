@@ -1,6 +1,7 @@
 """Seeded, so that every run tries the same inputs."""
 
 import json
+import re
 from contextlib import suppress
 from importlib.resources import files
 
@@ -15,6 +16,7 @@ from mpsd.config.render import plugin_view, render
 from mpsd.errors import ConfigError
 from mpsd.labels import make_labels
 from mpsd.plan import make_plan
+from mpsd.plan.limits import MAX_CLIENTS_ON_NEWER_DRIVERS
 from tests.config.forms import FORMS, config_map, helm, operator
 from tests.configs import entry, gpus_of, mps, read, tiered
 
@@ -141,6 +143,11 @@ def schema_sections(schema, path=""):
         yield path, set(properties)
         for key, inner in properties.items():
             yield from schema_sections(inner, f"{path}.{key}".lstrip("."))
+
+
+def test_the_schema_allows_the_replicas_that_some_driver_does():
+    sections = re.findall(r'"replicas": (\{[^{}]*"maximum"[^{}]*\})', json.dumps(SCHEMA))
+    assert [json.loads(each)["maximum"] for each in sections] == [MAX_CLIENTS_ON_NEWER_DRIVERS] * 2
 
 
 def test_the_schema_has_the_readers_keys():

@@ -10,6 +10,7 @@ import yaml
 
 from mpsd.config import containers, documents
 from mpsd.config.tree import Notes, Text
+from mpsd.errors import ConfigError
 from tests.config.forms import FOUR, TWO, config_map, helm, operator, replicas
 from tests.configs import block, mps, read, refusal, settings
 
@@ -413,3 +414,25 @@ def test_another_programs_capitalised_keys_do_not_compete(other):
 @pytest.mark.parametrize("text", ["{image: x, Flags: [a]}", "{config: {Data: {x: 1}}}"])
 def test_another_programs_capitalised_keys_do_not_turn_mps_off(text):
     assert "f:1" in refusal(read, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "config: {map: {sharing: {mps: {resources: []}}}}",
+        "kind: ConfigMap\ndata: {sharing: {mps: {resources: []}}}",
+        block("a", "sharing:\n  mps: {resources: [") + "---\nconfig: {map: {}}",
+        config_map(a=mps()) + "sharing: {mps: {}}",
+        helm(a=mps()) + "flags: {a: b}",
+    ],
+)
+def test_a_misplaced_section_is_met_alike_in_any_letter_case(text):
+    def outcome(text):
+        try:
+            config = read(text)
+        except ConfigError:
+            return "refused"
+        return config.wants_mps, len(config.warnings)
+
+    capitals = re.sub(r"(sharing|mps|flags)(?=: \{)", lambda key: key[0].upper(), text)
+    assert outcome(capitals) == outcome(text) != (False, 0)

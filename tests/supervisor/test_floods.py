@@ -8,7 +8,7 @@ import pytest
 from mpsd.errors import HostError
 from mpsd.status import ReloadResult
 from tests.supervisor.clock import in_virtual_time
-from tests.supervisor.rig import BROKEN, config, serving
+from tests.supervisor.rig import BROKEN, config, open_rig, serving
 
 SERVE = (4, [2, 3])
 
@@ -27,9 +27,13 @@ async def test_a_reload_ends_under_any_stream_of_requests(gpus, edits, within_s)
         assert rig.of("train").limits.replicas == 8
 
 
+@pytest.mark.parametrize("kind", ["mps", "timeSlicing"])
 @in_virtual_time
-async def test_a_slow_driver_gets_its_time_under_a_stream_of_edits():
-    async with serving() as rig:
+async def test_a_slow_driver_gets_its_time_under_a_stream_of_edits(kind):
+    async with open_rig(standalone=True, always_survey=True, exit_when_idle=False) as rig:
+        rig.source.write(config(train=(2, [0, 1])).replace("mps", kind))
+        rig.start()
+        await rig.until_ready()
         survey = rig.world.survey
 
         async def slow():
@@ -37,10 +41,11 @@ async def test_a_slow_driver_gets_its_time_under_a_stream_of_edits():
             return await survey()
 
         rig.world.survey = slow
+        text = config(train=(8, [0, 1])).replace("mps", kind)
         for number in range(60):
-            rig.source.write(config(train=(8, [0, 1]), serve=SERVE) + f" # {number}")
+            rig.source.write(f"{text} # {number}")
             await anyio.sleep(0.1)
-        assert rig.of("train").limits.replicas == 8
+        assert rig.status.offers[0].devices[0].replicas == 8
 
 
 @pytest.mark.parametrize(
