@@ -8,6 +8,7 @@ from mpsd.nvidia import RESOURCE_DOMAIN
 
 DEVICES_DIRECTORY = "devices"  # under the root, for the daemons that have one device each
 PROBE_INTERVAL_S, STOP_TIMEOUT_S = 5.0, 20.0  # unless a flag says otherwise
+MIN_THREADS, ALL_THREADS = 1, 100  # percent
 MAX_CONFIG_BYTES = 1 << 20
 
 # Patterns.

@@ -77,6 +77,7 @@ if TYPE_CHECKING:
     import pynvml
     import sdnotify
 
+    from mpsd import shell
     from mpsd.agent import labels_file, preview, serve, xid_watch
     from mpsd.cdi import file as cdi_file
     from mpsd.cli import main as cli_main
@@ -89,7 +90,7 @@ if TYPE_CHECKING:
     from mpsd.gpu.model import Node
     from mpsd.holder import client as holder_client
     from mpsd.holder import daemon_host as held_daemon_host
-    from mpsd.host import child, shell
+    from mpsd.host import child
     from mpsd.host import watch as file_watch
     from mpsd.host.child import ChildCall
     from mpsd.metrics import exporter as metrics_exporter
@@ -111,7 +112,7 @@ else:
     subprocess = _Deferred("subprocess")
 
     child = _Deferred("mpsd.host.child")
-    shell = _Deferred("mpsd.host.shell")
+    shell = _Deferred("mpsd.shell")
     cdi_file = _Deferred("mpsd.cdi.file")
     cli_main = _Deferred("mpsd.cli.main")
     config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form

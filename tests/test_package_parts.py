@@ -12,6 +12,7 @@ from deploy.package import elf, formats, hooks, reference, tree
 from mpsd.agent.start import EXIT_DETACHED
 from mpsd.cli.main import COMMANDS, command_parser, main
 from mpsd.errors import ConfigError
+from mpsd.mig.record import DEFAULT_STATE_DIR
 from mpsd.root.layout import Layout
 from mpsd.systemd import units
 
@@ -115,3 +116,11 @@ def test_the_units_go_by_the_code_for_a_refusal_and_for_the_kubelets_directory()
     defaults = map(str, vars(command_parser("device-plugin").parse_args([])).values())
     (directory,) = set(re.findall(r"\S*/kubelet/\S+", units))
     assert directory in defaults
+
+
+def test_the_units_make_the_directories_that_the_code_uses():
+    units = "".join(unit.read_text() for unit in (Path(__file__).parents[1] / "units").iterdir())
+    assert {Path("/var/lib", n) for n in re.findall("StateDirectory=(.*)", units)} == {
+        DEFAULT_STATE_DIR
+    }
+    assert f'mkdir -p "{Layout(Path("@root@")).own_dir}"' in units

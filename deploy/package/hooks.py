@@ -19,6 +19,7 @@ from mpsd.errors import HostError, MpsdError
 from mpsd.host.shm import is_mounted
 from mpsd.root.layout import DEFAULT_ROOT, KINDS, Layout
 from mpsd.systemd import manager, units
+from mpsd.text import say
 
 HOME = Path("/usr/lib/mpsd")
 PACKAGED = HOME / "packaged"
@@ -38,7 +39,7 @@ def installed() -> None:
     try:
         _update_services()
     except MpsdError as error:  # the package is in place, whatever is wrong with the node
-        _say(f"{error}; then run `systemctl daemon-reload && systemctl try-restart mpsd`")
+        say(f"{error}; then run `systemctl daemon-reload && systemctl try-restart mpsd`")
     _remove_unused_copies(keep=copy)
 
 
@@ -57,12 +58,12 @@ def removing() -> None:
             _clear(Layout(setup.root if setup else DEFAULT_ROOT))
     PYTHON.unlink(missing_ok=True)
     for copy in _remove_unused_copies():
-        _say(f"a process still runs from {copy}; remove {HOME} once it has ended")
+        say(f"a process still runs from {copy}; remove {HOME} once it has ended")
 
 
 def _update_services() -> None:
     if not _units_are_ours():
-        _say(f"the units in {units.DIRECTORY} are another mpsd's; `{PROGRAM} install` takes over")
+        say(f"the units in {units.DIRECTORY} are another mpsd's; `{PROGRAM} install` takes over")
         return
     if setup := units.recorded(units.DIRECTORY):
         units.synchronise(units.DIRECTORY, units.render(setup))
@@ -108,7 +109,7 @@ def _unmount(path: Path) -> None:
     with suppress(MpsdError):  # not mounted, or busy
         manager.systemctl("stop", units.mount_unit_at(path))
     if is_mounted(path):
-        _say(f"{path} is still in use; run `umount {path}` once it is not")
+        say(f"{path} is still in use; run `umount {path}` once it is not")
     with suppress(OSError):
         path.rmdir()
 
@@ -131,12 +132,9 @@ def _systemctl(*arguments: str) -> None:
         raise HostError(f"`systemctl {' '.join(arguments)}` failed; see `systemctl status mpsd`")
 
 
-def _say(text: str) -> None:
-    print(f"mpsd: {text}", file=sys.stderr)
-
-
 if __name__ == "__main__":
     try:
         {"installed": installed, "removing": removing}[sys.argv[1]]()
     except MpsdError as error:
-        sys.exit(f"mpsd: {error}")
+        say(str(error))
+        sys.exit(1)

@@ -49,8 +49,9 @@ class Follower:
         return failures
 
     def _load_config(self) -> Config:
-        """A watch outlives edits of the file, but a pipe can be read only once."""
-        if self._options.config_file is None or self._options.config_file.is_file():
+        """A watch outlives edits of the file, and its loss."""
+        named = self._options.config_file
+        if self._options.can_read_again and (named is None or named.exists()):
             self._config = self._options.load_config()
         return self._config
 

@@ -58,6 +58,13 @@ class Options(NamedTuple):
         return config_file.path_or_default(self.config_file)
 
     @property
+    def can_read_again(self) -> bool:
+        """Not so for standard input, or a pipe such as `<(helm template ...)` gives."""
+        path = self.config_path
+        is_pipe = os.path.exists(path) and not os.path.isfile(path)
+        return not (is_pipe or path == config_file.STANDARD_INPUT)
+
+    @property
     def label(self) -> str | None:
         return None if self.selinux_label == "off" else self.selinux_label
 
@@ -98,9 +105,8 @@ class Options(NamedTuple):
         return options.as_supervisor_has_them(status), status
 
     def sparing_input(self) -> Self:
-        """Without a config on standard input, which can be read only once."""
-        piped = self.config_file == config_file.STANDARD_INPUT
-        return self._replace(config_file=None) if piped else self
+        """Without a config that can be read only once."""
+        return self if self.can_read_again else self._replace(config_file=None)
 
     def load_config(self) -> "Config":
         path = self.config_path

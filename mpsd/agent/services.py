@@ -27,7 +27,7 @@ def any_optional(options: Options) -> bool:
 
 def need_gpus(options: Options) -> bool:
     """Whether one of them needs to know the GPUs even when MPS is off."""
-    return options.watch_xids or options.labels_file is not None
+    return (options.watch_xids and options.when_idle == "wait") or options.labels_file is not None
 
 
 def first(options: Options, layout: Layout) -> dict[str, Service]:

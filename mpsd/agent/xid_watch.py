@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import anyio
 
+from mpsd.agent.xid_policy import XidPolicy
 from mpsd.errors import HostError
 from mpsd.gpu import events
 from mpsd.gpu.calls import call_driver
@@ -44,7 +45,7 @@ class XidWatch(Service):
     ) -> None:
         self._layout, self._feedback, self._changed = layout, feedback, changed
         self._interval_s, self._timeout_s = min(interval_s, _MAX_INTERVAL_S), timeout_s
-        self._policy = events.XidPolicy(os.environ)
+        self._policy = XidPolicy(os.environ)
         self._latest: tuple[Xid, ...] = ()
         self._marks: dict[str, Mark] = {}
         self._unsaved: dict[str, Mark] = {}

@@ -7,6 +7,7 @@ from mpsd.config import values
 from mpsd.config.model import MemoryLimit
 from mpsd.config.tree import Field, Notes, TreeNode
 from mpsd.errors import ConfigError
+from mpsd.spec import ALL_THREADS, MIN_THREADS
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +36,10 @@ def positive(text: str) -> int:
 
 def percentage(text: str) -> int:
     number = text.removesuffix("%")
-    if not (number.isdecimal() and 1 <= int(number) <= 100):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole percentage from 1 to 100")
+    if not (number.isdecimal() and MIN_THREADS <= int(number) <= ALL_THREADS):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a whole percentage from {MIN_THREADS} to {ALL_THREADS}"
+        )
     return int(number)
 
 

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 
 from mpsd import codec
-from mpsd.cli import options, run
+from mpsd.cli import host_flags, options
 from mpsd.cli.colour import DIM, GREEN, RED, YELLOW, paint
 from mpsd.doctor.examine import CHECKS, examine
 from mpsd.doctor.finding import Finding, Verdict
@@ -37,8 +37,8 @@ def configure(parser: ArgumentParser) -> None:
     )
     options.add_mig_strategy(parser)
     options.add_standalone(parser)
-    run.add_driver_flags(parser)
-    run.add_selinux_label(parser)
+    host_flags.add_driver_flags(parser)
+    host_flags.add_selinux_label(parser)
     options.add_plugin(parser)
 
 

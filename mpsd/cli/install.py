@@ -9,7 +9,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from mpsd.cli import mount_shm, options
+from mpsd.cli import host_flags, options
 from mpsd.errors import ConfigError
 from mpsd.host.config_file import STANDARD_INPUT
 from mpsd.spec import SHORT_NAME, full_name
@@ -52,7 +52,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="UNIT",
         help=f"the device plugin's service, which need not exist (default: {units.PLUGIN_UNIT})",
     )
-    mount_shm.add_size(parser, "--shm-size")
+    host_flags.add_size(parser, "--shm-size")
     parser.add_argument(
         "--host-shm",
         action="store_true",

@@ -7,14 +7,16 @@ SIGTERM stop the daemons and restore the GPUs. With nothing to share, it says re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
+from mpsd import keep_released_names
 from mpsd.agent import start
 from mpsd.agent.options import Options
 from mpsd.agent.start import EXIT_DETACHED as EXIT_DETACHED
-from mpsd.cli import options
-from mpsd.cli.parser import add_log_format, duration, positive_duration
+from mpsd.cli import host_flags, options
+from mpsd.cli.parser import duration
 from mpsd.gpu.driver import Driver
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
-from mpsd.nvidia import SELINUX_LABEL
+
+keep_released_names(__name__)
 
 EXAMPLES = f"""
 mpsd run --config-file {DEFAULT_CONFIG_FILE}
@@ -28,8 +30,8 @@ def configure(parser: ArgumentParser) -> None:
     options.add_root(parser)
     options.add_mig_strategy(parser)
     options.add_standalone(parser)
-    add_host_flags(parser)
-    add_selinux_label(parser)
+    host_flags.add_host_flags(parser)
+    host_flags.add_selinux_label(parser)
     parser.add_argument(
         "--when-idle",
         choices=("exit", "wait"),
@@ -55,7 +57,7 @@ def configure(parser: ArgumentParser) -> None:
         "driver open",
     )
     parser.add_argument("--no-watch", action="store_true", help="reload on SIGHUP alone")
-    _add_duration(parser, "--probe-interval", "how often each daemon is probed")
+    host_flags.add_duration(parser, "--probe-interval", "how often each daemon is probed")
     parser.add_argument(
         "--drain-timeout",
         type=duration,
@@ -80,55 +82,10 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def add_selinux_label(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--selinux-label",
-        metavar="LABEL|off",
-        default=SELINUX_LABEL,
-        help="for the pipe directory and shm, where SELinux is on (default: %(default)s)",
-    )
-
-
-def add_driver_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--control-binary",
-        type=Path,
-        metavar="PATH",
-        help="NVIDIA's control binary (default: nvidia-cuda-mps-control, on PATH)",
-    )
-    _add_duration(parser, "--driver-timeout", "how long a driver call may take")
-
-
-def add_host_flags(parser: ArgumentParser) -> None:
-    """The flags that `stop` needs too."""
-    add_driver_flags(parser)
-    parser.add_argument(
-        "--compute-mode",
-        choices=("exclusive", "keep"),
-        default=_DEFAULTS.compute_mode,
-        help="make the GPUs EXCLUSIVE_PROCESS while MPS runs, or leave their mode alone "
-        "(default: %(default)s)",
-    )
-    _add_duration(parser, "--probe-timeout", "how long a daemon may take to answer")
-    _add_duration(parser, "--stop-timeout", "how long a stop may take; clients get half")
-    add_log_format(parser)
-
-
 def _uid(text: str) -> int:
     if not (text.isascii() and text.isdecimal() and int(text) < 1 << 31):
         raise ArgumentTypeError(f"{text!r} is not a uid; give the number that `id -u NAME` prints")
     return int(text)
-
-
-def _add_duration(parser: ArgumentParser, flag: str, what: str) -> None:
-    default_s = getattr(_DEFAULTS, flag.lstrip("-").replace("-", "_"))
-    parser.add_argument(
-        flag,
-        type=positive_duration,
-        default=default_s,
-        metavar="TIME",
-        help=f"{what} (default: {default_s:g}s)",
-    )
 
 
 def execute(args: Namespace, driver: Driver | None = None) -> int:

@@ -7,7 +7,7 @@ Clients that are still running at half of the stop timeout are terminated.
 from argparse import ArgumentParser, Namespace
 
 from mpsd.agent.stop import stop_node
-from mpsd.cli import options, run
+from mpsd.cli import host_flags, options
 
 EXAMPLES = """
 mpsd stop
@@ -18,7 +18,7 @@ mpsd stop --root /mps
 def configure(parser: ArgumentParser) -> None:
     options.add_root(parser)
     options.add_config(parser)
-    run.add_host_flags(parser)
+    host_flags.add_host_flags(parser)
     options.add_services(parser)
 
 

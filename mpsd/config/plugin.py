@@ -12,7 +12,7 @@ from mpsd.config import hints, values
 from mpsd.config.model import Config, Entry, Pattern, Sharing, default_name
 from mpsd.config.tree import MAX_INTEGER, Field
 from mpsd.nvidia import MIG_STRATEGIES
-from mpsd.spec import Priority
+from mpsd.spec import ALL_THREADS, MIN_THREADS, Priority
 
 ID_STRATEGIES = ("uuid", "index")
 LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
@@ -336,7 +336,8 @@ def _limited(entry: Entry, fields: dict[str, Field]) -> Entry:
             default = "normal" if key == "priority" else "the equal share"
             fields.pop(key).warn(f"is empty, so {default} applies; set it, or remove it")
     if field := fields.get("activeThreadPercentage"):
-        entry = entry._replace(active_thread_percentage=field.as_int(1, 100, _unread))
+        threads = field.as_int(MIN_THREADS, ALL_THREADS, _unread)
+        entry = entry._replace(active_thread_percentage=threads)
     if field := fields.get("pinnedDeviceMemoryLimit"):
         entry = entry._replace(memory_limit=values.memory_limit(field))
     if field := fields.get("priority"):

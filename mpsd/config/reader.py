@@ -1,6 +1,7 @@
 """Read a config of any form."""
 
 import re
+from itertools import starmap
 
 from mpsd.config import decoding, documents
 from mpsd.config.model import Config
@@ -8,8 +9,10 @@ from mpsd.config.tree import NAME_FLAG, Field, Notes, Text, TreeNode
 from mpsd.errors import ConfigError
 from mpsd.startup import config_forms
 
+_MAX_ROOT_LINES = 100  # each costs a parse
+# What stands before the key, and its value as written.
 _ROOT_LINE = (
-    rb"""(?m)^[^#\n]*?\b(?i:mpsRoot)["']? *: *(?:"(/[^"\\\n\0]*)"|'(/[^'\n\0]*)'|(/[^\s,}\0]*))"""
+    r"""(?m)^([^#\n]*?)\b(?i:mpsRoot)["']? *: *("(?:[^"\\\n]|\\.)*+"|'(?:[^'\n]|'')*+'|.*)"""
 )
 
 
@@ -35,8 +38,20 @@ def read_config(
 
 def salvage_root(data: bytes) -> str | None:
     """`flags.mpsRoot` of a file that is refused, if its line is whole and no other differs."""
-    found = {b"".join(spellings) for spellings in re.findall(_ROOT_LINE, data)}
-    return found.pop().decode(errors="surrogateescape") if len(found) == 1 else None
+    lines = set(re.findall(_ROOT_LINE, data.decode(errors="surrogateescape")))
+    roots = set(filter(None, starmap(_root_in, lines))) if len(lines) <= _MAX_ROOT_LINES else set()
+    return roots.pop() if len(roots) == 1 else None
+
+
+def _root_in(before: str, value: str) -> str | None:
+    if not value.startswith(("'", '"')):  # in braces, it ends with them
+        value = re.sub("[,}].*" if "{" in before else r",\s*+$", "", value)
+    try:
+        return read_config(
+            f"flags:\n  mpsRoot: {value}".encode(errors="surrogateescape"), ""
+        ).mps_root
+    except ConfigError:
+        return None
 
 
 def _read_plain(text: Text, notes: Notes, name: str | None) -> Config | None:

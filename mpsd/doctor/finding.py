@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from mpsd.host.shell import shell as shell
+from mpsd.shell import shell as shell
 
 
 class Verdict(StrEnum):

@@ -4,7 +4,7 @@ from mpsd.dra.options import DraOptions
 from mpsd.dra.slices import Json, devices_of, slice_of
 from mpsd.errors import HostError
 from mpsd.kubelet.health import why_unsupervised
-from mpsd.kubelet.offers import chosen, has_own_daemon
+from mpsd.kubelet.offers import chosen, has_own_daemon, without
 from mpsd.root.holds import DRA
 from mpsd.root.served import taken_by_others
 from mpsd.root.status_file import read_status
@@ -16,6 +16,5 @@ def current_slices(options: DraOptions) -> list[Json]:
     if reason := why_unsupervised(status):
         raise HostError(reason)
     offers = chosen(status.offers, options.resources, has_own_daemon)
-    devices = devices_of(offers).values()
-    listed = (each for each in devices if each.largest.healthy and each.largest.uuid not in taken)
-    return [slice_of(options.node_name, each) for each in listed]
+    devices = devices_of(without(offers, taken)).values()
+    return [slice_of(options.node_name, each) for each in devices if each.largest.healthy]

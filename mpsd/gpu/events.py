@@ -1,8 +1,7 @@
-"""The driver's Xid errors: hearing of them, which are fatal, and whether a GPU is over one."""
+"""The driver's Xid errors: hearing of them, and whether a GPU is over one."""
 
 import ctypes
-import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,17 +16,10 @@ from mpsd.gpu.nvml_session import (
     session,
 )
 
-# As NVIDIA's device plugin has them.
-APPLICATION_ERRORS = frozenset({13, 31, 43, 45, 68, 109})
-DISABLE_VARIABLE, ENABLE_VARIABLE = "DP_DISABLE_HEALTHCHECKS", "DP_ENABLE_HEALTHCHECKS"
-
-_ALL = 0
 _DOUBLE_BIT_XID = 48
 _DOUBLE_BIT_EVENT, _XID_EVENT = 0x2, 0x8  # a single-bit error has been corrected
 _TIMEOUT = 10
 _RECOVERY_ACTION_FIELD, _NO_ACTION = 230, 0
-
-log = logging.getLogger(__name__)
 
 
 class XidEvent(NamedTuple):
@@ -42,27 +34,6 @@ class XidReport(NamedTuple):
 
     events: tuple[XidEvent, ...] = ()
     unwatched: tuple[str, ...] = ()  # a line for each GPU whose events cannot be had
-
-
-class XidPolicy:
-    """Which Xids are fatal."""
-
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._disabled = APPLICATION_ERRORS.union(_codes(environment, DISABLE_VARIABLE))
-        self._enabled = set(_codes(environment, ENABLE_VARIABLE))
-
-    def is_fatal(self, code: int) -> bool:
-        return bool({code, _ALL} & self._enabled or not {code, _ALL} & self._disabled)
-
-
-def _codes(environment: Mapping[str, str], variable: str) -> Iterator[int]:
-    for word in map(str.strip, environment.get(variable, "").lower().split(",")):
-        if word in ("all", "xids"):
-            yield _ALL
-        elif word.isdecimal() and len(word) < 20:
-            yield int(word)
-        elif word:
-            log.warning("%s: %r is skipped; give `all`, or Xids such as 48,79", variable, word)
 
 
 def listen(indices: Collection[int], wait_s: float, tell: Callable[[XidReport], None]) -> NoReturn:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mpsd.gpu.visible import are_uuids
 from mpsd.root.layout import Layout, is_daemon_name
-from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.spec import ALL_THREADS, DaemonSpec, GpuShare
 
 DESCRIBE, START = "describe", "start"
 MAX_BYTES = 1 << 16
@@ -30,8 +30,8 @@ class Request(NamedTuple):
             raise ValueError(f"{self.name!r:.100} is not the name of a daemon")
         if not are_uuids(self.uuids):
             raise ValueError(f"{self.uuids!r:.100} is not a list of UUIDs")
-        if not 0 <= self.active_thread_percentage <= 100:
-            raise ValueError("the thread percentage is not between 0 and 100")
+        if not 0 <= self.active_thread_percentage <= ALL_THREADS:
+            raise ValueError(f"the thread percentage is not between 0 and {ALL_THREADS}")
         gpus = tuple(GpuShare(at, uuid, None) for at, uuid in enumerate(self.uuids))
         return DaemonSpec(self.name, 0, self.active_thread_percentage, gpus, self.multi_user)
 

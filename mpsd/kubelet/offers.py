@@ -42,6 +42,14 @@ def chosen(
     )
 
 
+def without(offers: Iterable[Offer], taken: Collection[str]) -> tuple[Offer, ...]:
+    """Less the devices that another server has. A resource stays, even with none left."""
+    return tuple(
+        offer._replace(devices=tuple(s for s in offer.devices if s.uuid not in taken))
+        for offer in offers
+    )
+
+
 def _is_among(resource: str, resources: Collection[str]) -> bool:
     """None stands for all."""
     return not resources or resource in resources
@@ -143,10 +151,7 @@ class LiveOffers:
             "give the two different --resources"
             for uuid, owner in sorted(taken.items())
         ]
-        return tuple(
-            offer._replace(devices=tuple(s for s in offer.devices if s.uuid not in taken))
-            for offer in offers
-        )
+        return without(offers, taken)
 
     def _log_changes(self) -> None:
         before, self._said = self._said, {}

@@ -198,7 +198,7 @@ def _memory_warnings(entry: Entry, tier: Entry, devices: Sequence[Device]) -> It
 def loosest(of_tiers: Iterable[int | None]) -> int | None:
     """A daemon has the most that any tier gets, since a client's variables can only lower it."""
     each = list(of_tiers)
-    return None if None in each else max(filter(None, each))
+    return None if None in each else max(filter(None, each), default=None)
 
 
 def highest(of_tiers: Iterable[Priority | None]) -> Priority:

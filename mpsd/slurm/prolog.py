@@ -18,6 +18,7 @@ from mpsd.plan.limits import has_multi_user, part_of
 from mpsd.shares import narrowed
 from mpsd.slurm import supervisors
 from mpsd.slurm.jobs import Job, SlurmState, job_from, number
+from mpsd.spec import ALL_THREADS, MIN_THREADS
 
 
 class PrologOptions(NamedTuple):
@@ -70,7 +71,7 @@ def _with_share(job: Job, percentage: int, options: PrologOptions) -> Job:
     plan = make_plan(read_config(config.encode(), "gres.conf's mps"), [gpu], standalone=True)
     share = plan.offers[0].devices[0]
     if share.active_thread_percentage:  # not before Volta
-        percentage = min(max(percentage, 1), 100)
+        percentage = min(max(percentage, MIN_THREADS), ALL_THREADS)
         total = gpu.memory_mib if options.limit_memory else None
         share = narrowed(share, percentage, part_of(total, percentage * 100) if total else None)
     program = find_binary(options.control_binary)

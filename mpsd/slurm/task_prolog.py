@@ -12,11 +12,11 @@ from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.shares import client_setup, fewer_threads
 from mpsd.slurm.jobs import Job, SlurmState, number
 from mpsd.status import Status
-from mpsd.text import printable
+from mpsd.text import SAID_BY, printable
 
 
 def say(text: str) -> str:
-    return f"print mpsd: {printable(text)}"
+    return f"print {SAID_BY}{printable(text)}"
 
 
 def task_prolog(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from mpsd.plan.limits import loosest
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
 from mpsd.text import POD, pod_or_container
 from mpsd.workloads.clients import ClientDetails, Uses
@@ -140,10 +141,7 @@ def _limits(members: Sequence[Member], holds: Sequence[Hold]) -> dict[str, int |
     from_before = any(member.client.old_limits for member in members)
     for hold in (hold for hold in holds if not (hold.inferred and from_before)):
         held[hold.uuid].append(hold.share.memory_limit_mib)
-    return {
-        uuid: None if None in limits else max(filter(None, limits), default=None)
-        for uuid, limits in (given | held).items()
-    }
+    return {uuid: loosest(limits) for uuid, limits in (given | held).items()}
 
 
 def _threads(members: Sequence[Member], holds: Sequence[Hold]) -> int | None:

@@ -11,6 +11,7 @@ def test_off_goes_without_an_event_loop_just_when_no_flag_asks_for_a_service(tmp
     options, layout = Options(**{flag: value}), Layout(tmp_path)
     made = services.first(options, layout) | services.optional(options, layout, None, Driver())
     assert services.any_optional(options) == bool(made)
+    assert made or not services.need_gpus(options)
 
 
 class Driver:

@@ -1,11 +1,15 @@
+import os
 from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
+from mpsd.agent.options import Options
 from mpsd.cli import options
+from mpsd.config.reader import read_config, salvage_root
 from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.status import Status
+from tests.configs import mps
 
 
 @pytest.mark.parametrize(
@@ -38,6 +42,29 @@ def test_a_broken_config_still_names_the_root(tmp_path, text, root):
     (config_file := tmp_path / "broken.yaml").write_text(text)
     args = Namespace(root=None, config_file=config_file, config_name=None)
     assert options.find_layout(args).root == Path(root)
+
+
+@pytest.mark.parametrize("form", ["flags:\n  mpsRoot: {}\n", "flags: {{mpsRoot: {}, x: 1}}\r\n"])
+@pytest.mark.parametrize(
+    "value", ["/a b", "'/a,b'", "'/it''s'", '"/a\\x41"', "run/mps", "/a#b", "/é"]
+)
+def test_a_broken_config_names_the_root_that_it_would_if_whole(form, value):
+    whole = form.format(value).encode()
+    assert salvage_root(whole + b"sharing: [") == read_config(whole, "f").mps_root is not None
+
+
+@pytest.mark.parametrize("value", ['"/a\tb"', '"/a', "{{ .Values.root }}", ""])
+def test_a_broken_config_names_no_root_that_would_be_refused(value):
+    assert salvage_root(f"flags:\n  mpsRoot: {value}\nsharing: [".encode()) is None
+
+
+def test_the_search_for_the_root_leaves_a_pipe_unread():
+    out, into = os.pipe()
+    with open(out), open(into, "w") as pipe:
+        pipe.write(mps())
+        pipe.close()
+        given, _ = Options(config_file=Path(f"/dev/fd/{out}")).on_running_node()
+        assert given.load_config().wants_mps
 
 
 def test_a_broken_file_of_several_configs_does_not_lend_one_the_root_of_another(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from mpsd.gpu.events import DISABLE_VARIABLE, ENABLE_VARIABLE, XidPolicy
+from mpsd.agent.xid_policy import DISABLE_VARIABLE, ENABLE_VARIABLE, XidPolicy
 
 CODES = (13, 31, 43, 45, 48, 68, 79, 109, 999)
 

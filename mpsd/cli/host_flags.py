@@ -1,0 +1,79 @@
+"""The flags for the driver, SELinux and the tmpfs, which several commands share."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+from mpsd.agent.options import Options
+from mpsd.cli.parser import add_log_format, positive_duration
+from mpsd.host import shm
+from mpsd.nvidia import SELINUX_LABEL
+
+_DEFAULTS = Options()
+
+
+def add_selinux_label(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--selinux-label",
+        metavar="LABEL|off",
+        default=SELINUX_LABEL,
+        help="for the pipe directory and shm, where SELinux is on (default: %(default)s)",
+    )
+
+
+def add_driver_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--control-binary",
+        type=Path,
+        metavar="PATH",
+        help="NVIDIA's control binary (default: nvidia-cuda-mps-control, on PATH)",
+    )
+    add_duration(parser, "--driver-timeout", "how long a driver call may take")
+
+
+def add_host_flags(parser: ArgumentParser) -> None:
+    """The flags that `stop` needs too."""
+    add_driver_flags(parser)
+    parser.add_argument(
+        "--compute-mode",
+        choices=("exclusive", "keep"),
+        default=_DEFAULTS.compute_mode,
+        help="make the GPUs EXCLUSIVE_PROCESS while MPS runs, or leave their mode alone "
+        "(default: %(default)s)",
+    )
+    add_duration(parser, "--probe-timeout", "how long a daemon may take to answer")
+    add_duration(parser, "--stop-timeout", "how long a stop may take; clients get half")
+    add_log_format(parser)
+
+
+def add_duration(parser: ArgumentParser, flag: str, what: str) -> None:
+    default_s = getattr(_DEFAULTS, flag.lstrip("-").replace("-", "_"))
+    parser.add_argument(
+        flag,
+        type=positive_duration,
+        default=default_s,
+        metavar="TIME",
+        help=f"{what} (default: {default_s:g}s)",
+    )
+
+
+def add_size(parser: ArgumentParser, flag: str) -> None:
+    parser.add_argument(
+        flag,
+        type=_size,
+        default=shm.DEFAULT_SIZE,
+        metavar="SIZE",
+        help="the most that the tmpfs holds: 512M, 16Gi or a share of the memory (default: 50%%)",
+    )
+
+
+def _size(text: str) -> str:
+    """In the kernel's spelling. To the kernel, 0 would mean no limit and 010 would be octal."""
+    match = re.fullmatch(
+        r"([1-9][0-9]{0,17})|([1-9][0-9]{0,8}[KMG]|[1-9][0-9]{0,3}T)I?B?", text.upper()
+    )
+    if match:
+        return match[1] or match[2]
+    if re.fullmatch(r"([1-9][0-9]?|100)%", text):
+        return text
+    raise ArgumentTypeError(f"{text!r} is not a size above zero, such as 512M, 16Gi or 50%")
