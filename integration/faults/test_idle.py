@@ -31,8 +31,14 @@ def test_a_glance_waits_for_the_log_line_that_it_causes(node, monkeypatch):
     for patience in ("GLANCE_S", "LOG_DELAY_S"):
         monkeypatch.setattr(quiet, patience, 10.0)  # for a busy machine
     watch = quiet.QuietWatch(node.layout.of(GPU))
-    node.start("--probe-interval", "1h")
-    node.wait_ready()
+    # With no supervisor, whose own reading would be news.
+    (log := node.layout.of(GPU).control_log).parent.mkdir(parents=True)
+    node.pipe_dir().mkdir()
+    daemon = 'exec "$0" -f >> "$1" 2>&1'
+    node.spawn(
+        "sh", "-c", daemon, node.control.path, log, env=node.control.environment(node.pipe_dir())
+    )
+    node.ask()
     eventually(lambda: node.daemon_log().count("NEW UI") == node.daemon_log().count("UI closed"))
     before = node.daemon_log().count("valid credentials")
     for glances in range(before + 1, before + 100):
