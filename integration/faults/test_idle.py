@@ -39,7 +39,7 @@ def test_a_glance_waits_for_the_log_line_that_it_causes(node, monkeypatch):
         "sh", "-c", daemon, node.control.path, log, env=node.control.environment(node.pipe_dir())
     )
     node.ask()
-    eventually(lambda: node.daemon_log().count("NEW UI") == node.daemon_log().count("UI closed"))
+    eventually(lambda: (text := log.read_text()).count("NEW UI") == text.count("UI closed") > 0)
     before = node.daemon_log().count("valid credentials")
     for glances in range(before + 1, before + 100):
         watch.begin()

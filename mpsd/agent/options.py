@@ -61,7 +61,7 @@ class Options(NamedTuple):
     def can_read_again(self) -> bool:
         """Not so for standard input, or a pipe such as `<(helm template ...)` gives."""
         path = self.config_path
-        is_pipe = os.path.exists(path) and not os.path.isfile(path)
+        is_pipe = os.path.exists(path) and not config_file.is_plain_file(path)
         return not (is_pipe or path == config_file.STANDARD_INPUT)
 
     @property

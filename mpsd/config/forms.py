@@ -265,7 +265,7 @@ def _read_found(found: Search, name: str | None) -> Config:
 
 def _flags_beside_layouts(found: Search) -> Mapping[str, object]:
     """They never compete with a config, and count only where the file has no other."""
-    bodies = (held.body for held in found.layouts)
+    bodies = (held.body for held in found.layouts if held.chart is None)
     beside = [b for b in bodies if shapes.has_own_section(b) and not shapes.has_sharing(b)]
     if len(beside) == 1 and not found.configs:
         return _read_body(beside[0], is_config=True).flags

@@ -10,6 +10,8 @@ from mpsd.errors import ConfigError
 from mpsd.startup import config_forms
 
 _MAX_ROOT_LINES = 100  # each costs a parse
+# A comment, damage, braces that may have opened on an earlier line, or the next key.
+_PLAIN_END = r"\s#|[\r\0}]|,(?!\S)|\s\w++:(?!\S)"
 # What stands before the key, and its value as written.
 _ROOT_LINE = (
     r"""(?m)^([^#\n]*?)\b(?i:mpsRoot)["']? *: *("(?:[^"\\\n]|\\.)*+"|'(?:[^'\n]|'')*+'|.*)"""
@@ -44,14 +46,14 @@ def salvage_root(data: bytes) -> str | None:
 
 
 def _root_in(before: str, value: str) -> str | None:
-    if not value.startswith(("'", '"')):  # in braces, it ends with them
-        value = re.sub("[,}].*" if "{" in before else r",\s*+$", "", value)
+    if not value.startswith(("'", '"')):
+        value = re.split(_PLAIN_END + ("|," if "{" in before else ""), value, maxsplit=1)[0]
     try:
-        return read_config(
-            f"flags:\n  mpsRoot: {value}".encode(errors="surrogateescape"), ""
-        ).mps_root
+        line = f"flags:\n  mpsRoot: {value}".encode(errors="surrogateescape")
+        root = read_config(line, "").mps_root
     except ConfigError:
         return None
+    return root if root and root.startswith("/") else None  # else more likely a placeholder
 
 
 def _read_plain(text: Text, notes: Notes, name: str | None) -> Config | None:

@@ -26,6 +26,11 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
+def is_plain_file(path: Path) -> bool:
+    """Or /dev/null, where NVIDIA's config-manager links for a node that has no config."""
+    return stat.S_ISREG(os.stat(path).st_mode) or path.samefile(os.devnull)
+
+
 def read_bytes(
     path: Path, *, absent_is_off: bool = False, regular_only: bool = False, fix: str = _FIX
 ) -> bytes:
@@ -35,8 +40,7 @@ def read_bytes(
             raise ConfigError("standard input is closed; pipe the config in, or name its file")
         return sys.stdin.buffer.read(_READ_LIMIT)
     try:
-        # NVIDIA's config-manager links to /dev/null for a node that has no config.
-        if regular_only and not (stat.S_ISREG(os.stat(path).st_mode) or path.samefile(os.devnull)):
+        if regular_only and not is_plain_file(path):
             raise ConfigError(f"{path}: not a regular file; point --config-file at one")
         with open(path, "rb") as file:
             return file.read(_READ_LIMIT)

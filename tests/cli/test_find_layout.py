@@ -35,6 +35,11 @@ def test_the_config_names_the_root_unless_its_supervisor_is_on_the_default_one(
         ("flags:\n  mpsRoot: /gpu=1/mps\nsharing: [", "/gpu=1/mps"),
         ("a:\n  mpsRoot: /one\nb:\n  mpsRoot: /two\nsharing: [", DEFAULT_ROOT),
         ("flags:\n  mpsroot : /any/case\nsharing: [", "/any/case"),
+        ("flags: {migStrategy: none,\n  mpsRoot: /named}\nsharing: [", "/named"),
+        ("flags: {\n  mpsRoot: /named, failOnInitError: true\n}\nsharing: [", "/named"),
+        ("flags:\r  mpsRoot: /named\rsharing: [", "/named"),
+        ("flags:\n  mpsRoot: /named  migStrategy: none\n", "/named"),
+        ("flags:\n  mpsRoot: /named\0\0\0", "/named"),
         ("flags:\n  # mpsRoot: /old\nsharing: [", DEFAULT_ROOT),
     ],
 )
@@ -45,17 +50,20 @@ def test_a_broken_config_still_names_the_root(tmp_path, text, root):
 
 
 @pytest.mark.parametrize("form", ["flags:\n  mpsRoot: {}\n", "flags: {{mpsRoot: {}, x: 1}}\r\n"])
-@pytest.mark.parametrize(
-    "value", ["/a b", "'/a,b'", "'/it''s'", '"/a\\x41"', "run/mps", "/a#b", "/é"]
-)
+@pytest.mark.parametrize("value", ["/a b", "'/a,b'", "'/it''s'", '"/a\\x41"', "/a#b", "/é"])
 def test_a_broken_config_names_the_root_that_it_would_if_whole(form, value):
     whole = form.format(value).encode()
     assert salvage_root(whole + b"sharing: [") == read_config(whole, "f").mps_root is not None
 
 
-@pytest.mark.parametrize("value", ['"/a\tb"', '"/a', "{{ .Values.root }}", ""])
-def test_a_broken_config_names_no_root_that_would_be_refused(value):
+@pytest.mark.parametrize("value", ['"/a\tb"', '"/a', "{{ .Values.root }}", "${ROOT}", ""])
+def test_a_broken_config_names_no_root_that_would_be_refused_or_is_a_placeholder(value):
     assert salvage_root(f"flags:\n  mpsRoot: {value}\nsharing: [".encode()) is None
+
+
+def test_a_link_to_dev_null_is_no_pipe(tmp_path):
+    (link := tmp_path / "config.yaml").symlink_to(os.devnull)
+    assert Options(config_file=link).can_read_again
 
 
 def test_the_search_for_the_root_leaves_a_pipe_unread():

@@ -226,3 +226,8 @@ def test_layouts_do_not_hide_a_config_whose_keys_have_capitals(wrap, keys, versi
     body = re.sub(f"({keys}):", lambda key: key[0].capitalize(), body)
     layouts = json.dumps({"kind": "ConfigMap", "data": {"config.yaml": LAYOUTS}})
     assert read(f"{wrap(body)}\n---\n{layouts}", "whole").wants_mps
+
+
+def test_flags_among_the_operators_layouts_are_not_the_plugins():
+    config = read(json.dumps({"migManager": {"config": {"data": {"config.yaml": FLAGS_BESIDE}}}}))
+    assert config.mig.rules and not config.flags
