@@ -14,6 +14,7 @@ from integration.rig import CHECKOUT, sharing
 from mpsd import __version__
 from mpsd.cli import control_daemon
 from mpsd.cli.main import command_parser
+from mpsd.workloads import pods
 
 DEPLOY = CHECKOUT / "deploy"
 MANIFESTS = DEPLOY / "manifests"
@@ -108,3 +109,12 @@ def parse(command, container):
         args = parser.parse_args(words[1:])
     flags = re.findall(r"--([a-z-]+)", parser.format_usage())
     return args, {"MPSD_" + flag.upper().replace("-", "_") for flag in flags}
+
+
+def sees_pod_names(pod, container):
+    """Whether it has the node's directories that `name_pods` reads, at their own paths."""
+    with mock.patch.object(pods, "_entries", return_value=[]) as entries:
+        pods.name_pods([])
+    on_host = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
+    mounts = {(on_host[each["name"]], each["mountPath"]) for each in container["volumeMounts"]}
+    return {(str(call.args[0]),) * 2 for call in entries.call_args_list} <= mounts

@@ -179,7 +179,7 @@ class TestSlices:
     def test_daemons_follow_slices_that_others_make_and_remove(self, node):
         node.nvml.set_gpus("a100.40gb:mig")
         mpsd = node.start()
-        node.wait_status(lambda status: "no slice to share yet" in status.reason)
+        node.wait_status(lambda status: "no such slice to share" in status.reason)
         node.nvml.set_gpus("a100.40gb:2x3g.20gb")
         kept, gone = serving(node, 2)
         node.nvml.set_gpus("a100.40gb:3g.20gb")

@@ -112,9 +112,10 @@ def host(node):
 
 
 def files_under(root):
-    # The supervisor's probes write these.
+    # The supervisor's probes write these, by way of scratch files named after them.
     logs = ("control.log", "status.json", "state.json", "workloads.json", "clients.json")
-    return {path: path.lstat()[:3] for path in root.rglob("*") if path.name not in logs}
+    others = (path for path in root.rglob("*") if not any(log in path.name for log in logs))
+    return {path: path.lstat()[:3] for path in others}
 
 
 def test_a_healthy_node_passes_every_check_and_is_left_as_it_was(node, host, libcuda):

@@ -15,6 +15,7 @@ from integration.manifests import (
     parse,
     patched_chart,
     pod_templates,
+    sees_pod_names,
     with_config,
 )
 from mpsd.config.reader import read_config
@@ -101,6 +102,7 @@ def test_the_pod_can_do_its_job(objects):
     assert pod["hostPID"] and "shareProcessNamespace" not in pod
     assert pod["terminationGracePeriodSeconds"] >= args.stop_timeout + 10
     assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert sees_pod_names(pod, container)
     assert (args.plugin_process, args.no_watch) == ("nvidia-device-plugin", False)
     probe = container["readinessProbe"]
     assert parse(probe["exec"]["command"], container)[0].timeout < probe["timeoutSeconds"]

@@ -16,6 +16,7 @@ from integration.manifests import (
     own_chart,
     parse,
     pod_templates,
+    sees_pod_names,
 )
 from integration.rig import sharing
 from mpsd.agent import stop
@@ -110,6 +111,11 @@ def test_nothing_routine_ends_the_daemons(objects):
         "detach",
         "wait",
     )
+
+
+def test_the_supervisor_can_name_pods(plain):
+    pod = pod_templates(plain)["mpsd-supervisor"]["spec"]
+    assert sees_pod_names(pod, main_container(plain, "supervisor"))
 
 
 def test_xids_are_watched_on_request_alone(plain):

@@ -114,6 +114,17 @@ def test_the_flags_are_published_alike_with_and_without_a_supervisor(node):
     assert published("version: v1\n") == published(sharing()) == (True, "mixed", True)
 
 
+def test_off_is_published_alike_with_and_without_an_event_loop(node):
+    def published(*flags):
+        node.layout.status_file.unlink(missing_ok=True)
+        assert node.mpsd("run", "--when-idle=exit", "--compute-mode=keep", *flags).returncode == 0
+        status = node.status()
+        return status._replace(last_reload=status.last_reload._replace(read_at=0, read_uptime=0))
+
+    node.configure("version: v1\n")
+    assert published() == published("--metrics-file", node.base / "metrics.prom")
+
+
 def test_a_start_waits_for_a_hold_whose_daemon_has_gone(node):
     start(node, standalone(a=(2, [0])))
     offer, whole = node.status().offers

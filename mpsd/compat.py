@@ -111,6 +111,9 @@ NAMES = {
     "supervisor.publisher.headline": "supervisor.headline.headline",
     "supervisor.slot.Slot": "supervisor.launcher.Launcher",
     "supervisor.tenure.Tenure": "supervisor.daemon_run.DaemonRun",
+    "systemd.units.differs": "systemd.unit_files.differs",
+    "systemd.units.installed": "systemd.unit_files.installed",
+    "systemd.units.synchronise": "systemd.unit_files.synchronise",
 }
 
 # Parameters that were renamed, new to old, by the modules that had the old ones.

@@ -13,12 +13,7 @@ from mpsd.text import count, pod_or_container
 
 UNREPORTED_OUTAGE_S = 1.0  # the kubelet does not hear of a daemon that is back sooner
 IDLE_REASON = "MPS is off"
-NO_SLICE_REASON = "MPS is on, but the node has no slice to share yet"
 PLUGIN_CONFIG_TOPIC = "plugin config"  # in `Status.notes` while --plugin-config is out of date
-
-
-def why_no_daemon(*, wants_mps: bool) -> str:
-    return NO_SLICE_REASON if wants_mps else IDLE_REASON
 
 
 class State(StrEnum):

@@ -18,7 +18,7 @@ from mpsd.control.leftovers import has_leftovers
 from mpsd.errors import HostError, MpsdError
 from mpsd.host.shm import is_mounted
 from mpsd.root.layout import DEFAULT_ROOT, KINDS, Layout
-from mpsd.systemd import manager, units
+from mpsd.systemd import manager, unit_files, units
 from mpsd.text import say
 
 HOME = Path("/usr/lib/mpsd")
@@ -50,7 +50,7 @@ def removing() -> None:
         if manager.is_running():
             _stop(services())
         _systemctl("disable", "--quiet", *services("[Install]"))
-        units.synchronise(units.DIRECTORY, {})
+        unit_files.synchronise(units.DIRECTORY, {})
         if manager.is_running():
             _systemctl("daemon-reload")
             if setup and setup.default_pipe:
@@ -66,7 +66,7 @@ def _update_services() -> None:
         say(f"the units in {units.DIRECTORY} are another mpsd's; `{PROGRAM} install` takes over")
         return
     if setup := units.recorded(units.DIRECTORY):
-        units.synchronise(units.DIRECTORY, units.render(setup))
+        unit_files.synchronise(units.DIRECTORY, units.render(setup))
     if manager.is_running():
         units.check_systemd(manager.version())
         _systemctl("daemon-reload")
@@ -82,7 +82,7 @@ def _units_are_ours() -> bool:
 
 def services(line: str = "") -> list[str]:
     """The package's, and those that only a flag of `mpsd install` writes, that have such a line."""
-    written = [units.DIRECTORY / name for name in units.installed(units.DIRECTORY)]
+    written = [units.DIRECTORY / name for name in unit_files.installed(units.DIRECTORY)]
     paths = [path for path in (*UNITS.iterdir(), *written) if path.match("mpsd*.service")]
     return sorted({path.name for path in paths if f"\n{line}" in path.read_text()})
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from mpsd.agent.labels_file import LabelsFile
 from mpsd.agent.options import Options
+from mpsd.agent.source import FileSource
 from mpsd.config.model import Config
 from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.calls import call_driver
@@ -26,6 +27,9 @@ class Follower:
         self, options: Options, layout: Layout, config: Config, say: Callable[[str], None] = print
     ) -> None:
         self._options, self._layout, self._config, self.say = options, layout, config, say
+        self._source = FileSource(options) if options.can_read_again else None
+        if self._source:
+            self._source.read()  # so that it knows whether the file has been there
         plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin(plugin_file)
         path = options.labels_file and options.spare_config(options.labels_file, "labels_file")
@@ -49,10 +53,9 @@ class Follower:
         return failures
 
     def _load_config(self) -> Config:
-        """A watch outlives edits of the file, and its loss."""
-        named = self._options.config_file
-        if self._options.can_read_again and (named is None or named.exists()):
-            self._config = self._options.load_config()
+        """A watch outlives edits of the file, and like the supervisor its loss."""
+        if self._source and not (draft := self._source.read()).unreadable:
+            self._config = draft.parse()
         return self._config
 
 

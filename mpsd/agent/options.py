@@ -89,9 +89,10 @@ class Options(NamedTuple):
 
     def as_supervisor_has_them(self, status: Status) -> Self:
         """With the flags that bear on a plan taken from the status, unless they were given."""
-        theirs = Path(status.config_file) if os.path.isfile(status.config_file) else None
+        theirs = Path(status.config_file)
+        is_there = os.path.exists(theirs) and config_file.is_plain_file(theirs)
         return self._replace(
-            config_file=self.config_file or theirs,
+            config_file=self.config_file or (theirs if is_there else None),
             config_name=self.config_name or status.config_name,
             mig_strategy=self.mig_strategy or status.mig_strategy,
             standalone=self.standalone or status.standalone,

@@ -10,9 +10,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from mpsd.cli import host_flags, options
+from mpsd.config import values
+from mpsd.config.tree import Field, Notes, TreeNode
 from mpsd.errors import ConfigError
 from mpsd.host.config_file import STANDARD_INPUT
-from mpsd.spec import SHORT_NAME, full_name
 from mpsd.systemd import units
 from mpsd.systemd.install import install_units, own_executable, with_settled_paths
 from mpsd.systemd.units import OWN_PLUGIN_UNIT, SERVICE
@@ -114,10 +115,11 @@ def _next_command(args: Namespace, *, in_use: bool) -> str:
 
 
 def _resource_name(text: str) -> str:
-    name = full_name(text)
-    if not re.fullmatch(SHORT_NAME, name.removeprefix(full_name(""))):
-        raise ArgumentTypeError(f"{text!r} is not a resource's name, such as nvidia.com/gpu")
-    return name
+    try:
+        return values.resource_name(Field(TreeNode(text, 1), Notes("", None)))
+    except ConfigError:
+        problem = f"{text!r} is not a resource's name, such as nvidia.com/gpu"
+        raise ArgumentTypeError(problem) from None
 
 
 def _service_name(text: str) -> str:

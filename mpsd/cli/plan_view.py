@@ -163,7 +163,7 @@ class PlanView:
 
 def _why_none(config: Config, plan: Plan, standalone: bool) -> str:
     if config.mps:
-        return f"there is no {'such slice' if plan.on_slices else 'whole GPU'} to share"
+        return plan.lack
     if sharing := config.time_slicing:
         entries = sharing.entries if standalone else sharing.for_stock_plugin()
         asked = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}

@@ -81,7 +81,7 @@ def _has(body: Field, keys: Set[str], in_text: re.Pattern[str]) -> bool:
 
 def is_config(field: Field) -> bool:
     """Whether a mapping is the plugin's config, wherever it stands."""
-    if _is_v1(field) and has_own_section(field):
+    if _is_v1(field) and field.keys & OWN_SECTIONS:
         return True
     return any(_KINDS & sharing.plugin_keys for sharing in field.spellings("sharing"))
 

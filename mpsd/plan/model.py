@@ -40,6 +40,11 @@ class Plan(_Pair):
         plan.offers, plan.notes, plan.on_slices = offers, notes, on_slices
         return plan
 
+    @property
+    def lack(self) -> str:
+        """Why a config that wants MPS has no daemon."""
+        return f"there is no {'such slice' if self.on_slices else 'whole GPU'} to share"
+
     def _replace(self, **changes: Any) -> Self:
         return type(self)(**self._asdict() | vars(self) | changes)
 

@@ -2,7 +2,8 @@
 
 import logging
 
-from mpsd.status import DaemonStatus, State
+from mpsd.plan import Plan
+from mpsd.status import IDLE_REASON, DaemonStatus, State
 from mpsd.supervisor.lifecycle import Event
 
 _LEVELS = {
@@ -43,3 +44,7 @@ def log_line(status: DaemonStatus) -> str:
 
 def log_level(event: Event) -> int:
     return _LEVELS.get(event, logging.INFO)
+
+
+def why_no_daemon(plan: Plan, *, wants_mps: bool) -> str:
+    return f"MPS is on, but {plan.lack}" if wants_mps else IDLE_REASON

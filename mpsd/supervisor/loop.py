@@ -14,11 +14,11 @@ from mpsd.host.timing import Bell, until_beat
 from mpsd.plan import Plan
 from mpsd.service import RETRY_S, Mishap, Publisher, Service, Snapshot
 from mpsd.spec import OfferKind
-from mpsd.status import IDLE_REASON, Client, Phase, State, Status, why_no_daemon
+from mpsd.status import IDLE_REASON, Client, Phase, State, Status
 from mpsd.supervisor import stop_budget
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
-from mpsd.supervisor.headline import headline
+from mpsd.supervisor.headline import headline, why_no_daemon
 from mpsd.supervisor.node_plan import NodePlan
 from mpsd.supervisor.node_watch import NodeWatch
 from mpsd.supervisor.offers import Offers
@@ -253,7 +253,7 @@ class Supervisor:
             shared = tuple(offer.resource for offer in plan.offers if offer.kind is OfferKind.MPS)
             phase, reason = Phase.RUNNING, headline(daemons, shared)
         else:
-            phase, reason = Phase.RUNNING, why_no_daemon(wants_mps=not self._node.is_off)
+            phase, reason = Phase.RUNNING, why_no_daemon(plan, wants_mps=not self._node.is_off)
         return self.settings.flags._replace(
             ready=ready,
             daemons=daemons,

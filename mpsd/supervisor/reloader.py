@@ -12,7 +12,8 @@ from mpsd.host import procfs
 from mpsd.host.timing import Backoff, Bell, first_of
 from mpsd.plan import Plan
 from mpsd.spec import OfferKind
-from mpsd.status import Reload, ReloadResult, why_no_daemon
+from mpsd.status import Reload, ReloadResult
+from mpsd.supervisor.headline import why_no_daemon
 from mpsd.supervisor.ports import Draft, Settings, Source
 
 HOLD_STILL_S = 1.0  # an empty file means "off", and editors empty a file before they write it
@@ -145,7 +146,7 @@ class Reloader:
         shared = (offer for offer in plan.offers if offer.kind is OfferKind.MPS)
         replicas |= {offer.resource: offer.devices[0].replicas for offer in shared}
         summary = ", ".join(f"{name} at {each} replicas" for name, each in replicas.items())
-        summary = summary or why_no_daemon(wants_mps=config.wants_mps)
+        summary = summary or why_no_daemon(plan, wants_mps=config.wants_mps)
         return ReloadResult.APPLIED if differs else ReloadResult.UNCHANGED, summary
 
     def _report(self, reload: Reload) -> None:

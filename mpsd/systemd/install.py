@@ -11,7 +11,7 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.host import files, procfs
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE, path_or_default
 from mpsd.nvidia import CONTROL_LOCK
-from mpsd.systemd import manager, units
+from mpsd.systemd import manager, unit_files, units
 
 _PIPE_MOUNT = units.mount_unit_at(units.DEFAULT_PIPE_DIR)
 _CLEAN_UP_S = 90.0
@@ -31,7 +31,7 @@ def install_units(directory: Path, wanted: dict[str, str], *, ask_systemd: bool)
     if live and wanted:
         units.check_systemd(manager.version())
     # Until the first `mpsd install`, the units in force are the package's.
-    present = units.installed(directory)
+    present = unit_files.installed(directory)
     current = directory if present or not live else units.PACKAGE_DIRECTORY
     if live and _PIPE_MOUNT in wanted and _PIPE_MOUNT not in present:
         _check_default_pipe_is_free()
@@ -51,7 +51,7 @@ def install_units(directory: Path, wanted: dict[str, str], *, ask_systemd: bool)
         )
     if live and _PIPE_MOUNT in present:
         notes += _for_the_default_pipe(directory, wanted)
-    return Installed(units.synchronise(directory, wanted), notes, in_use)
+    return Installed(unit_files.synchronise(directory, wanted), notes, in_use)
 
 
 def with_settled_paths(given: units.Installation, *, for_this_host: bool) -> units.Installation:
@@ -80,7 +80,7 @@ def own_executable() -> Path:
 
 def _leaves_its_root(directory: Path, wanted: dict[str, str]) -> bool:
     text = wanted.get(units.CLEAN_UP, "")
-    return units.differs(directory / units.CLEAN_UP, text, "RequiresMountsFor")
+    return unit_files.differs(directory / units.CLEAN_UP, text, "RequiresMountsFor")
 
 
 def _check_default_pipe_is_free() -> None:
@@ -95,7 +95,7 @@ def _check_default_pipe_is_free() -> None:
 
 
 def _for_the_default_pipe(directory: Path, wanted: dict[str, str]) -> list[str]:
-    if not units.differs(directory / _PIPE_MOUNT, wanted.get(_PIPE_MOUNT, ""), "What"):
+    if not unit_files.differs(directory / _PIPE_MOUNT, wanted.get(_PIPE_MOUNT, ""), "What"):
         return []
     verb = "restart" if _PIPE_MOUNT in wanted else "stop"
     return [
@@ -118,12 +118,12 @@ def _beyond_a_restart(directory: Path, wanted: dict[str, str]) -> list[str]:
     """A restart keeps the daemons with the mounts that they have, and leaves the tmpfs alone."""
     notes = []
     for name, text in wanted.items():
-        if name == units.SERVICE and units.differs(directory / name, text, "BindPaths"):
+        if name == units.SERVICE and unit_files.differs(directory / name, text, "BindPaths"):
             notes.append(
                 "note: running daemons keep their /dev/shm; after the next command, run "
                 "`systemctl stop mpsd && systemctl start mpsd`, which ends the MPS jobs"
             )
-        if name.endswith(".mount") and units.differs(directory / name, text, "Options"):
+        if name.endswith(".mount") and unit_files.differs(directory / name, text, "Options"):
             notes.append(
                 "note: the tmpfs keeps its size; after the next command, run "
                 f"`systemctl reload {shlex.quote(name)}`, which disturbs no job"

@@ -79,3 +79,9 @@ def test_a_broken_file_of_several_configs_does_not_lend_one_the_root_of_another(
     (config_file := tmp_path / "broken.yaml").write_text("a: 'flags: {mpsRoot: /one}'\nb: [")
     args = Namespace(root=None, config_file=config_file, config_name="b")
     assert options.find_layout(args).root == DEFAULT_ROOT
+
+
+def test_the_supervisors_config_may_be_a_link_to_dev_null(tmp_path):
+    (link := tmp_path / "config.yaml").symlink_to(os.devnull)
+    status = Status(ready=True, config_file=str(link))
+    assert Options().as_supervisor_has_them(status).config_file == link

@@ -4,7 +4,7 @@ import pytest
 
 from mpsd.cli.main import main
 from mpsd.host import files
-from mpsd.systemd import units
+from mpsd.systemd import unit_files, units
 from tests.cli.installed import tree
 
 MOUNT = r"tmp-nvidia\x2dmps.mount"
@@ -28,7 +28,9 @@ def test_the_default_pipe_is_mounted_only_on_request(run, dest):
     assert not any("nvidia-mps\n" in text for text in plain.values())
 
 
-@pytest.mark.parametrize("name", ["..", "../../etc", "nvidia.com/..", "a/b", "gpu\n", "/etc", ""])
+@pytest.mark.parametrize(
+    "name", ["..", "../../etc", "nvidia.com/..", "a/b", "gpu\n", "/etc", "", "GPU"]
+)
 def test_only_a_resource_can_be_mounted(run, dest, name):
     assert run(f"--default-pipe={name}") == 2
     assert not dest.exists()
@@ -60,7 +62,7 @@ def test_a_service_on_the_packages_units_keeps_its_root(systemd, dest, capsys):
 def test_an_upgrade_can_write_the_same_units_again(run, dest):
     assert units.recorded(dest) is None
     run("--root=/run/é %h", "--config-file=/etc/a b", "--host-shm", "--default-pipe=gpu")
-    assert units.synchronise(dest, units.render(setup := units.recorded(dest))) == []
+    assert unit_files.synchronise(dest, units.render(setup := units.recorded(dest))) == []
     record = dest / units.CLEAN_UP
     record.write_text(record.read_text().replace('{"', '{"of_a_later_release": 1, "'))
     assert units.recorded(dest) == setup

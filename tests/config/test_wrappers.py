@@ -402,6 +402,7 @@ def test_a_section_counts_in_any_letter_case_wherever_it_stands():
     [
         "Title: x\nSharing:\n  Enabled: true\n",
         "Version: v1\nFlags: {dark: true}\n",
+        "version: v1\nFlags: {dark: true}\n",
         "Version: v1\nResources: {a: 1}\n",
         "Scheduler: {TimeSlicing: true}\n",
     ],

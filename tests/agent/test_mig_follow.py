@@ -1,0 +1,19 @@
+from mpsd.agent.mig_follow import Follower
+from mpsd.agent.options import Options
+from mpsd.host import config_file
+from mpsd.root.layout import Layout
+from mpsd.sim.gpus import parse_node
+from tests.configs import mps
+
+
+def test_the_labels_outlast_the_loss_of_the_default_config(tmp_path, monkeypatch):
+    (path := tmp_path / "settings.yaml").write_text(mps())
+    monkeypatch.setattr(config_file, "DEFAULT_CONFIG_FILE", path)
+    options = Options(labels_file=tmp_path / "labels")
+    follower = Follower(options, Layout(tmp_path), options.load_config())
+    path.unlink()
+    assert follower.follow(parse_node("t4")) == []
+    assert "mps.capable=true" in options.labels_file.read_text()
+    path.write_text("")
+    follower.follow(parse_node("t4"))
+    assert "mps.capable=false" in options.labels_file.read_text()
