@@ -273,6 +273,9 @@ def test_an_exclusive_gpu_is_used_only_if_it_is_free(node):
     node.nvml.add_process(0, os.getpid())
     assert f"held by pid {os.getpid()}" in refusal(node)
     assert node.mpsd("job", "--", "true", env={"CUDA_VISIBLE_DEVICES": "1"}).returncode == 0
+    rank = step(node, CUDA_VISIBLE_DEVICES="1")
+    assert "other GPUs in SLURM_STEP_GPUS" in refusal(node, env=rank)
+    assert node.mpsd("job", "--", "true", env=rank | {"SLURM_STEP_GPUS": "1"}).returncode == 0
 
 
 @real

@@ -66,6 +66,11 @@ class ReloadResult(StrEnum):
     def of(cls, error: MpsdError) -> "ReloadResult":
         return cls.REFUSED if isinstance(error, ConfigError) else cls.FAILED
 
+    @property
+    def keeps_off(self) -> bool:
+        """After a failure, whether "off" stays ready. If the host has failed, MPS is wanted."""
+        return self is ReloadResult.REFUSED
+
 
 class Reload(NamedTuple):
     """The outcome of reading the config, at start or later."""

@@ -54,7 +54,7 @@ def announce_failure(
     if status.pid is not None or (status != before and not refused):
         return  # a supervisor speaks for the node, or has done so to its end
     was_off = (before.phase, before.pid, before.config_file) == (Phase.IDLE, None, name)
-    stays_off = was_off and refused and not has_leftovers(layout)
+    stays_off = was_off and reload.result.keeps_off and not has_leftovers(layout)
     if stays_off:
         status = before._replace(ready=True, reason=IDLE_REASON)
     else:

@@ -30,6 +30,7 @@ class Follower:
         self._source = FileSource(options) if options.can_read_again else None
         if self._source:
             self._source.read()  # so that it knows whether the file has been there
+        # `run` would render another form for the plugin. Here the host does, as Bottlerocket does.
         plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin(plugin_file)
         path = options.labels_file and options.spare_config(options.labels_file, "labels_file")

@@ -7,7 +7,6 @@ percentile. Exits 1 if a copy failed.
 
 import argparse
 import json
-import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +19,7 @@ from mpsd.compare.advice import Objective
 from mpsd.compare.copies import Trial
 from mpsd.compare.run import CompareOptions, Comparison, ComparisonReport
 from mpsd.errors import ConfigError
-from mpsd.host.output import write_output
+from mpsd.host.output import can_write_output, write_output
 from mpsd.text import print_warnings, printable, say
 
 EXAMPLES = """
@@ -111,8 +110,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _can_hold_plot(path: Path) -> bool:
     """Asked before the rounds, which take minutes."""
-    is_free = os.path.isfile(path) or not os.path.exists(path)
-    return path.suffix.lower() == ".svg" and is_free and os.access(f"{path.parent}/", os.W_OK)
+    return path.suffix.lower() == ".svg" and can_write_output(path)
 
 
 def _as_text(report: ComparisonReport) -> str:

@@ -9,23 +9,20 @@ from pathlib import Path
 
 import anyio
 
-from mpsd.control import binary, identity
+from mpsd.control import binary
 from mpsd.control.commands import ControlError
 from mpsd.control.daemon import ControlDaemon, insist_on_quit
 from mpsd.control.daemon_host import DaemonOptions, LinuxDaemonHost
 from mpsd.control.log import LogNews, whole_news
-from mpsd.control.neighbours import daemon_suspects
 from mpsd.errors import HostError
-from mpsd.gpu import visible
-from mpsd.gpu.model import ComputeMode
-from mpsd.host import procfs, stragglers
+from mpsd.host import stragglers
 from mpsd.host.process import Process
 from mpsd.host.tether import tether
 from mpsd.job.command import GRACE_S
 from mpsd.job.directory import private_directory
+from mpsd.job.exclusive import refuse_if_taken
 from mpsd.job.plan import JobPlan
 from mpsd.nvidia import PIPE_VARIABLE, SERVER_BINARY
-from mpsd.plan.devices import name_devices
 from mpsd.root.layout import Layout
 from mpsd.spec import DaemonSpec
 
@@ -110,7 +107,7 @@ def private_daemon(plan: JobPlan, control_binary: Path | None) -> Iterator[Priva
             f"cannot find {SERVER_BINARY} beside {program} or on PATH; install the driver's MPS "
             "programs, or in a container, mount both"
         )
-    _refuse_exclusive(plan)
+    refuse_if_taken(plan)
     with private_directory() as directory:
         layout = Layout(directory / "mps")  # all users may enter a root, but not its parent
         host = LinuxDaemonHost(
@@ -125,24 +122,6 @@ def private_daemon(plan: JobPlan, control_binary: Path | None) -> Iterator[Priva
             finally:
                 daemon.stop()
                 control.close()
-
-
-def _refuse_exclusive(plan: JobPlan) -> None:
-    """Such a GPU takes one server: ours would fail, or lock out another daemon's clients."""
-    for device in plan.devices:
-        if device.gpu.compute_mode is not ComputeMode.EXCLUSIVE_PROCESS:
-            continue
-        held = f"{name_devices([device])} is in compute mode EXCLUSIVE_PROCESS, and held by"
-        otherwise = f"or pick another GPU with {visible.VARIABLE}"
-        for seen in filter(None, map(identity.sight, daemon_suspects())):
-            if seen.may_use([device.uuid], [device.gpu]):
-                raise HostError(
-                    f"{held} the control daemon with pid {seen.identity.pid}; run the command as a "
-                    f"client of that, {otherwise}"
-                )
-        place = device.gpu._replace(processes=(device.piece or device.gpu).processes)
-        for pid in place.jobs_in_the_way(sets_mode=False):
-            raise HostError(f"{held} {procfs.describe(pid)}; wait for its end, {otherwise}")
 
 
 def _await_exits(processes: list[Process]) -> None:

@@ -14,6 +14,7 @@ from mpsd.plan.limits import most_clients, too_many
 from mpsd.shares import client_setup, require_limits
 from mpsd.spec import DaemonSpec, Share
 
+STEP_GPUS = "SLURM_STEP_GPUS"
 _STRATEGY = "single"  # GPUs and slices then have one name
 
 SupervisorOf = Callable[[str], str]  # by UUID: the one that has the device, or nothing
@@ -149,7 +150,7 @@ def _is_in_step(device: Device, node: Node, environment: Mapping[str, str]) -> b
     Slurm lists the step's by the node's numbers. Within a cgroup NVML counts from 0, and then
     sees no more than that list has.
     """
-    given = environment.get("SLURM_STEP_GPUS", "").split(",")
+    given = environment.get(STEP_GPUS, "").split(",")
     unconfined = any(given) and len(given) < len(node.gpus)
     return not device.piece and (not unconfined or str(device.gpu.index) in given)
 

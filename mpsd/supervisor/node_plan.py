@@ -9,6 +9,7 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import MissingGpuError, Plan
 from mpsd.spec import OfferKind
+from mpsd.status import ReloadResult
 from mpsd.supervisor.daemon_tasks import DaemonTasks
 from mpsd.supervisor.gpu_claims import GpuClaims
 from mpsd.supervisor.ports import Settings, Source
@@ -108,8 +109,8 @@ class NodePlan:
         elif self.plan is None and isinstance(error, ConfigError):
             if is_first and not self._daemons:
                 self._on_refusal(error)
-        elif self.is_off and not refused:
-            self.plan = None  # MPS is wanted now, so the readiness of "off" would be a lie
+        elif self.is_off and not ReloadResult.of(error).keeps_off:
+            self.plan = None
         return self.plan is not None
 
     def follow_devices(self) -> None:

@@ -104,7 +104,9 @@ def _idle(holds: Sequence[Hold]) -> Workload:
 def _measured(
     known: Workload, members: Sequence[Member], holds: Sequence[Hold], uses: Uses
 ) -> Workload:
-    limits = _limits(members, holds)
+    from_before = any(member.client.old_limits for member in members)
+    binding = [hold for hold in holds if not (hold.inferred and from_before)]
+    limits = _limits(members, binding)
     figures = defaultdict(list)
     for use in (use for member in members for use in uses.get(member.pid, ())):
         figures[use.index, use.uuid].append(use.memory_mib)
@@ -123,7 +125,7 @@ def _measured(
         memory_mib=_total(memories),
         memory_limit_mib=_total(its_limits),
         over_limit=True if True in verdicts else False if verdicts == {False} else None,
-        active_thread_percentage=_threads(members, holds),
+        active_thread_percentage=_threads(members, binding),
         gpus=tuple(gpus),
     )
 
@@ -138,8 +140,7 @@ def _limits(members: Sequence[Member], holds: Sequence[Hold]) -> dict[str, int |
         for spec in filter(None, {member.given for member in members}):
             for gpu in spec.gpus:
                 given[gpu.uuid].append(spec.memory_limit(gpu))
-    from_before = any(member.client.old_limits for member in members)
-    for hold in (hold for hold in holds if not (hold.inferred and from_before)):
+    for hold in holds:
         held[hold.uuid].append(hold.share.memory_limit_mib)
     return {uuid: loosest(limits) for uuid, limits in (given | held).items()}
 

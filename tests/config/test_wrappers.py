@@ -402,7 +402,6 @@ def test_a_section_counts_in_any_letter_case_wherever_it_stands():
     [
         "Title: x\nSharing:\n  Enabled: true\n",
         "Version: v1\nFlags: {dark: true}\n",
-        "version: v1\nFlags: {dark: true}\n",
         "Version: v1\nResources: {a: 1}\n",
         "Scheduler: {TimeSlicing: true}\n",
     ],
@@ -437,3 +436,8 @@ def test_a_misplaced_section_is_met_alike_in_any_letter_case(text):
 
     capitals = re.sub(r"(sharing|mps|flags)(?=: \{)", lambda key: key[0].upper(), text)
     assert outcome(capitals) == outcome(text) != (False, 0)
+
+
+def test_another_programs_version_beside_capitalised_flags_is_no_config():
+    other = {"kind": "App", "spec": {"version": "v1", "Flags": {"dark": True}}}
+    assert read(f"{config_map(ours=mps())}---\n{json.dumps(other)}").wants_mps

@@ -26,3 +26,4 @@ def test_an_adopted_pod_from_before_a_change_is_not_judged_by_todays_share(
     uses = {7: [GpuUse(0, uuid(0), hold.share.memory_limit_mib + 1)]}
     (group,) = tally([member], [hold], uses).values()
     assert group.workload.over_limit is over
+    assert (group.workload.active_thread_percentage is None) == old_limits
