@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import Counter
+from uuid import uuid4
 
 import pytest
 
@@ -12,9 +13,20 @@ from integration.rig import DOUBLES, MPSD, mpsd_as, sharing
 from integration.shares_rig import daemon_on, entries, per_gpu, start, tiers
 from integration.waiting import eventually
 from mpsd.nvidia import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
+from mpsd.sim.gpus import parse_node
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 JOB = ("sh", "-c", f"echo ${VISIBLE}; exec cat")
+
+
+def set_own_gpus(node, text):
+    """Seats go by UUID for the whole machine, so another test's job would tilt the choice."""
+    node.nvml.set_gpus([gpu._replace(uuid=f"GPU-{uuid4()}") for gpu in parse_node(text).gpus])
+
+
+@pytest.fixture(autouse=True)
+def own_gpus(node):
+    set_own_gpus(node, "2xv100.16gb")
 
 
 def given(node, *flags, **env):
@@ -52,7 +64,8 @@ def test_each_tier_gets_its_own_variables_and_one_gpu(node):
     less = ("--threads", "10%", "--memory", "2Gi", "--priority", "low")
     assert given(node, "--resource", "large", *less) == both | small
     assert given(node, "--resource", "gpu", **both | {VISIBLE: "0"}) == {
-        VISIBLE: node.nvml.uuids[0]
+        VISIBLE: node.nvml.uuids[0],
+        "CUDA_MPS_PIPE_DIRECTORY": "/dev/null",
     }
 
 
@@ -83,7 +96,7 @@ def test_a_memory_variable_never_names_a_gpu_that_the_command_cannot_see(node):
 
 
 def test_jobs_that_start_together_spread_and_an_ended_one_frees_its_place(node):
-    node.nvml.set_gpus("3xv100.16gb")
+    set_own_gpus(node, "3xv100.16gb")
     start(node, per_gpu(), "--probe-interval", "1h")
     jobs = [submit(node) for _ in range(6)]
     assert Counter(gpu_of(node, job) for job in jobs) == {0: 2, 1: 2, 2: 2}
@@ -134,7 +147,7 @@ def test_a_gpu_whose_daemon_is_down_is_passed_over(node):
 
 
 def test_a_number_picks_among_the_slices_of_that_gpu(node):
-    node.nvml.set_gpus("a100.40gb,a100.40gb:2x3g.20gb")
+    set_own_gpus(node, "a100.40gb,a100.40gb:2x3g.20gb")
     start(node, entries("{name: mig-3g.20gb, replicas: 2}"), "--mig-strategy", "mixed")
     (offer,) = (offer for offer in node.status().offers if offer.kind == "mps")
     assert given(node, **{VISIBLE: "1"})[VISIBLE] == offer.devices[0].uuid

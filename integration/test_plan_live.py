@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 
+import pytest
+
 from integration.rig import GPU, sharing, standalone
 from integration.shares_rig import SMALL, daemon_on, per_gpu, start, tiers
 from mpsd.host import config_file
@@ -96,6 +98,19 @@ def test_a_start_waits_for_a_process_that_another_daemon_has_lost(node):
     (blocker,) = changes(node, both)["nvidia.com/b"]["after"]
     node.configure(both)
     assert blocker in node.wait_daemon(State.WAITING, "nvidia.com/b").reason
+
+
+@pytest.mark.root
+def test_a_start_waits_for_a_stranger_on_its_pipe_directory(node):
+    start(node, standalone(a=(2, [0])))
+    (pipe_dir := node.pipe_dir("nvidia.com/b")).mkdir(parents=True)
+    apart = ("unshare", "--pid", "--fork", "--kill-child", node.control.path, "-f")
+    node.spawn(*apart, env=node.control.environment(pipe_dir))
+    node.control.ask(pipe_dir)
+    both = standalone(a=(2, [0]), b=(2, [1]))
+    (blocker,) = changes(node, both)["nvidia.com/b"]["after"]
+    node.configure(both)
+    assert blocker.partition(",")[0] in node.wait_daemon(State.WAITING, "nvidia.com/b").reason
 
 
 def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):

@@ -18,6 +18,8 @@ from mpsd.nvidia import (
 from mpsd.spec import Offer, Priority, Share, short_name
 
 CLIENT_VARIABLES = (PIPE_VARIABLE, THREADS_VARIABLE, MEMORY_VARIABLE, PRIORITY_VARIABLE)
+# Left unset, CUDA would join whichever daemon is at its default path.
+WITHOUT_MPS = {PIPE_VARIABLE: "/dev/null"}
 
 
 class Mount(NamedTuple):
@@ -39,7 +41,7 @@ def client_setup(
     """
     on_host = inside is None
     if share.daemon is None:  # a container may have several such devices, and sees no others
-        return ClientSetup({VISIBLE_VARIABLE: share.uuid} if on_host else {})
+        return ClientSetup({VISIBLE_VARIABLE: share.uuid, **WITHOUT_MPS} if on_host else {})
     pipe_dir = pipe_dir_of(root if inside is None else inside, share.daemon)
     several = share.host_gpus if on_host else ()
     env = {

@@ -148,6 +148,10 @@ class Share(NamedTuple):
     def gpu_uuid(self) -> str:
         return self.parent or self.uuid
 
+    def is_on(self, uuid: str) -> bool:
+        """On that device, or on a slice of it. What befalls a GPU befalls its slices."""
+        return uuid in (self.uuid, self.parent)
+
     @property
     def takes_turns(self) -> bool:
         """Whether its workloads need a context each, which an exclusive GPU does not allow."""

@@ -70,8 +70,9 @@ def test_a_slice_gets_a_memory_variable_only_below_its_daemons_limit():
 
 
 @pytest.mark.parametrize("text", ["", sliced()])
-def test_a_device_without_mps_needs_only_to_be_picked(text):
-    assert setup(last_share(text)) == ({VISIBLE: UUIDS[1]}, ())
+def test_a_device_without_mps_is_picked_and_kept_from_the_default_daemon(text):
+    on_host = {VISIBLE: UUIDS[1], "CUDA_MPS_PIPE_DIRECTORY": "/dev/null"}
+    assert setup(last_share(text)) == (on_host, ())
     assert setup(last_share(text), "/mps", "550.1") == ({}, ())
 
 

@@ -7,7 +7,7 @@ from mpsd.agent.labels_file import LabelsFile
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
 from mpsd.config.model import Config
-from mpsd.errors import HostError, MpsdError
+from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
@@ -38,10 +38,15 @@ class Follower:
 
     def follow(self, node: Node, *, force: bool = False) -> list[MpsdError]:
         """Returns what failed. Neither the labels nor the plugin wait for the other."""
-        failures = []
+        failures: list[MpsdError] = []
         try:
-            labels = None if node.has_lost(peek_state(self._layout).gpus) else self._labels
-            if labels and labels.update(self._load_config(), node, read_status(self._layout).held):
+            self._read_config()
+        except ConfigError as error:
+            failures.append(error)
+        try:
+            status, lost = read_status(self._layout), node.has_lost(peek_state(self._layout).gpus)
+            labels = None if lost or status.turning_off else self._labels
+            if labels and labels.update(self._config, node, status.held):
                 self.say(f"wrote {labels.path}")
         except MpsdError as error:
             failures.append(error)
@@ -53,11 +58,10 @@ class Follower:
             failures.append(error)
         return failures
 
-    def _load_config(self) -> Config:
-        """A watch outlives edits of the file, and like the supervisor its loss."""
-        if self._source and not (draft := self._source.read()).unreadable:
+    def _read_config(self) -> None:
+        """As in the supervisor, the last good one stands while the file is refused or gone."""
+        if self._labels and self._source and not (draft := self._source.read()).unreadable:
             self._config = draft.parse()
-        return self._config
 
 
 def watch(host: Host, follower: Follower, interval_s: float) -> None:

@@ -58,6 +58,11 @@ class Options(NamedTuple):
         return config_file.path_or_default(self.config_file)
 
     @property
+    def config_may_be_absent(self) -> bool:
+        """Only the default file may, and MPS is then off."""
+        return self.config_file is None
+
+    @property
     def can_read_again(self) -> bool:
         """Not so for standard input, or a pipe such as `<(helm template ...)` gives."""
         path = self.config_path
@@ -111,7 +116,7 @@ class Options(NamedTuple):
 
     def load_config(self) -> "Config":
         path = self.config_path
-        data = config_file.read_bytes(path, absent_is_off=self.config_file is None)
+        data = config_file.read_bytes(path, absent_is_off=self.config_may_be_absent)
         return config_reader.read_config(data, config_file.name_of(path), name=self.config_name)
 
     def layout_for(self, config: "Config | None") -> Layout:

@@ -1,4 +1,4 @@
-"""What a config would do to the running node. It reads the status and the saved state, no more."""
+"""What a config would do to the running node. It only looks, and asks no daemon."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
+from mpsd.control import identity
 from mpsd.control.neighbours import who
 from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
@@ -121,6 +122,10 @@ class LiveNode:
     def _in_the_way(
         self, wanted: DaemonSpec, leaving: Mapping[str, DaemonSpec | None], holds: Sequence[Hold]
     ) -> Iterator[str]:
+        holder = identity.lock_holders(self._layout).get(wanted.name)
+        paths, is_ours = self._layout.of(wanted.name), wanted.name in self._records
+        if holder is not None and not (is_ours or identity.own_lock_holder(paths)):
+            yield f"{identity.describe_holder(holder)}, on its pipe directory"
         for name, spec in leaving.items():
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
                 yield f"the drain of {name}"

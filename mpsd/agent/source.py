@@ -45,7 +45,7 @@ class FileSource:
             )
         self._options = options
         self._path: Path = options.config_path.absolute()
-        self._may_be_absent = options.config_file is None  # until it has been seen
+        self._may_be_absent = options.config_may_be_absent  # until it has been seen
         self.name = str(self._path)
         self.layout: Layout | None = None  # set once the root has been chosen
         self.driver_version: Callable[[], str] = str  # set once somebody has asked the driver

@@ -18,9 +18,10 @@ from mpsd.host import procfs
 from mpsd.job.plan import JobLimits, JobPlan, check_clients, plan_job, visible_devices
 from mpsd.job.rank import Rank
 from mpsd.job.run import look_at_node
-from mpsd.nvidia import MPS_PREFIX, PIPE_VARIABLE, default_mode_command
+from mpsd.nvidia import MPS_PREFIX, default_mode_command
 from mpsd.plan.devices import devices_of, name_devices
 from mpsd.root.layout import Layout
+from mpsd.shares import WITHOUT_MPS
 
 
 class CompareOptions(NamedTuple):
@@ -150,8 +151,7 @@ class Comparison:
     def _sharing(self, setup: Setup) -> Iterator[dict[str, str]]:
         """The copies' environment. Each run has a new daemon, and time-slicing has none."""
         if setup.threads is None:
-            # Left unset, CUDA would join whichever daemon is at its default path.
-            yield self._environment | {PIPE_VARIABLE: os.devnull}
+            yield self._environment | WITHOUT_MPS
             return
         plan = self._plan(setup)
         with Rank(plan, self._options.control_binary) as rank:

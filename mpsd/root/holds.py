@@ -61,7 +61,7 @@ class Hold(NamedTuple):
 
     def is_on(self, uuid: str, parent: str | None = None) -> bool:
         """On this device, on its slices, or on the GPU that it is a slice of."""
-        return self.uuid in (uuid, parent) or self.share.parent == uuid
+        return self.share.is_on(uuid) or self.uuid == parent
 
     def is_in_the_way_of(self, daemon: DaemonSpec) -> bool:
         on_its_devices = any(self.is_on(gpu.uuid, gpu.parent) for gpu in daemon.gpus)

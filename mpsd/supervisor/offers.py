@@ -73,7 +73,8 @@ class Offers:
             return describe_lost([share.index])
         if gpu in self.partitioning:
             return f"`mpsd mig apply` is changing GPU {share.index}"
-        if error := self.errors.get(share.uuid) or self.errors.get(gpu) or hardware.why_gone(share):
+        errors = (error for uuid, error in self.errors.items() if share.is_on(uuid))
+        if error := next(errors, "") or hardware.why_gone(share):
             return error
         if holders := name_holders(h for h in self._old() if h.is_on(share.uuid, share.parent)):
             return f"GPU {share.index} is still held under an earlier config, by {holders}"

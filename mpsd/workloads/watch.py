@@ -230,7 +230,7 @@ class WorkloadWatch(Service):
             (offer.resource, share)
             for offer in self._last.status.offers
             for share in offer.devices
-            if xid.uuid in (share.uuid, share.parent)
+            if share.is_on(xid.uuid)
         ]
         struck = {xid.uuid, *(share.uuid for _, share in shares)}
         workloads = [g.workload for g in self._groups.values() if not struck.isdisjoint(g.devices)]

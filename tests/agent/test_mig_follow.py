@@ -1,8 +1,10 @@
 from mpsd.agent.mig_follow import Follower
 from mpsd.agent.options import Options
+from mpsd.errors import ConfigError
 from mpsd.host import config_file
 from mpsd.root.layout import Layout
 from mpsd.sim.gpus import parse_node
+from mpsd.status import Phase, Status
 from tests.configs import mps
 
 
@@ -17,3 +19,17 @@ def test_the_labels_outlast_the_loss_of_the_default_config(tmp_path, monkeypatch
     path.write_text("")
     follower.follow(parse_node("t4"))
     assert "mps.capable=false" in options.labels_file.read_text()
+
+
+def test_the_labels_follow_the_last_good_config_and_wait_for_a_drain(tmp_path, monkeypatch):
+    (path := tmp_path / "settings.yaml").write_text(mps())
+    options = Options(config_file=path, labels_file=tmp_path / "labels")
+    follower = Follower(options, Layout(tmp_path), options.load_config())
+    path.write_text("sharing: [")
+    assert [type(each) for each in follower.follow(parse_node("2xt4"))] == [ConfigError]
+    assert "gpu.count=2" in (before := options.labels_file.read_text())
+    path.write_text("")
+    draining = Status(ready=False, phase=Phase.RUNNING)
+    monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: draining)
+    assert follower.follow(parse_node("2xt4")) == []
+    assert options.labels_file.read_text() == before

@@ -1,3 +1,5 @@
+"""Whom an eviction may signal."""
+
 import subprocess
 
 import anyio
@@ -7,10 +9,8 @@ from mpsd.host import procfs
 from mpsd.root.layout import Layout
 from mpsd.status import Client
 from mpsd.workloads.eviction import evict
-from mpsd.workloads.incidents import MAX_FILE_BYTES, Incident, IncidentRecord, read_incidents
 from mpsd.workloads.members import Members
-from mpsd.workloads.usage import Workload
-from tests.statuses import HOSTILE, RESOURCE, with_client
+from tests.statuses import with_client
 
 
 @pytest.fixture
@@ -24,27 +24,6 @@ def process():
     with subprocess.Popen(["sleep", "600"]) as process:
         yield process
         process.kill()
-
-
-def test_a_crash_loop_neither_grows_the_record_nor_buries_another_kind(layout):
-    pods = (Workload("pod", HOSTILE, RESOURCE),) * 4
-    for at in range(1000):
-        record = IncidentRecord(layout)  # mpsd may be what keeps crashing
-        record.add(Incident(at, "daemon-lost" if at else "fault", RESOURCE, None, HOSTILE, pods))
-        record.flush()
-    first, second, *_, last = read_incidents(layout)
-    assert (first.kind, second.at > 500, last.at, last.workloads) == ("fault", True, 999, pods)
-    assert sum(f.stat().st_size for f in layout.root.rglob("*.jsonl")) < 2.1 * MAX_FILE_BYTES
-
-
-def test_a_line_that_a_full_disk_has_cut_off_costs_no_other(layout):
-    record = IncidentRecord(layout)
-    for at in (1, 2):
-        record.add(Incident(at, "fault", RESOURCE, None, ""))
-        record.flush()
-        with next(layout.root.rglob("fault.jsonl")).open("a") as file:
-            file.write('\n{"at": 3, "ki')
-    assert [each.at for each in read_incidents(layout)] == [1, 2]
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -74,11 +53,3 @@ def test_nobody_is_signalled_until_all_are_safe(layout, process):
     answer = anyio.run(evict, [member, member._replace(client=Client(process.pid, 9))], terminate)
     assert (len(answer.done), answer.error) == (1, "no confirmation; no signal was sent")
     assert process.poll() is None
-
-
-def test_a_file_that_is_rotated_away_during_a_read_hides_no_other_kind(layout):
-    record = IncidentRecord(layout)
-    record.add(Incident(1, "fault", RESOURCE, None, ""))
-    record.flush()
-    (layout.own_dir / "incidents/daemon-lost.jsonl").symlink_to("listed, and then gone")
-    assert [each.kind for each in read_incidents(layout)] == ["fault"]

@@ -1,9 +1,6 @@
-"""`mpsd run --plugin-config` and `--labels-file`."""
+"""`mpsd run --plugin-config`."""
 
 import os
-import signal
-import time
-from datetime import datetime
 
 import pytest
 
@@ -24,11 +21,6 @@ def strategy(name, replicas=2):
 @pytest.fixture
 def rendered(node):
     return node.base / "plugin" / "config.yaml"
-
-
-@pytest.fixture
-def labels(node):
-    return node.base / "features.d" / "mpsd"
 
 
 def wait_text(path, text):
@@ -109,62 +101,3 @@ def test_a_file_that_cannot_be_written_holds_back_the_plugin_but_not_mps(node, r
 def test_a_form_that_the_plugin_cannot_read_is_a_warning_without_the_flag(node, flags):
     node.configure(strategy("time-slicing"))
     assert ("pass --plugin-config" in node.mpsd("run", *flags).stderr) == (not flags)
-
-
-@pytest.mark.parametrize("flag", ["--plugin-config", "--labels-file"])
-def test_the_config_is_never_overwritten(node, flag):
-    result = node.mpsd("run", flag, node.config_file.name)
-    assert (result.returncode, node.config_file.read_text()) == (2, sharing())
-    assert "would overwrite the config" in result.stderr
-
-
-def test_no_two_outputs_share_a_file(node):
-    result = node.mpsd("run", "--plugin-config", "out", "--metrics-file", node.base / "out")
-    assert (result.returncode, "give each its own file" in result.stderr) == (2, True)
-
-
-def test_labels_follow_readiness_and_the_config(node, labels):
-    supervisor = node.start("--labels-file", labels)
-    assert wait_text(labels, "mps.ready=true").startswith(node.mpsd("labels").stdout)
-    node.configure(sharing(replicas=2))
-    wait_text(labels, "nvidia.com/gpu.replica-memory=8192\n")
-    assert supervisor.stop() == 0
-    assert labels.read_text() == node.mpsd("labels").stdout + "nvidia.com/mps.ready=false\n"
-
-
-def test_ready_alone_expires_when_mpsd_dies(node, labels):
-    supervisor = node.start("--labels-file", labels, "--added-labels-only")
-    wait_text(labels, "mps.ready=true")
-    supervisor.stop(signal.SIGKILL)
-    *lasting, directive, ready = labels.read_text().splitlines()
-    assert lasting == [
-        "nvidia.com/gpu.replica-memory=4096",
-        "nvidia.com/time-slicing.capable=false",
-    ]
-    assert ready == "nvidia.com/mps.ready=true"
-    expiry = datetime.fromisoformat(directive.removeprefix("# +expiry-time="))
-    assert expiry.timestamp() <= time.time() + 60
-    assert node.mpsd("stop", "--labels-file", labels).returncode == 0
-    assert labels.read_text().splitlines() == [*lasting, "nvidia.com/mps.ready=false"]
-
-
-def test_without_mps_the_labels_are_written_and_no_process_stays(node, labels):
-    node.nvml.set_gpus("a100:mig,t4")
-    node.configure("flags: {migStrategy: mixed}")
-    result = node.mpsd("run", "--labels-file", labels)
-    assert result.returncode == 0
-    assert "no slices yet" in result.stderr
-    assert labels.read_text() == node.mpsd("labels").stdout + "nvidia.com/mps.ready=false\n"
-
-
-def test_plan_asks_the_driver_only_for_mps(node):
-    assert "Tesla V100-SXM2-16GB  4         25%      4096 MiB" in node.mpsd("plan").stdout
-    assert not node.nvml.changing_calls()
-    node.nvml.unload_driver()
-    result = node.mpsd("plan")
-    assert result.returncode == 1
-    assert "--simulate" in result.stderr
-    node.nvml.clear_calls()
-    node.configure("")
-    assert node.mpsd("plan").returncode == 0
-    assert not node.nvml.calls()
