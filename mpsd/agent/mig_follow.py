@@ -17,6 +17,8 @@ from mpsd.mig.node import Host
 from mpsd.mig.words import tally, title
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import read_status
+from mpsd.root.waiting import may_be_absent
+from mpsd.status import Status
 from mpsd.stock_plugin.slices import tell_plugin
 from mpsd.supervisor.state import peek_state
 from mpsd.text import print_warnings
@@ -39,17 +41,17 @@ class Follower:
     def follow(self, node: Node, *, force: bool = False) -> list[MpsdError]:
         """Returns what failed. Neither the labels nor the plugin wait for the other."""
         failures: list[MpsdError] = []
-        try:
-            self._read_config()
-        except ConfigError as error:
-            failures.append(error)
-        try:
-            status, lost = read_status(self._layout), node.has_lost(peek_state(self._layout).gpus)
-            labels = None if lost or status.turning_off else self._labels
-            if labels and labels.update(self._config, node, status.held):
-                self.say(f"wrote {labels.path}")
-        except MpsdError as error:
-            failures.append(error)
+        if self._labels and not node.has_lost(peek_state(self._layout).gpus):
+            status = read_status(self._layout)
+            try:
+                self._read_config(status)
+            except ConfigError as error:
+                failures.append(error)
+            try:
+                if self._labels.update(self._config, node, status.held):
+                    self.say(f"wrote {self._labels.path}")
+            except MpsdError as error:
+                failures.append(error)
         try:
             if self._plugin:
                 for pid in tell_plugin(self._plugin, self._layout, node, force=force):
@@ -58,10 +60,14 @@ class Follower:
             failures.append(error)
         return failures
 
-    def _read_config(self) -> None:
-        """As in the supervisor, the last good one stands while the file is refused or gone."""
-        if self._labels and self._source and not (draft := self._source.read()).unreadable:
-            self._config = draft.parse()
+    def _read_config(self, status: Status) -> None:
+        """As in the supervisor, the last stands if the file is refused or gone, or MPS drains."""
+        if self._source and not status.turning_off:
+            draft = self._source.read()
+            if not draft.unreadable:
+                self._config = draft.parse()
+            elif may_be_absent(status, draft.path):
+                self._config = Config()
 
 
 def watch(host: Host, follower: Follower, interval_s: float) -> None:

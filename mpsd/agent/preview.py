@@ -8,6 +8,7 @@ from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
 from mpsd.control import identity
+from mpsd.control.connect import why_unreachable
 from mpsd.control.neighbours import who
 from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
@@ -124,8 +125,9 @@ class LiveNode:
     ) -> Iterator[str]:
         holder = identity.lock_holders(self._layout).get(wanted.name)
         paths, is_ours = self._layout.of(wanted.name), wanted.name in self._records
-        if holder is not None and not (is_ours or identity.own_lock_holder(paths)):
-            yield f"{identity.describe_holder(holder)}, on its pipe directory"
+        serves = holder is not None and not (is_ours or why_unreachable(paths.control_socket))
+        if serves and not identity.own_lock_holder(paths):
+            yield f"{identity.describe_holder(holder or 0)}, on its pipe directory"
         for name, spec in leaving.items():
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
                 yield f"the drain of {name}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Set
 
-from mpsd.config import bottlerocket, documents, mig_parted, releases
+from mpsd.config import bottlerocket, documents, mig_parted, plugin, releases
 from mpsd.config.tree import Field
 
 
@@ -81,7 +81,9 @@ def _has(body: Field, keys: Set[str], in_text: re.Pattern[str]) -> bool:
 
 def is_config(field: Field) -> bool:
     """Whether a mapping is the plugin's config, wherever it stands."""
-    if _is_v1(field) and field.keys & OWN_SECTIONS:
+    known = {key.casefold() for key in plugin.LAYOUT["flags"]}
+    has_flags = any(known & flags.plugin_keys for flags in field.spellings("flags"))
+    if _is_v1(field) and (has_flags or field.keys & OWN_SECTIONS):
         return True
     return any(_KINDS & sharing.plugin_keys for sharing in field.spellings("sharing"))
 

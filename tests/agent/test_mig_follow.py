@@ -4,11 +4,11 @@ from mpsd.errors import ConfigError
 from mpsd.host import config_file
 from mpsd.root.layout import Layout
 from mpsd.sim.gpus import parse_node
-from mpsd.status import Phase, Status
+from mpsd.status import Phase, Reload, ReloadResult, Status
 from tests.configs import mps
 
 
-def test_the_labels_outlast_the_loss_of_the_default_config(tmp_path, monkeypatch):
+def test_the_labels_outlast_the_default_config_until_mpsd_restarts(tmp_path, monkeypatch):
     (path := tmp_path / "settings.yaml").write_text(mps())
     monkeypatch.setattr(config_file, "DEFAULT_CONFIG_FILE", path)
     options = Options(labels_file=tmp_path / "labels")
@@ -16,7 +16,9 @@ def test_the_labels_outlast_the_loss_of_the_default_config(tmp_path, monkeypatch
     path.unlink()
     assert follower.follow(parse_node("t4")) == []
     assert "mps.capable=true" in options.labels_file.read_text()
-    path.write_text("")
+    as_empty = Reload(ReloadResult.APPLIED, "", 0, config_file.digest(b""))
+    restarted = Status(ready=True, phase=Phase.IDLE, config_file=str(path), last_reload=as_empty)
+    monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: restarted)
     follower.follow(parse_node("t4"))
     assert "mps.capable=false" in options.labels_file.read_text()
 

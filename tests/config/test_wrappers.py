@@ -438,6 +438,8 @@ def test_a_misplaced_section_is_met_alike_in_any_letter_case(text):
     assert outcome(capitals) == outcome(text) != (False, 0)
 
 
-def test_another_programs_version_beside_capitalised_flags_is_no_config():
+def test_capitalised_flags_mark_a_config_only_if_they_are_the_plugins():
     other = {"kind": "App", "spec": {"version": "v1", "Flags": {"dark": True}}}
     assert read(f"{config_map(ours=mps())}---\n{json.dumps(other)}").wants_mps
+    other["spec"]["Flags"] = {"migStrategy": "mixed"}
+    assert read(json.dumps(other)).mig_strategy == "mixed"
