@@ -61,13 +61,17 @@ class Follower:
         return failures
 
     def _read_config(self, status: Status) -> None:
-        """As in the supervisor, the last stands if the file is refused or gone, or MPS drains."""
-        if self._source and not status.turning_off:
-            draft = self._source.read()
-            if not draft.unreadable:
-                self._config = draft.parse()
-            elif may_be_absent(status, draft.path):
-                self._config = Config()
+        """The last one stands while the file is gone, or its supervisor has not announced it."""
+        if self._source is None or status.turning_off:
+            return
+        draft = self._source.read()
+        if not draft.unreadable:
+            config, last = draft.parse(), status.last_reload
+            is_judged = status.pid is not None and status.config_file == str(draft.path)
+            if not is_judged or (last and last.taken and status.has_read(draft.digest)):
+                self._config = config
+        elif may_be_absent(status, draft.path):
+            self._config = Config()
 
 
 def watch(host: Host, follower: Follower, interval_s: float) -> None:

@@ -112,6 +112,7 @@ class DaemonRun:
         """After a survey."""
         spec = self.record.spec
         named = visible.resolve(spec.uuids, self._hardware.gpus) if spec.uuids else []
+        # Unlike a warning of a stranger, an adoption must err towards claiming too much.
         gpus = named or [gpu for gpu in self._hardware.gpus if not gpu.mig_enabled]
         spec = spec._replace(gpus=tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in gpus))
         # CUDA numbers unlike GPUs fastest first, so limits by position may reach the wrong one.

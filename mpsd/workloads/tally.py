@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mpsd.plan.limits import loosest
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
+from mpsd.spec import DaemonSpec
 from mpsd.text import POD, pod_or_container
 from mpsd.workloads.clients import ClientDetails, Uses
 from mpsd.workloads.members import Member
@@ -130,26 +131,26 @@ def _measured(
     )
 
 
-def _limits(members: Sequence[Member], holds: Sequence[Hold]) -> dict[str, int | None]:
-    """By device: None is no limit, and an unknown one is left out. Of several, the largest.
+def _given(members: Sequence[Member]) -> set[DaemonSpec]:
+    """Empty if any is unknown. A client's variables are its own word, so they count for nothing."""
+    specs = {member.given for member in members}
+    return set() if None in specs else set(filter(None, specs))
 
-    A client's variables are its own word, so they count for nothing.
-    """
+
+def _limits(members: Sequence[Member], holds: Sequence[Hold]) -> dict[str, int | None]:
+    """By device: None is no limit, and an unknown one is left out."""
     given, held = defaultdict(list), defaultdict(list)
-    if all(member.given for member in members):
-        for spec in filter(None, {member.given for member in members}):
-            for gpu in spec.gpus:
-                given[gpu.uuid].append(spec.memory_limit(gpu))
+    for spec in _given(members):
+        for gpu in spec.gpus:
+            given[gpu.uuid].append(spec.memory_limit(gpu))
     for hold in holds:
         held[hold.uuid].append(hold.share.memory_limit_mib)
     return {uuid: loosest(limits) for uuid, limits in (given | held).items()}
 
 
 def _threads(members: Sequence[Member], holds: Sequence[Hold]) -> int | None:
-    if holds:
-        return holds[0].share.active_thread_percentage
-    spec = members[-1].given
-    return spec.thread_limit if spec else None
+    held = [hold.share.active_thread_percentage for hold in holds]
+    return loosest(held or [spec.thread_limit for spec in _given(members)])
 
 
 def _total(amounts: Sequence[int | None]) -> int | None:

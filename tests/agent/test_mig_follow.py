@@ -1,3 +1,5 @@
+import pytest
+
 from mpsd.agent.mig_follow import Follower
 from mpsd.agent.options import Options
 from mpsd.errors import ConfigError
@@ -5,7 +7,7 @@ from mpsd.host import config_file
 from mpsd.root.layout import Layout
 from mpsd.sim.gpus import parse_node
 from mpsd.status import Phase, Reload, ReloadResult, Status
-from tests.configs import mps
+from tests.configs import entry, mps
 
 
 def test_the_labels_outlast_the_default_config_until_mpsd_restarts(tmp_path, monkeypatch):
@@ -35,3 +37,19 @@ def test_the_labels_follow_the_last_good_config_and_wait_for_a_drain(tmp_path, m
     monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: draining)
     assert follower.follow(parse_node("2xt4")) == []
     assert options.labels_file.read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("read", "result", "replicas"),
+    [(8, ReloadResult.APPLIED, 8), (8, ReloadResult.REFUSED, 4), (4, ReloadResult.APPLIED, 4)],
+)
+def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, read, result, replicas):
+    (path := tmp_path / "settings.yaml").write_text(mps(entry(4)))
+    options = Options(config_file=path, labels_file=tmp_path / "labels")
+    follower = Follower(options, Layout(tmp_path), options.load_config())
+    path.write_text(mps(entry(8)))
+    last = Reload(result, "", 0, config_file.digest(mps(entry(read)).encode()))
+    status = Status(ready=True, pid=7, config_file=str(path), last_reload=last)
+    monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: status)
+    assert follower.follow(parse_node("t4")) == []
+    assert f"gpu.replicas={replicas}\n" in options.labels_file.read_text()

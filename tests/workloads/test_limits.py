@@ -6,6 +6,7 @@ import pytest
 
 from mpsd.kubelet.pods import PodHolds
 from mpsd.root.layout import Layout
+from mpsd.spec import DaemonSpec, GpuShare
 from mpsd.status import Client
 from mpsd.workloads.clients import GpuUse
 from mpsd.workloads.members import Member
@@ -27,3 +28,13 @@ def test_an_adopted_pod_from_before_a_change_is_not_judged_by_todays_share(
     (group,) = tally([member], [hold], uses).values()
     assert group.workload.over_limit is over
     assert (group.workload.active_thread_percentage is None) == old_limits
+
+
+def test_a_workload_with_clients_from_before_and_after_a_change_has_the_looser_limits():
+    members = [
+        Member(Client(pid, 1), "d", SMALL, job="9", given=DaemonSpec("d", 1, threads, (gpu,)))
+        for pid, threads in ((7, 50), (8, 25))
+        for gpu in [GpuShare(0, uuid(0), threads * 100)]
+    ]
+    (group,) = tally(members, [], {}).values()
+    assert (group.workload.active_thread_percentage, group.workload.memory_limit_mib) == (50, 5000)
