@@ -7,7 +7,7 @@ from mpsd.agent.labels_file import LabelsFile
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
 from mpsd.config.model import Config
-from mpsd.errors import ConfigError, HostError, MpsdError
+from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
@@ -29,9 +29,7 @@ class Follower:
         self, options: Options, layout: Layout, config: Config, say: Callable[[str], None] = print
     ) -> None:
         self._options, self._layout, self._config, self.say = options, layout, config, say
-        self._source = FileSource(options) if options.can_read_again else None
-        if self._source:
-            self._source.read()  # so that it knows whether the file has been there
+        self._source: FileSource | None = None
         # `run` would render another form for the plugin. Here the host does, as Bottlerocket does.
         plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin(plugin_file)
@@ -40,18 +38,14 @@ class Follower:
 
     def follow(self, node: Node, *, force: bool = False) -> list[MpsdError]:
         """Returns what failed. Neither the labels nor the plugin wait for the other."""
-        failures: list[MpsdError] = []
-        if self._labels and not node.has_lost(peek_state(self._layout).gpus):
-            status = read_status(self._layout)
-            try:
-                self._read_config(status)
-            except ConfigError as error:
-                failures.append(error)
-            try:
-                if self._labels.update(self._config, node, status.held):
+        failures = []
+        try:
+            if self._labels and not node.has_lost(peek_state(self._layout).gpus):
+                status = read_status(self._layout)
+                if self._labels.update(self._config_now(status), node, status.held):
                     self.say(f"wrote {self._labels.path}")
-            except MpsdError as error:
-                failures.append(error)
+        except MpsdError as error:
+            failures.append(error)
         try:
             if self._plugin:
                 for pid in tell_plugin(self._plugin, self._layout, node, force=force):
@@ -60,18 +54,26 @@ class Follower:
             failures.append(error)
         return failures
 
-    def _read_config(self, status: Status) -> None:
-        """The last one stands while the file is gone, or its supervisor has not announced it."""
-        if self._source is None or status.turning_off:
-            return
-        draft = self._source.read()
+    def follow_edits(self) -> None:
+        """For a watch, which outlives the config that it began with."""
+        if self._options.can_read_again:
+            self._source = FileSource(self._options)
+            self._source.read()  # so that it knows whether the file has been there
+
+    def _config_now(self, status: Status) -> Config:
+        """A live supervisor of this file is its judge. Raises rather than guess what it serves."""
+        if self._source is None:
+            return self._config
+        draft, last = self._source.read(), status.last_reload
+        is_judged = status.pid is not None and status.config_file == str(draft.path)
+        if draft.unreadable and may_be_absent(status, draft.path):
+            draft = draft._replace(unreadable="")
+        is_taken = last is not None and last.taken and status.has_read(draft.digest)
+        if is_judged and (status.turning_off or not is_taken):
+            raise HostError(f"the labels wait until {draft.path} is in force; see `mpsd status`")
         if not draft.unreadable:
-            config, last = draft.parse(), status.last_reload
-            is_judged = status.pid is not None and status.config_file == str(draft.path)
-            if not is_judged or (last and last.taken and status.has_read(draft.digest)):
-                self._config = config
-        elif may_be_absent(status, draft.path):
-            self._config = Config()
+            self._config = draft.parse()
+        return self._config
 
 
 def watch(host: Host, follower: Follower, interval_s: float) -> None:
@@ -79,6 +81,7 @@ def watch(host: Host, follower: Follower, interval_s: float) -> None:
     for signum in signals.ENDING:
         signal.signal(signum, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    follower.follow_edits()
     shown: dict[str, str] = {}
     troubles: list[str] = []
     while True:

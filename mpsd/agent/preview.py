@@ -8,7 +8,7 @@ from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
 from mpsd.control import identity
-from mpsd.control.connect import why_unreachable
+from mpsd.control.connect import has_listener
 from mpsd.control.neighbours import who
 from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
@@ -125,8 +125,8 @@ class LiveNode:
     ) -> Iterator[str]:
         holder = identity.lock_holders(self._layout).get(wanted.name)
         paths, is_ours = self._layout.of(wanted.name), wanted.name in self._records
-        serves = holder is not None and not (is_ours or why_unreachable(paths.control_socket))
-        if serves and not identity.own_lock_holder(paths):
+        is_strange = holder is not None and not (is_ours or identity.own_lock_holder(paths))
+        if is_strange and has_listener(paths.control_socket):
             yield f"{identity.describe_holder(holder or 0)}, on its pipe directory"
         for name, spec in leaving.items():
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):

@@ -81,7 +81,7 @@ def _has(body: Field, keys: Set[str], in_text: re.Pattern[str]) -> bool:
 
 def is_config(field: Field) -> bool:
     """Whether a mapping is the plugin's config, wherever it stands."""
-    known = {key.casefold() for key in plugin.LAYOUT["flags"]}
+    known = {key.casefold() for key in plugin.LAYOUT["flags"]} - {"plugin"}  # too common
     has_flags = any(known & flags.plugin_keys for flags in field.spellings("flags"))
     if _is_v1(field) and (has_flags or field.keys & OWN_SECTIONS):
         return True

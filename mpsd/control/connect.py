@@ -28,3 +28,12 @@ def why_unreachable(path: Path) -> str:
     except OSError as error:
         return f"cannot connect to {path}: {error.strerror or error}"
     return ""
+
+
+def has_listener(path: Path) -> bool:
+    """One that is busy, or closed to this user, counts."""
+    try:
+        try_connect(path)
+    except OSError as error:
+        return isinstance(error, PermissionError | BlockingIOError)
+    return True

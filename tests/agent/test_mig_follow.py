@@ -2,7 +2,6 @@ import pytest
 
 from mpsd.agent.mig_follow import Follower
 from mpsd.agent.options import Options
-from mpsd.errors import ConfigError
 from mpsd.host import config_file
 from mpsd.root.layout import Layout
 from mpsd.sim.gpus import parse_node
@@ -14,7 +13,7 @@ def test_the_labels_outlast_the_default_config_until_mpsd_restarts(tmp_path, mon
     (path := tmp_path / "settings.yaml").write_text(mps())
     monkeypatch.setattr(config_file, "DEFAULT_CONFIG_FILE", path)
     options = Options(labels_file=tmp_path / "labels")
-    follower = Follower(options, Layout(tmp_path), options.load_config())
+    (follower := Follower(options, Layout(tmp_path), options.load_config())).follow_edits()
     path.unlink()
     assert follower.follow(parse_node("t4")) == []
     assert "mps.capable=true" in options.labels_file.read_text()
@@ -25,31 +24,25 @@ def test_the_labels_outlast_the_default_config_until_mpsd_restarts(tmp_path, mon
     assert "mps.capable=false" in options.labels_file.read_text()
 
 
-def test_the_labels_follow_the_last_good_config_and_wait_for_a_drain(tmp_path, monkeypatch):
-    (path := tmp_path / "settings.yaml").write_text(mps())
-    options = Options(config_file=path, labels_file=tmp_path / "labels")
-    follower = Follower(options, Layout(tmp_path), options.load_config())
-    path.write_text("sharing: [")
-    assert [type(each) for each in follower.follow(parse_node("2xt4"))] == [ConfigError]
-    assert "gpu.count=2" in (before := options.labels_file.read_text())
-    path.write_text("")
-    draining = Status(ready=False, phase=Phase.RUNNING)
-    monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: draining)
-    assert follower.follow(parse_node("2xt4")) == []
-    assert options.labels_file.read_text() == before
-
-
 @pytest.mark.parametrize(
-    ("read", "result", "replicas"),
-    [(8, ReloadResult.APPLIED, 8), (8, ReloadResult.REFUSED, 4), (4, ReloadResult.APPLIED, 4)],
+    ("read", "result", "ready", "replicas"),
+    [
+        (8, ReloadResult.APPLIED, True, 8),
+        (8, ReloadResult.REFUSED, True, None),
+        (4, ReloadResult.APPLIED, True, None),
+        (8, ReloadResult.APPLIED, False, None),  # it is turning off
+    ],
 )
-def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, read, result, replicas):
+def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, read, result, ready, replicas):
     (path := tmp_path / "settings.yaml").write_text(mps(entry(4)))
-    options = Options(config_file=path, labels_file=tmp_path / "labels")
-    follower = Follower(options, Layout(tmp_path), options.load_config())
+    options = Options(config_file=path, labels_file=(labels := tmp_path / "labels"))
+    (follower := Follower(options, Layout(tmp_path), options.load_config())).follow_edits()
     path.write_text(mps(entry(8)))
     last = Reload(result, "", 0, config_file.digest(mps(entry(read)).encode()))
-    status = Status(ready=True, pid=7, config_file=str(path), last_reload=last)
+    status = Status(ready, phase=Phase.RUNNING, pid=7, config_file=str(path), last_reload=last)
     monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: status)
-    assert follower.follow(parse_node("t4")) == []
-    assert f"gpu.replicas={replicas}\n" in options.labels_file.read_text()
+    failures = follower.follow(parse_node("t4"))
+    if replicas:
+        assert not failures and f"gpu.replicas={replicas}\n" in labels.read_text()
+    else:
+        assert "the labels wait" in str(*failures) and not labels.exists()
