@@ -7,18 +7,12 @@ from datetime import datetime
 import pytest
 
 from integration.rig import sharing
-from integration.waiting import eventually
-
-IN_MOVED_TO, IN_CREATE = 0x80, 0x100
+from integration.waiting import wait_text
 
 
 @pytest.fixture
 def labels(node):
     return node.base / "features.d" / "mpsd"
-
-
-def wait_text(path, text):
-    return eventually(lambda: path.exists() and text in (now := path.read_text()) and now, text)
 
 
 def test_labels_follow_readiness_and_the_config(node, labels):

@@ -4,8 +4,6 @@ import pytest
 
 from integration.rig import sharing
 
-IN_MOVED_TO, IN_CREATE = 0x80, 0x100
-
 
 @pytest.mark.parametrize("flag", ["--plugin-config", "--labels-file"])
 def test_the_config_is_never_overwritten(node, flag):

@@ -1,7 +1,5 @@
 """`mpsd plan`, with a driver."""
 
-IN_MOVED_TO, IN_CREATE = 0x80, 0x100
-
 
 def test_plan_asks_the_driver_only_for_mps(node):
     assert "Tesla V100-SXM2-16GB  4         25%      4096 MiB" in node.mpsd("plan").stdout

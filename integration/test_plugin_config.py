@@ -7,7 +7,7 @@ import pytest
 from integration.doubles.kubelet import Kubelet
 from integration.doubles.plugin import KINDS, DevicePlugin
 from integration.rig import GPU, sharing
-from integration.waiting import eventually
+from integration.waiting import wait_text
 from mpsd.host import linux
 from tests.configs import SHARED, settings
 
@@ -21,10 +21,6 @@ def strategy(name, replicas=2):
 @pytest.fixture
 def rendered(node):
     return node.base / "plugin" / "config.yaml"
-
-
-def wait_text(path, text):
-    return eventually(lambda: path.exists() and text in (now := path.read_text()) and now, text)
 
 
 def test_the_strategy_of_the_flag_decides_whether_the_plugins_file_is_written(node, rendered):

@@ -29,3 +29,7 @@ def wait_stopped(pid):
 
 def wait_gone(*pids):
     eventually(lambda: not any(map(alive, pids)), f"the end of {pids}")
+
+
+def wait_text(path, text):
+    return eventually(lambda: path.exists() and text in (now := path.read_text()) and now, text)

@@ -78,7 +78,6 @@ NAMES = {
     "cli.announcers.first": "compat._first",
     "cli.exec.visible_devices": "compat._visible_devices",
     "cli.mig_follow.add_flags": "cli.options.add_mig_followers",
-    "cli.mount_shm.add_size": "cli.host_flags.add_size",
     "cli.options.output_path": "compat._output_path",
     "cli.options.plugin_for": "compat._plugin_for",
     "cli.options.salvaged_layout": "compat._salvaged_layout",

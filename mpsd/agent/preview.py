@@ -55,6 +55,7 @@ class LiveNode:
         saved = peek_state(self._layout)
         self._records = {r.spec.name: r for r in saved.daemons}
         self._surveyed, self._reservations = surveyed, Reservations(self._layout, status.pid)
+        self._lock_holders = identity.lock_holders(self._layout)
         self.node = surveyed.with_known(saved.gpus)
 
     def plan(self, config: Config) -> Plan:
@@ -123,7 +124,7 @@ class LiveNode:
     def _in_the_way(
         self, wanted: DaemonSpec, leaving: Mapping[str, DaemonSpec | None], holds: Sequence[Hold]
     ) -> Iterator[str]:
-        holder = identity.lock_holders(self._layout).get(wanted.name)
+        holder = self._lock_holders.get(wanted.name)
         paths, is_ours = self._layout.of(wanted.name), wanted.name in self._records
         is_strange = holder is not None and not (is_ours or identity.own_lock_holder(paths))
         if is_strange and has_listener(paths.control_socket):

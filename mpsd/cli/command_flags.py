@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mpsd.config import values
 from mpsd.config.model import MemoryLimit
-from mpsd.config.tree import Field, Notes, TreeNode
+from mpsd.config.tree import Field
 from mpsd.errors import ConfigError
 from mpsd.spec import ALL_THREADS, MIN_THREADS
 
@@ -59,6 +59,6 @@ def mebibytes(text: str) -> int:
 
 def _as_in_a_config(text: str) -> MemoryLimit | None:
     try:
-        return values.memory_limit(Field(TreeNode(text, 1), Notes("", None)))
+        return values.memory_limit(Field.of_flag(text))
     except ConfigError:
         return None

@@ -1,12 +1,10 @@
-"""The flags for the driver, SELinux and the tmpfs, which several commands share."""
+"""The flags for the driver and SELinux, which several commands share."""
 
-import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from pathlib import Path
 
 from mpsd.agent.options import Options
 from mpsd.cli.parser import add_log_format, positive_duration
-from mpsd.host import shm
 from mpsd.nvidia import SELINUX_LABEL
 
 _DEFAULTS = Options()
@@ -55,25 +53,3 @@ def add_duration(parser: ArgumentParser, flag: str, what: str) -> None:
         metavar="TIME",
         help=f"{what} (default: {default_s:g}s)",
     )
-
-
-def add_size(parser: ArgumentParser, flag: str) -> None:
-    parser.add_argument(
-        flag,
-        type=_size,
-        default=shm.DEFAULT_SIZE,
-        metavar="SIZE",
-        help="the most that the tmpfs holds: 512M, 16Gi or a share of the memory (default: 50%%)",
-    )
-
-
-def _size(text: str) -> str:
-    """In the kernel's spelling. To the kernel, 0 would mean no limit and 010 would be octal."""
-    match = re.fullmatch(
-        r"([1-9][0-9]{0,17})|([1-9][0-9]{0,8}[KMG]|[1-9][0-9]{0,3}T)I?B?", text.upper()
-    )
-    if match:
-        return match[1] or match[2]
-    if re.fullmatch(r"([1-9][0-9]?|100)%", text):
-        return text
-    raise ArgumentTypeError(f"{text!r} is not a size above zero, such as 512M, 16Gi or 50%")

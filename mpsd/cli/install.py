@@ -9,9 +9,9 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from mpsd.cli import host_flags, options
+from mpsd.cli import mount_shm, options
 from mpsd.config import values
-from mpsd.config.tree import Field, Notes, TreeNode
+from mpsd.config.tree import Field
 from mpsd.errors import ConfigError
 from mpsd.host.config_file import STANDARD_INPUT
 from mpsd.systemd import units
@@ -53,7 +53,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="UNIT",
         help=f"the device plugin's service, which need not exist (default: {units.PLUGIN_UNIT})",
     )
-    host_flags.add_size(parser, "--shm-size")
+    mount_shm.add_size(parser, "--shm-size")
     parser.add_argument(
         "--host-shm",
         action="store_true",
@@ -116,7 +116,7 @@ def _next_command(args: Namespace, *, in_use: bool) -> str:
 
 def _resource_name(text: str) -> str:
     try:
-        return values.resource_name(Field(TreeNode(text, 1), Notes("", None)))
+        return values.resource_name(Field.of_flag(text))
     except ConfigError:
         problem = f"{text!r} is not a resource's name, such as nvidia.com/gpu"
         raise ArgumentTypeError(problem) from None

@@ -4,14 +4,12 @@ For containers, and for hosts without the mount unit of `mpsd install`. Whatever
 already is left alone, because running pods may be using it.
 """
 
-from argparse import ArgumentParser, Namespace
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from mpsd import keep_released_names
-from mpsd.cli import host_flags, options
+from mpsd.cli import options
 from mpsd.host import shm
 from mpsd.text import printable
-
-keep_released_names(__name__)
 
 EXAMPLES = """
 mpsd mount-shm
@@ -22,7 +20,17 @@ mpsd mount-shm --root /mps --size 16G
 def configure(parser: ArgumentParser) -> None:
     options.add_root(parser)
     options.add_config(parser)
-    host_flags.add_size(parser, "--size")
+    add_size(parser, "--size")
+
+
+def add_size(parser: ArgumentParser, flag: str) -> None:
+    parser.add_argument(
+        flag,
+        type=_size,
+        default=shm.DEFAULT_SIZE,
+        metavar="SIZE",
+        help="the most that the tmpfs holds: 512M, 16Gi or a share of the memory (default: 50%%)",
+    )
 
 
 def execute(args: Namespace) -> int:
@@ -32,3 +40,15 @@ def execute(args: Namespace) -> int:
     else:
         print(f"{printable(str(path))} is mounted already, and is left as it is")
     return 0
+
+
+def _size(text: str) -> str:
+    """In the kernel's spelling. To the kernel, 0 would mean no limit and 010 would be octal."""
+    match = re.fullmatch(
+        r"([1-9][0-9]{0,17})|([1-9][0-9]{0,8}[KMG]|[1-9][0-9]{0,3}T)I?B?", text.upper()
+    )
+    if match:
+        return match[1] or match[2]
+    if re.fullmatch(r"([1-9][0-9]?|100)%", text):
+        return text
+    raise ArgumentTypeError(f"{text!r} is not a size above zero, such as 512M, 16Gi or 50%")

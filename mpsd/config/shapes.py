@@ -19,6 +19,7 @@ def _any_case(names: Set[str]) -> str:
 
 OWN_SECTIONS = frozenset({"flags", "sharing"})  # either one marks the plugin's config
 _KINDS = frozenset({"mps", "timeslicing"})
+_FLAGS = {key.casefold() for key in plugin.LAYOUT["flags"]} - {"plugin"}  # which is too common
 
 _SHARING, _KIND = _key(_any_case({"sharing"})), _key(_any_case(_KINDS))
 _OWN_SECTION = _key(_any_case(OWN_SECTIONS))
@@ -81,9 +82,8 @@ def _has(body: Field, keys: Set[str], in_text: re.Pattern[str]) -> bool:
 
 def is_config(field: Field) -> bool:
     """Whether a mapping is the plugin's config, wherever it stands."""
-    known = {key.casefold() for key in plugin.LAYOUT["flags"]} - {"plugin"}  # too common
-    has_flags = any(known & flags.plugin_keys for flags in field.spellings("flags"))
-    if _is_v1(field) and (has_flags or field.keys & OWN_SECTIONS):
+    flags = (_FLAGS & each.plugin_keys for each in field.spellings("flags"))
+    if _is_v1(field) and (field.keys & OWN_SECTIONS or any(flags)):
         return True
     return any(_KINDS & sharing.plugin_keys for sharing in field.spellings("sharing"))
 

@@ -126,6 +126,11 @@ class Field(NamedTuple):
             field = field._child(key, field.node.value[key])
         return None if field.value is None else field
 
+    @staticmethod
+    def of_flag(text: str) -> "Field":
+        """A flag's value, to be read as a config's is. It has no file for messages to name."""
+        return Field(TreeNode(text, 1), Notes("", None))
+
     @property
     def plugin_keys(self) -> set[str]:
         """In lower case: the plugin takes the keys of its sections in any."""

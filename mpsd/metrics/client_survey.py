@@ -24,9 +24,13 @@ async def follow_clients(
     due, fault = 0.0, ""
     while True:
         pids = {c.pid for daemon in status().daemons for c in daemon.clients if c.pid}
-        if (pids != surveyed and not (pids and fault)) or (pids and anyio.current_time() >= due):
+        changed = pids != surveyed and not fault
+        if surveyed and not pids:
+            surveyed, fault = pids, ""
+            found(None, fault)
+        elif pids and (changed or anyio.current_time() >= due):
             try:
-                node, fault = await survey() if pids else None, ""
+                node, fault = await survey(), ""
             except HostError as error:
                 node, fault = None, f"client memory is unknown: {error}"
             due, surveyed = anyio.current_time() + (SURVEY_RETRY_S if fault else every_s), pids
