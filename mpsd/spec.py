@@ -15,6 +15,7 @@ MAX_CONFIG_BYTES = 1 << 20
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 MAX_DNS_NAME = 253
 DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"  # a node's, a domain, or a name that a config gives
+SHORT_NAME = "[A-Za-z0-9][A-Za-z0-9._-]*"  # any resource's or daemon's, after its slash
 
 
 class Priority(StrEnum):

@@ -104,3 +104,14 @@ def test_only_a_claim_stays_locked_when_it_cannot_be_written(tmp_path, monkeypat
     seen = subprocess.check_output([sys.executable, "-c", ask, file.path], text=True)
     assert seen.strip() == repr((b"old", os.getpid() if is_a_claim else None))
     file.remove()
+
+
+def test_removing_an_absent_file_is_no_error_on_a_read_only_root(tmp_path, monkeypatch):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "read-only")
+
+    monkeypatch.setattr(os, "unlink", read_only)
+    (file := files.HeldFile(tmp_path / "held")).remove()
+    file.path.touch()
+    with pytest.raises(OSError, match="read-only"):
+        file.remove()

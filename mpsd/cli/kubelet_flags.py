@@ -7,9 +7,9 @@ from pathlib import Path
 from mpsd.cli.parser import add_log_format
 from mpsd.kubelet.grant import Injection, Strategy
 from mpsd.root.layout import DEFAULT_ROOT
-from mpsd.spec import DNS_NAME, full_name
+from mpsd.spec import DNS_NAME, SHORT_NAME, full_name
 
-_NAME = f"({DNS_NAME}/)?[A-Za-z0-9][A-Za-z0-9._-]*"  # Kubernetes' rule: a driver names the slices
+_NAME = f"({DNS_NAME}/)?{SHORT_NAME}"
 
 KUBELET_ROOT = Path("/var/lib/kubelet")
 

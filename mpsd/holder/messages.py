@@ -4,13 +4,14 @@ The two may be years apart. So keys are only ever added, each with a default, an
 those that it does not know. What an old holder must not skip needs a new `verb`, which it refuses.
 """
 
+import re
 import socket
 from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.gpu.visible import are_uuids
 from mpsd.root.layout import Layout, is_daemon_name
-from mpsd.spec import ALL_THREADS, DaemonSpec, GpuShare
+from mpsd.spec import ALL_THREADS, SHORT_NAME, DaemonSpec, GpuShare
 
 DESCRIBE, START = "describe", "start"
 MAX_BYTES = 1 << 16
@@ -26,7 +27,7 @@ class Request(NamedTuple):
 
     def spec(self) -> DaemonSpec:
         """As much of one as a start needs. Raises ValueError."""
-        if not is_daemon_name(self.name):
+        if not (is_daemon_name(self.name) and re.fullmatch(SHORT_NAME, Path(self.name).name)):
             raise ValueError(f"{self.name!r:.100} is not the name of a daemon")
         if not are_uuids(self.uuids):
             raise ValueError(f"{self.uuids!r:.100} is not a list of UUIDs")

@@ -59,7 +59,8 @@ class HeldFile:
 
     def remove(self) -> None:
         self._let_go()
-        self.path.unlink(missing_ok=True)
+        if os.path.lexists(self.path):  # a read-only file system refuses even an absent file
+            self.path.unlink(missing_ok=True)
 
     def _let_go(self) -> None:
         if self._fd is not None:
