@@ -153,7 +153,7 @@ def load_supervisor_during(survey: "ChildCall[Node]") -> "Node | None":
 
 
 def main() -> int:
-    """The `mpsd` program. Imports make no garbage, so nothing is collected until they are done."""
+    """The `mpsd` program. Imports make little garbage, so none is collected until they are done."""
     gc.disable()
     return cli_main.main()
 
@@ -165,8 +165,10 @@ def set_modules_aside() -> None:
 
 
 def collect_early() -> None:
-    """Later imports reuse the parser's memory. That is 1 % of the supervisor's, for 2 ms."""
-    gc.unfreeze()
+    """Later imports reuse what the flags' parser and YAML's import leave: 1 % of the memory.
+
+    Both come after `set_modules_aside`, since a walk of all modules would be 5 % of the start.
+    """
     gc.collect()
 
 

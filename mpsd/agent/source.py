@@ -9,15 +9,17 @@ from typing import NamedTuple
 from mpsd.agent.options import Options
 from mpsd.agent.planning import moves_root, plan_node
 from mpsd.config.model import Config
-from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.host import config_file
 from mpsd.plan import Plan
 from mpsd.root.layout import Layout
-from mpsd.startup import file_watch
+from mpsd.startup import config_reader, file_watch
 
-_read_config = lru_cache(maxsize=1)(read_config)  # the first draft is parsed twice
+
+@lru_cache(maxsize=1)  # the first draft is parsed twice
+def _read_config(data: bytes, source: str, name: str | None) -> Config:
+    return config_reader.read_config(data, source, name=name)
 
 
 class FileDraft(NamedTuple):
@@ -34,7 +36,7 @@ class FileDraft(NamedTuple):
     def parse(self) -> Config:
         if self.unreadable:
             raise ConfigError(self.unreadable)
-        return _read_config(self.data, str(self.path), name=self.config_name)
+        return _read_config(self.data, str(self.path), self.config_name)
 
 
 class FileSource:

@@ -30,7 +30,6 @@ def run(options: Options, driver: Driver | None = None) -> int:
     """The exit status."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signals.ALL)
     os.umask(0o022)
-    startup.collect_early()
     startup.stop_collecting()
     logs.set_up(options.log_format)
     try:
@@ -81,6 +80,7 @@ def _supervise(
     first_config: Config | None,
 ) -> Phase:
     """A node's `first_config` is refused, if at all, before the root is touched."""
+    startup.collect_early()
     linux.require_pidfds()
     descriptors.require_enough()
     child_driver = driver_calls.ChildDriver(driver or nvml.NvmlDriver(), options.driver_timeout)

@@ -8,6 +8,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from mpsd import __version__, startup
 from mpsd.cli.parser import Parser
@@ -58,8 +59,12 @@ def main_parser() -> Parser:
     return parser
 
 
+def _module_of(command: str) -> ModuleType:
+    return importlib.import_module(f"mpsd.cli.{command.replace('-', '_')}")
+
+
 def command_parser(name: str) -> Parser:
-    module = importlib.import_module(f"mpsd.cli.{name.replace('-', '_')}")
+    module = _module_of(name)
     parser = Parser.with_examples(f"mpsd {name}", module.__doc__ or "", module.EXAMPLES)
     parser.set_defaults(execute=module.execute)
     module.configure(parser)
@@ -72,9 +77,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if not words or words[0] not in COMMANDS:
             return _no_command(words)
-        args = command_parser(words[0]).parse_args(words[1:])
         if argv is None:
+            _module_of(words[0])
             startup.set_modules_aside()
+        args = command_parser(words[0]).parse_args(words[1:])
         code: int = args.execute(args)
         sys.stdout.flush()
     except MpsdError as error:
