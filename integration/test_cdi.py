@@ -13,13 +13,13 @@ from integration.rig import GPU, MPSD, sharing
 from integration.shares_rig import SMALL, daemon_on, start, tiers
 from integration.waiting import DEADLINE_S, eventually, wait_gone
 from mpsd.cdi.spec import device
+from mpsd.kubelet.health import why_no_start
 from mpsd.root.layout import Layout
-from mpsd.root.markers import Markers
 from mpsd.root.status_file import StatusFile
 from mpsd.service import Snapshot
 from mpsd.spec import Share
-from mpsd.status import State
-from tests.statuses import status_with
+from mpsd.status import Phase, State
+from tests.statuses import SPEC, status_with
 
 
 @pytest.fixture
@@ -143,18 +143,30 @@ def test_it_never_overwrites_the_config(node):
     assert (run.returncode, "--cdi-dir would overwrite the config" in run.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("runs", [True, False])
-@pytest.mark.parametrize("state", State)
-def test_a_holders_hook_admits_whom_the_device_plugin_does(tmp_path, state, runs):
-    layout, status = Layout(tmp_path), status_with(state=state, name=GPU, pid=7 if runs else None)
+HOLDERS_CASES = {
+    **{state.value: status_with(state=state, name=GPU) for state in State},
+    **{f"{state}, dead": status_with(state=state, name=GPU, pid=None) for state in State},
+    **{f"mpsd {phase}": status_with(name=GPU)._replace(phase=phase) for phase in Phase},
+    "never verified": status_with(state=State.DRAINING, name=GPU, limits=None),
+    "other GPUs": status_with(name=GPU, limits=SPEC._replace(gpus=SPEC.gpus[:1])),
+    "another daemon": status_with(name="nvidia.com/other"),
+}
+del HOLDERS_CASES["mpsd idle"]  # which has no daemon
+
+
+@pytest.mark.parametrize("status", HOLDERS_CASES.values(), ids=HOLDERS_CASES)
+def test_a_holders_hook_admits_whom_the_device_plugin_does(tmp_path, status):
+    layout, share = Layout(tmp_path), Share(2, "GPU-cc", daemon=GPU)
+    (neighbour,) = status_with(name="nvidia.com/neighbour").daemons
+    status = status._replace(daemons=(neighbour, *status.daemons, neighbour))
     layout.of(GPU).pipe_dir.mkdir(parents=True)
-    for service in (StatusFile(layout), Markers(layout)):
-        service.update(Snapshot(status))
+    (file := StatusFile(layout)).update(Snapshot(status))
     with layout.of(GPU).control_lock.open("w") as lock:
-        if runs:
+        if status.daemons[1].pid:
             fcntl.lockf(lock, fcntl.LOCK_EX)
-        edits = device("d", Share(0, "GPU-aa", daemon=GPU), layout, "580")["containerEdits"]
-        assert (verdict(hook(edits)) == "") == status.daemons[0].admits_holders
+        edits = device("d", share, layout, "580")["containerEdits"]
+        assert bool(verdict(hook(edits))) == bool(why_no_start(status, share))
+    del file  # and its lock
 
 
 @pytest.mark.root

@@ -211,6 +211,12 @@ def test_a_gpu_left_exclusive(node, host):
     host.cures("compute-mode", "fail", "GPU 1 is in mode EXCLUSIVE_PROCESS with no control daemon")
 
 
+def test_another_boots_state_has_no_mode_to_restore(node, host):
+    node.layout.own_dir.mkdir(parents=True, exist_ok=True)
+    node.layout.state_file.write_text('{"boot_id": "earlier"}')
+    test_a_gpu_left_exclusive(node, host)
+
+
 def test_the_fix_for_an_exclusive_gpu_spares_the_jobs_on_another(node, host):
     node.configure(standalone(train=(2, [0])))
     node.env["MPSD_STANDALONE"] = "true"

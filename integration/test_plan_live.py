@@ -1,8 +1,10 @@
 """`mpsd plan --live`, held to what the supervisor then does."""
 
+import fcntl
 import json
 import os
 import signal
+import socket
 import sys
 
 import pytest
@@ -111,6 +113,24 @@ def test_a_start_waits_for_a_stranger_on_its_pipe_directory(node):
     (blocker,) = changes(node, both)["nvidia.com/b"]["after"]
     node.configure(both)
     assert blocker.partition(",")[0] in node.wait_daemon(State.WAITING, "nvidia.com/b").reason
+
+
+def test_a_start_does_not_wait_for_a_silent_stranger_and_the_preview_allows_for_that(node):
+    start(node, standalone(a=(2, [0])))
+    (paths := node.layout.of("nvidia.com/b")).pipe_dir.mkdir(parents=True)
+    with (
+        paths.control_lock.open("w") as lock,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as deaf,
+    ):
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        deaf.bind(str(paths.control_socket))
+        deaf.listen()
+        (blocker,) = changes(node, both := standalone(a=(2, [0]), b=(2, [1])))["nvidia.com/b"][
+            "after"
+        ]
+        assert blocker.endswith("if it answers")
+        node.configure(both)
+        node.wait_daemon(State.READY, "nvidia.com/b")
 
 
 def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):

@@ -1,5 +1,8 @@
 """Who uses what. The node's GPUs give a client 4096 MiB."""
 
+import os
+import signal
+
 from integration.rig import GPU
 from integration.waiting import eventually
 from integration.workloads import container_id, serve, shown
@@ -79,6 +82,18 @@ def test_a_nested_pod_is_found_and_one_without_logs_goes_by_its_uid(node, tenant
     uid = "3f2a9c1e-7b64-4d0a-9e55-0c8d21b7a6f4"
     unknown = tenants.of(tenants.connect(f"/kubepods/pod{uid}/{container_id('y')}", 10))
     assert (unknown.kind, unknown.name, unknown.pod) == ("pod", uid, None)
+
+
+def test_only_the_report_of_a_loss_takes_a_nested_pod_for_its_node(node, tenants):
+    serve(node)
+    nested = tenants.connect(f"/docker/{container_id('k3d')}{tenants.pod('inner')}")  # unmeasured
+    tenants.of(nested, lambda workload: workload.pod)
+    (change,) = shown(node, "plan", "--live")["changes"]
+    (daemon,) = shown(node, "status")["daemons"]
+    assert daemon["clients"][0]["pod_uid"] == change["clients"][0]["pod_uid"] is not None
+    os.kill(daemon["pid"], signal.SIGKILL)
+    (lost,) = node.wait_daemon(lambda daemon: daemon.last_loss).last_loss.clients
+    assert (lost.pod_uid, lost.container_id) == (None, container_id("k3d"))
 
 
 def test_without_clients_the_driver_is_left_alone(node, tenants):

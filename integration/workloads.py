@@ -82,5 +82,5 @@ def incidents(node, kind):
     return [each for each in read_incidents(node.layout) if each.kind == kind]
 
 
-def shown(node, command):
-    return json.loads(node.mpsd(command, "--json").stdout)
+def shown(node, *command):
+    return json.loads(node.mpsd(*command, "--json").stdout)

@@ -15,7 +15,7 @@ from mpsd.nvidia import (
     THREADS_VARIABLE,
     VISIBLE_VARIABLE,
 )
-from mpsd.spec import Offer, Priority, Share, short_name
+from mpsd.spec import Priority, Share
 
 CLIENT_VARIABLES = (PIPE_VARIABLE, THREADS_VARIABLE, MEMORY_VARIABLE, PRIORITY_VARIABLE)
 # Left unset, CUDA would join whichever daemon is at its default path.
@@ -117,12 +117,6 @@ def fewer_threads(environment: Mapping[str, str], share: Share) -> dict[str, str
     asked, most = environment.get(THREADS_VARIABLE, ""), share.active_thread_percentage or 100
     is_less = re.fullmatch(r"[0-9]+\.?[0-9]*", asked) and 0 < float(asked) < most
     return {THREADS_VARIABLE: asked} if is_less else {}
-
-
-def share_name(offer: Offer, share: Share) -> str:
-    """A CDI device's name: gpu-small-4 on GPU 4, and mig-3g.40gb-7.1 on slice 7:1."""
-    place = share.index if share.position is None else f"{share.index}.{share.position}"
-    return f"{short_name(offer.resource)}-{place}"
 
 
 def pipe_dir_of(root: str, daemon: str) -> str:

@@ -176,11 +176,6 @@ class DaemonStatus(NamedTuple):
         return f"the limits of {self.title} are being changed" if self.limits_pending else ""
 
     @property
-    def admits_holders(self) -> bool:
-        """Whether a container that has its share may start. `cdi/hook.sh` is tested to agree."""
-        return self.state in (State.READY, State.DRAINING) and self.pid is not None
-
-    @property
     def condition(self) -> str:
         return f"{self.title} is {self.state}" + (self.reason and f": {self.reason}")
 
@@ -228,6 +223,7 @@ class Status(NamedTuple):
     warm_server: int | None = None  # its uid
     held: dict[str, str] = {}  # by UUID, each shared device's resource  # noqa: RUF012
     expired_holds: tuple[str, ...] = ()  # by `Hold.key`: those past --drain-timeout
+    announced_digest: str = ""  # of the config that labels may describe
 
     @property
     def needs_supervisor(self) -> bool:

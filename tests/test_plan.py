@@ -1,5 +1,6 @@
 import pytest
 
+from mpsd.plan.limits import has_multi_user
 from tests.configs import GPU, SHARED, entry, gpus_of, limits, mps, plan, refusal, sliced
 
 A100 = gpus_of("a100.40gb")[0]
@@ -253,7 +254,16 @@ def test_multi_user():
     text = mps(section="multiUser: true")
     assert plan(text).daemons[0].multi_user
     assert not plan(mps()).daemons[0].multi_user
-    assert "needs Volta" in plan(text, node(1, 16384, 6)).warnings[0]
+
+
+@pytest.mark.parametrize("driver", ["550.163.01", "555.42.02"])
+@pytest.mark.parametrize("compute_major", [6, 7])
+def test_multi_user_is_warned_of_just_where_slurm_leaves_it_out(compute_major, driver):
+    gpus = node(1, 16384, compute_major)
+    said = plan(mps(section="multiUser: true"), gpus, driver_version=driver).warnings
+    assert has_multi_user(gpus[0], driver) == (compute_major == 7 and driver > "555")
+    assert has_multi_user(gpus[0], driver) != any("multiUser needs" in each for each in said)
+    assert any("needs Volta" in each for each in said) == (compute_major == 6)
 
 
 def test_multi_user_is_warned_of_where_the_driver_is_known_to_lack_it():

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from mpsd.cdi.spec import share_name
 from mpsd.cli.offers_view import offers_json
 from mpsd.root.layout import Layout
-from mpsd.shares import client_setup, narrowed, share_name
+from mpsd.shares import client_setup, narrowed
 from mpsd.spec import Priority
 from tests.configs import entry, gpus_of, mps, plan, refusal, sliced, tiered
 

@@ -8,7 +8,7 @@ import pytest
 
 from integration.shares_rig import health, hold, per_gpu, serving
 from integration.waiting import eventually
-from mpsd.control.neighbours import HostNeighbours
+from mpsd.agent.neighbours import HostNeighbours
 from mpsd.gpu.model import ComputeMode
 from mpsd.status import State
 

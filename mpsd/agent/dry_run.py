@@ -10,7 +10,8 @@ from mpsd.agent.planning import plan_node
 from mpsd.config.model import Config
 from mpsd.errors import HostError
 from mpsd.gpu.model import Gpu, Node
-from mpsd.mig.plan import Planner, layout_warnings
+from mpsd.mig.plan import Planner
+from mpsd.mig.warnings import layout_warnings
 from mpsd.plan import Plan
 from mpsd.root.layout import Layout
 from mpsd.root.waiting import may_be_absent

@@ -36,6 +36,7 @@ def announce_off(
         pid=os.getpid(),
         config_file=name,
         config_digest=reload.digest,
+        announced_digest=reload.digest,
         last_reload=reload,
         reloads={reload.result: 1},
         warnings=warnings,

@@ -14,9 +14,10 @@ from mpsd.gpu.partitions import MigNode
 from mpsd.host import config_file
 from mpsd.mig.apply import apply as apply_plan
 from mpsd.mig.node import Host
-from mpsd.mig.plan import GpuPlan, Planner, layout_warnings
+from mpsd.mig.plan import GpuPlan, Planner
 from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
+from mpsd.mig.warnings import layout_warnings
 from mpsd.mig.words import title
 from mpsd.startup import simulated_gpus
 from mpsd.systemd import manager

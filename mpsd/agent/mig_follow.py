@@ -2,12 +2,13 @@
 
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 
 from mpsd.agent.labels_file import LabelsFile
 from mpsd.agent.options import Options
-from mpsd.agent.source import FileSource
+from mpsd.agent.source import FileDraft, FileSource
 from mpsd.config.model import Config
-from mpsd.errors import HostError, MpsdError
+from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
@@ -30,6 +31,7 @@ class Follower:
     ) -> None:
         self._options, self._layout, self._config, self.say = options, layout, config, say
         self._source: FileSource | None = None
+        self._digest: str | None = None
         # `run` would render another form for the plugin. Here the host does, as Bottlerocket does.
         plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin(plugin_file)
@@ -38,11 +40,12 @@ class Follower:
 
     def follow(self, node: Node, *, force: bool = False) -> list[MpsdError]:
         """Returns what failed. Neither the labels nor the plugin wait for the other."""
-        failures = []
+        failures: list[MpsdError] = []
         try:
             if self._labels and not node.has_lost(peek_state(self._layout).gpus):
                 status = read_status(self._layout)
-                if self._labels.update(self._config_now(status), node, status.held):
+                failures += self._catch_up(status)
+                if self._labels.update(self._config, node, status.held):
                     self.say(f"wrote {self._labels.path}")
         except MpsdError as error:
             failures.append(error)
@@ -55,25 +58,32 @@ class Follower:
         return failures
 
     def follow_edits(self) -> None:
-        """For a watch, which outlives the config that it began with."""
+        """For a watch, which outlives its first config. `apply` has no later chance to write."""
         if self._options.can_read_again:
             self._source = FileSource(self._options)
-            self._source.read()  # so that it knows whether the file has been there
+            with suppress(ConfigError):
+                self._take(self._source.read())
 
-    def _config_now(self, status: Status) -> Config:
+    def _catch_up(self, status: Status) -> list[MpsdError]:
         """A live supervisor of this file is its judge. Raises rather than guess what it serves."""
-        if self._source is None:
-            return self._config
-        draft, last = self._source.read(), status.last_reload
-        is_judged = status.pid is not None and status.config_file == str(draft.path)
+        is_live = status.pid is not None
+        if self._source is None or (is_live and status.announced_digest == self._digest):
+            return []
+        draft = self._source.read()
         if draft.unreadable and may_be_absent(status, draft.path):
             draft = draft._replace(unreadable="")
-        is_taken = last is not None and last.taken and status.has_read(draft.digest)
-        if is_judged and (status.turning_off or not is_taken):
+        is_judged = status.config_file == str(draft.path) or status.has_read(draft.digest)
+        if is_live and is_judged and status.announced_digest != (draft.digest or None):
             raise HostError(f"the labels wait until {draft.path} is in force; see `mpsd status`")
-        if not draft.unreadable:
-            self._config = draft.parse()
-        return self._config
+        try:
+            if not draft.unreadable:
+                self._take(draft)
+        except ConfigError as error:
+            return [error]
+        return []
+
+    def _take(self, draft: FileDraft) -> None:
+        self._config, self._digest = draft.parse(), draft.digest
 
 
 def watch(host: Host, follower: Follower, interval_s: float) -> None:

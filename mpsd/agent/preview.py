@@ -21,6 +21,7 @@ from mpsd.spec import DaemonSpec, Offer, Share
 from mpsd.status import DaemonStatus, Phase, Status
 from mpsd.supervisor.state import peek_state
 from mpsd.workloads.clients import ClientDetails, describe_clients
+from mpsd.workloads.usage import read_usage
 
 
 class Effect(StrEnum):
@@ -56,6 +57,7 @@ class LiveNode:
         self._records = {r.spec.name: r for r in saved.daemons}
         self._surveyed, self._reservations = surveyed, Reservations(self._layout, status.pid)
         self._lock_holders = identity.lock_holders(self._layout)
+        self._published = read_usage(self._layout).clients
         self.node = surveyed.with_known(saved.gpus)
 
     def plan(self, config: Config) -> Plan:
@@ -103,7 +105,9 @@ class LiveNode:
             daemon.resource,
             _indices(have) if have else (),
             Effect.DRAIN,
-            clients=describe_clients(daemon, self._surveyed, same_pids=same_pids),
+            clients=describe_clients(
+                daemon, self._surveyed, same_pids=same_pids, published=self._published
+            ),
             holders=tuple(dict.fromkeys(h.holder for h in holds if h.daemon == daemon.key)),
         )
         if daemon.awaits_jobs and not (change.clients or change.holders):
@@ -128,7 +132,7 @@ class LiveNode:
         paths, is_ours = self._layout.of(wanted.name), wanted.name in self._records
         is_strange = holder is not None and not (is_ours or identity.own_lock_holder(paths))
         if is_strange and has_listener(paths.control_socket):
-            yield f"{identity.describe_holder(holder or 0)}, on its pipe directory"
+            yield f"{identity.describe_holder(holder or 0)}, on its pipe directory, if it answers"
         for name, spec in leaving.items():
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
                 yield f"the drain of {name}"

@@ -46,7 +46,10 @@ def gather_report(layout: Layout, status: Status, driver: CautiousDriver) -> Rep
             except HostError as error:
                 gap = f"their GPUs and memory are unknown: {error}"
     if not clients:
-        clients = {d.key: describe_clients(d, node, same_pids=same_pids) for d in status.daemons}
+        clients = {
+            d.key: describe_clients(d, node, same_pids=same_pids, published=usage.clients)
+            for d in status.daemons
+        }
     return Report(layout, status, clients, gap, usage.workloads, usage.gpus)
 
 

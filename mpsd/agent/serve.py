@@ -12,12 +12,12 @@ from anyio.abc import TaskStatus
 
 from mpsd import startup
 from mpsd.agent import services
+from mpsd.agent.neighbours import HostNeighbours
 from mpsd.agent.options import Options
 from mpsd.agent.source import FileSource
 from mpsd.control.daemon import WarmServer
 from mpsd.control.daemon_host import DaemonOptions, LinuxDaemonHost
 from mpsd.control.identity import unreachable_daemons
-from mpsd.control.neighbours import HostNeighbours
 from mpsd.errors import HostError, MpsdError
 from mpsd.gpu.calls import ChildDriver
 from mpsd.host import descriptors, logs, signals

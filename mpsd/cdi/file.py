@@ -8,7 +8,6 @@ from mpsd.host.output import remove_output, write_output
 from mpsd.host.shm import is_dev_shm
 from mpsd.root.layout import Layout
 from mpsd.service import Service, Snapshot
-from mpsd.shares import share_name
 
 
 class CdiFile(Service):
@@ -31,7 +30,7 @@ class CdiFile(Service):
             return
         devices = [
             spec.device(
-                share_name(offer, share),
+                spec.share_name(offer, share),
                 share,
                 self._layout,
                 status.driver_version,

@@ -9,7 +9,7 @@ from mpsd import codec
 from mpsd.nvidia import CONTAINER_ROOT, VISIBLE_VARIABLE
 from mpsd.root.layout import Layout
 from mpsd.shares import client_setup
-from mpsd.spec import Share
+from mpsd.spec import Offer, Share, short_name
 
 KIND = "mpsd.local/share"
 REPAIR_WAIT_S = 5
@@ -19,6 +19,12 @@ _HOOK_TIMEOUT_S = 60  # the runtime's, should the hook itself hang
 _MOUNT_OPTIONS = ("bind", "rw", "nosuid", "nodev", "noexec")
 
 CdiDevice = dict[str, object]
+
+
+def share_name(offer: Offer, share: Share) -> str:
+    """A device's name: gpu-small-4 on GPU 4, and mig-3g.40gb-7.1 on slice 7:1."""
+    place = share.index if share.position is None else f"{share.index}.{share.position}"
+    return f"{short_name(offer.resource)}-{place}"
 
 
 def device(
@@ -45,7 +51,7 @@ def device(
     paths = layout.of(share.daemon)
     as_published = codec.pack(share._replace(healthy=True, reason="")).decode()
     watched = (layout.status_file, paths.started, paths.control_lock)
-    required, held_daemon = (as_published, "") if offered else ("", share.daemon)
+    required, held_daemon = (as_published, "") if offered else (share.uuid, share.daemon)
     arguments = (name, *watched, required, REPAIR_WAIT_S, held_daemon)
     hook = {
         "hookName": "createRuntime",

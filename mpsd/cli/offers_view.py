@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from mpsd.shares import pipe_dir_of, share_name
+from mpsd.cdi.spec import share_name
+from mpsd.shares import pipe_dir_of
 from mpsd.spec import Offer, Share
 
 

@@ -1,9 +1,8 @@
 """What an earlier supervisor may have left on a node."""
 
-import os
-
 from mpsd.control.identity import lock_holders, unreachable_daemons
 from mpsd.root.layout import Layout
+from mpsd.root.saved_state import has_saved_state
 from mpsd.root.status_file import left_serving
 
 
@@ -13,4 +12,4 @@ def has_leftovers(layout: Layout) -> bool:
 
 
 def has_modes_to_restore(layout: Layout) -> bool:
-    return os.path.exists(layout.state_file) or left_serving(layout) is not None
+    return has_saved_state(layout) or left_serving(layout) is not None

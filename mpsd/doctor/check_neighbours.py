@@ -1,4 +1,4 @@
-"""Checks of the other programs on the node: stray daemons, NVIDIA's supervisor, the plugin."""
+"""Checks of the other programs on the node: stray daemons, and NVIDIA's supervisor."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from mpsd.control import identity
 from mpsd.control.neighbours import daemon_suspects, describe_foreign
 from mpsd.doctor.facts import NodeFacts
-from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
+from mpsd.doctor.finding import Findings, fail, shell, warn
 from mpsd.gpu import visible
 from mpsd.gpu.model import Gpu
 from mpsd.host import files, procfs
@@ -19,7 +19,6 @@ from mpsd.nvidia import (
     PIPE_VARIABLE,
 )
 from mpsd.root.layout import DEFAULT_ROOT
-from mpsd.stock_plugin.process import given_root, search
 
 _NVIDIA_SUPERVISOR = "mps-control-daemon"
 
@@ -59,7 +58,7 @@ def check_other_daemons(facts: NodeFacts) -> Findings:
 def check_nvidia_daemon(facts: NodeFacts) -> Findings:
     for pid in procfs.pids():
         # By its executable: mpsd's drop-in has the same name, but is Python.
-        if procfs.executable(pid) == _NVIDIA_SUPERVISOR and _sees_root(pid, facts):
+        if procfs.executable(pid) == _NVIDIA_SUPERVISOR and sees_root(pid, facts):
             yield fail(
                 f"NVIDIA's {_NVIDIA_SUPERVISOR} (pid {pid}) runs on this root too; the two would "
                 "quit each other's daemons",
@@ -67,38 +66,7 @@ def check_nvidia_daemon(facts: NodeFacts) -> Findings:
             )
 
 
-def check_plugin(facts: NodeFacts) -> Findings:
-    settings, root = facts.settings, facts.layout.root
-    if settings.standalone or not facts.wants_mps:
-        yield skip("--standalone" if settings.standalone else "MPS is off")
-        return
-    found = search(settings.plugin).result()
-    if not found:
-        yield skip(f"{settings.plugin.unit or settings.plugin.process_name} is not running")
-    for pid in (process.pid for process in found):
-        who = f"the device plugin (pid {pid})"
-        if not os.access(f"/proc/{pid}/root", os.X_OK):
-            yield skip(f"only root can see the mounts of {who}")
-        elif not _sees_root(pid, facts):
-            yield fail(
-                f"{who} does not see {root} at {_root_inside(pid)}, so it finds no daemon; mount "
-                "it there, and restart the plugin if the directory has been made anew",
-                f"systemctl edit {shell(settings.plugin.unit)}  "
-                f"# add BindPaths={shell(root)}:{_root_inside(pid)}"
-                if settings.plugin.unit
-                else f"findmnt --task {pid} {_root_inside(pid)}  "
-                "# then correct the hostPath or BindPaths",
-            )
-        elif (handed := given_root(pid)) and _differ(Path(f"/proc/1/root/{handed}"), root):
-            yield fail(
-                f"{who} has --mps-root {handed}, so pods get a pipe directory with no daemon in it",
-                f"systemctl status {pid}  # names its unit or pod; correct --mps-root there",
-            )
-        else:
-            yield ok(f"{who} sees this root")
-
-
-def _root_inside(pid: int) -> Path:
+def root_inside(pid: int) -> Path:
     """Where NVIDIA's programs look. It is compiled in, and Bottlerocket patches it."""
     with suppress(OSError), open(f"/proc/{pid}/root/etc/os-release", "rb") as release:
         if b"ID=bottlerocket" in release.read(4096).split():
@@ -106,15 +74,8 @@ def _root_inside(pid: int) -> Path:
     return Path(CONTAINER_ROOT)
 
 
-def _sees_root(pid: int, facts: NodeFacts) -> bool:
+def sees_root(pid: int, facts: NodeFacts) -> bool:
     try:
-        return os.path.samefile(f"/proc/{pid}/root{_root_inside(pid)}", facts.layout.root)
+        return os.path.samefile(f"/proc/{pid}/root{root_inside(pid)}", facts.layout.root)
     except OSError:
         return False
-
-
-def _differ(on_host: Path, root: Path) -> bool:
-    try:
-        return not on_host.samefile(root)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)  # a refusal proves nothing

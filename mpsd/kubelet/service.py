@@ -12,7 +12,7 @@ from grpclib.server import Stream
 from mpsd.errors import ConfigError, HostError
 from mpsd.kubelet import api, units
 from mpsd.kubelet.grant import grant
-from mpsd.kubelet.health import why_unsupervised
+from mpsd.kubelet.health import why_no_start
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds
@@ -169,20 +169,7 @@ class ResourceService:
             if (hold := self._holds.infer(self.resource, unit_id)) is None:
                 return f"{unit_id} is not offered on this node"
             self._holds.put(hold)
-        if hold.daemon is None:
-            return ""
-        if unsupervised := why_unsupervised(status):
-            return unsupervised
-        daemon = next((each for each in status.daemons if each.name == hold.daemon), None)
-        if daemon is None:
-            return "its control daemon is no longer planned, so the pod has to be replaced"
-        if not daemon.admits_holders:
-            return f"its control daemon is {daemon.state}" + (
-                daemon.reason and f": {daemon.reason}"
-            )
-        if daemon.limits and hold.uuid not in daemon.limits.uuids:
-            return f"its control daemon does not have {hold.uuid}"
-        return ""
+        return why_no_start(status, hold.share)
 
 
 def _one_unit_only(offer: Offer, asked: int) -> str:

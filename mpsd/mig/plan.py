@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from mpsd.config.model import MigRule, MigSettings
+from mpsd import keep_released_names
+from mpsd.config.model import MigSettings
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
 from mpsd.mig.goal import Goal, goal_for
 from mpsd.mig.placement import Wanted
-from mpsd.mig.words import tally, title
-from mpsd.plan.single import single_advice
+from mpsd.mig.words import tally
+
+keep_released_names(__name__)
 
 
 class Action(Enum):
@@ -196,42 +198,3 @@ def _remove_compute(
 
 def _name(instance: GpuInstance) -> str:
     return f"GPU instance {instance.id} ({instance.profile.name})"
-
-
-def layout_warnings(
-    plans: Collection[GpuPlan],
-    mig_strategy: str,
-    rules: Sequence[MigRule] = (),
-    *,
-    standalone: bool = False,
-) -> Iterator[str]:
-    for gpu in (plan.seen.gpu for plan in plans if plan.goal.unselected):
-        model = f'device-filter: "0x{gpu.pci_device_id:08X}"' if gpu.pci_device_id else "no filter"
-        yield (
-            f"no item of the layout selects {title(gpu)}, so it is left as it "
-            f"is; to manage it, add one with `devices: [{gpu.index}]` or {model}"
-        )
-    indices = {plan.seen.gpu.index for plan in plans}
-    for rule in rules:
-        if absent := ", ".join(str(index) for index in rule.devices or () if index not in indices):
-            yield f"{rule.where}: `devices` has no effect for GPU {absent}: the driver lists none"
-    for name in dict.fromkeys(plan.seen.gpu.name for plan in plans if plan.goal.unmatched):
-        yield (
-            f"no entry of mig.profile names the model and size of {name}, so it gets one "
-            'whole-GPU instance; correct the entry, or add one with "1" if that is meant'
-        )
-    if mig_strategy == "single" and not standalone:
-        yield from single_warnings(plans)
-
-
-def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
-    """Foretells `plugin_single_fault`. Slices that do not exist yet are told apart by model."""
-    layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.slices}
-    unknown = (Action.AWAIT_RESET, Action.AWAIT_PROFILES)
-    known = (plan for plan in plans if not any(step.action in unknown for step in plan.steps))
-    if bare := any(plan.mig_on and not plan.slices for plan in known):
-        layouts.add("a GPU without slices")
-    if layouts and not all(plan.mig_on for plan in plans):
-        layouts.add("a GPU without MIG")
-    if bare or len(layouts) > 1:
-        yield single_advice(f"the node will have {' and '.join(sorted(layouts))}")

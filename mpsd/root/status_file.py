@@ -6,7 +6,6 @@ so neither a crash nor a full disk leaves a status that passes for current. Lock
 across PID namespaces, where a pid means nothing.
 """
 
-import os
 import time
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from mpsd import codec
 from mpsd.errors import ConfigError
 from mpsd.host import config_file, files, procfs
 from mpsd.root.layout import Layout, root_error
+from mpsd.root.saved_state import has_saved_state
 from mpsd.service import Service, Snapshot
 from mpsd.startup import config_reader
 from mpsd.status import Phase, State, Status
@@ -47,7 +47,7 @@ def read_status(layout: Layout) -> Status:
     except (OSError, ValueError) as error:
         reason = f"cannot read {layout.status_file}: {error}; check its permissions or restart mpsd"
         return Status(ready=False, phase=Phase.STOPPED, reason=reason)
-    if holder is None and not os.path.exists(layout.state_file):
+    if holder is None and status.held and not has_saved_state(layout):
         status = status._replace(held={})  # the next supervisor will choose anew
     if holder is None and status.needs_supervisor:
         return _without_supervisor(status, layout)

@@ -272,6 +272,7 @@ class Supervisor:
             stays_for_offers=self.settings.stays_for_offers,
             held=self._node.held,
             expired_holds=self.offers.expired_holds,
+            announced_digest=self._announced_digest,
         )
 
     def _save(self) -> None:

@@ -15,13 +15,13 @@ from mpsd.control.identity import Identity
 from mpsd.gpu.model import ComputeMode, Gpu
 from mpsd.host import files, procfs
 from mpsd.root.layout import Layout, is_daemon_name, root_error
+from mpsd.root.saved_state import UNREADABLE, read_document
 from mpsd.root.status_file import left_serving
 from mpsd.spec import DaemonSpec, Offer
 from mpsd.status import Loss, LostClient
 
 VERSION = 1
 
-_UNREADABLE = (OSError, ValueError, KeyError, TypeError, RecursionError)
 _MAX_PID = 1 << 22
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class StateFile:
         except FileNotFoundError:
             served = left_serving(self._layout)
             return SavedState(modes_unknown=served is not None, last_served=served or ())
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             aside = self._path.with_suffix(".json.unreadable")
             log.warning(
                 "cannot read the saved state (%s), so it is set aside as %s; running daemons are "
@@ -112,14 +112,13 @@ def peek_state(layout: Layout) -> SavedState:
     """For another process than the supervisor: it sets nothing aside. Empty if unreadable."""
     try:
         return _read(layout)
-    except _UNREADABLE:
+    except UNREADABLE:
         return SavedState()
 
 
 def _read(layout: Layout) -> SavedState:
-    document = json.loads(layout.state_file.read_bytes())
-    if document["boot_id"] != procfs.boot_id():
-        return SavedState()  # its pids are others' now, and a boot resets the modes
+    if (document := read_document(layout)) is None:
+        return SavedState()
     return _checked(codec.decode(SavedState, _joined(document)))
 
 

@@ -1,11 +1,11 @@
 """Who a daemon's clients are. The supervisor publishes their pids; /proc and NVML know the rest."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from mpsd.host import procfs
-from mpsd.host.cgroup import workload_of
+from mpsd.host.cgroup import Cgroup, workload_of
 from mpsd.status import Client, DaemonStatus
 
 if TYPE_CHECKING:
@@ -46,13 +46,21 @@ def uses_on(node: "Node") -> dict[int, list[GpuUse]]:
 
 
 def describe_clients(
-    daemon: DaemonStatus, node: "Node | None", *, same_pids: bool = True
+    daemon: DaemonStatus,
+    node: "Node | None",
+    *,
+    same_pids: bool = True,
+    published: Iterable[ClientDetails] = (),
 ) -> tuple[ClientDetails, ...]:
-    """Without `same_pids` the supervisor's pids would name other processes here."""
+    """Without `same_pids` the supervisor's pids would name other processes here.
+
+    Whose a client is goes by what the supervisor has `published`, since it asks the kubelet.
+    """
     uses = uses_on(node) if node else {}
+    owners = {(c.pid, c.server): Cgroup(c.pod_uid, c.container_id) for c in published}
     return tuple(
-        _describe(client, uses) if same_pids and client.pid else _bare(client)
-        for client in daemon.clients
+        _describe(c, uses, owners.get((c.pid, c.server))) if same_pids and c.pid else _bare(c)
+        for c in daemon.clients
     )
 
 
@@ -60,9 +68,9 @@ def _bare(client: Client) -> ClientDetails:
     return ClientDetails(client.pid, client.server, client.old_limits)
 
 
-def _describe(client: Client, uses: Uses) -> ClientDetails:
+def _describe(client: Client, uses: Uses, owner: Cgroup | None) -> ClientDetails:
     found = procfs.stat(client.pid)
-    workload = workload_of(procfs.cgroups(client.pid))
+    workload = owner or workload_of(procfs.cgroups(client.pid))
     return _bare(client)._replace(
         uid=procfs.uid(client.pid),
         command=found.name if found else None,

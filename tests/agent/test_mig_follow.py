@@ -24,25 +24,36 @@ def test_the_labels_outlast_the_default_config_until_mpsd_restarts(tmp_path, mon
     assert "mps.capable=false" in options.labels_file.read_text()
 
 
-@pytest.mark.parametrize(
-    ("read", "result", "ready", "replicas"),
-    [
-        (8, ReloadResult.APPLIED, True, 8),
-        (8, ReloadResult.REFUSED, True, None),
-        (4, ReloadResult.APPLIED, True, None),
-        (8, ReloadResult.APPLIED, False, None),  # it is turning off
-    ],
-)
-def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, read, result, ready, replicas):
+def digest(replicas):
+    return config_file.digest(mps(entry(replicas)).encode())
+
+
+@pytest.mark.parametrize("its_path", ["settings.yaml", "a link to it"])
+@pytest.mark.parametrize(("announced", "replicas"), [(8, 8), (4, 4), (2, None)])
+def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, its_path, announced, replicas):
     (path := tmp_path / "settings.yaml").write_text(mps(entry(4)))
     options = Options(config_file=path, labels_file=(labels := tmp_path / "labels"))
     (follower := Follower(options, Layout(tmp_path), options.load_config())).follow_edits()
     path.write_text(mps(entry(8)))
-    last = Reload(result, "", 0, config_file.digest(mps(entry(read)).encode()))
-    status = Status(ready, phase=Phase.RUNNING, pid=7, config_file=str(path), last_reload=last)
+    status = Status(
+        True,
+        pid=7,
+        config_file=str(tmp_path / its_path),
+        last_reload=Reload(ReloadResult.APPLIED, "", 0, digest(8)),
+        announced_digest=digest(announced),
+    )
     monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: status)
     failures = follower.follow(parse_node("t4"))
     if replicas:
         assert not failures and f"gpu.replicas={replicas}\n" in labels.read_text()
     else:
         assert "the labels wait" in str(*failures) and not labels.exists()
+
+
+def test_under_a_broken_edit_the_labels_still_follow_the_gpus(tmp_path):
+    (path := tmp_path / "settings.yaml").write_text(mps(entry(4)))
+    options = Options(config_file=path, labels_file=(labels := tmp_path / "labels"))
+    (follower := Follower(options, Layout(tmp_path), options.load_config())).follow_edits()
+    path.write_text("sharing: [")
+    assert str(path) in str(*follower.follow(parse_node("2xt4")))
+    assert {"nvidia.com/gpu.count=2", "nvidia.com/gpu.replicas=4"} <= {*labels.read_text().split()}

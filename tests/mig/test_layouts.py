@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from mpsd.config.model import MigRule, MigSettings
 from mpsd.errors import ConfigError
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance
-from mpsd.mig.plan import Action, Planner, layout_warnings
+from mpsd.mig.plan import Action, Planner
+from mpsd.mig.warnings import layout_warnings
 from mpsd.sim.gpus import parse_node, partitions_of
 
 A100, H100 = 0x20B010DE, 0x233010DE

@@ -7,7 +7,8 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import GpuProcess
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance
 from mpsd.mig.goal import Goal
-from mpsd.mig.plan import Action, GpuPlan, Planner, single_warnings
+from mpsd.mig.plan import Action, GpuPlan, Planner
+from mpsd.mig.warnings import single_warnings
 from mpsd.plan.single import plugin_single_fault
 from mpsd.sim.gpus import parse_node, partitions_of
 from mpsd.sim.models import MODELS

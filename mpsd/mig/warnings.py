@@ -1,0 +1,47 @@
+"""What is odd about a layout that can be applied. Pure."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from mpsd.config.model import MigRule
+from mpsd.mig.plan import Action, GpuPlan
+from mpsd.mig.words import title
+from mpsd.plan.single import single_advice
+
+
+def layout_warnings(
+    plans: Collection[GpuPlan],
+    mig_strategy: str,
+    rules: Sequence[MigRule] = (),
+    *,
+    standalone: bool = False,
+) -> Iterator[str]:
+    for gpu in (plan.seen.gpu for plan in plans if plan.goal.unselected):
+        model = f'device-filter: "0x{gpu.pci_device_id:08X}"' if gpu.pci_device_id else "no filter"
+        yield (
+            f"no item of the layout selects {title(gpu)}, so it is left as it "
+            f"is; to manage it, add one with `devices: [{gpu.index}]` or {model}"
+        )
+    indices = {plan.seen.gpu.index for plan in plans}
+    for rule in rules:
+        if absent := ", ".join(str(index) for index in rule.devices or () if index not in indices):
+            yield f"{rule.where}: `devices` has no effect for GPU {absent}: the driver lists none"
+    for name in dict.fromkeys(plan.seen.gpu.name for plan in plans if plan.goal.unmatched):
+        yield (
+            f"no entry of mig.profile names the model and size of {name}, so it gets one "
+            'whole-GPU instance; correct the entry, or add one with "1" if that is meant'
+        )
+    if mig_strategy == "single" and not standalone:
+        yield from single_warnings(plans)
+
+
+def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
+    """Foretells `plugin_single_fault`. Slices that do not exist yet are told apart by model."""
+    layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.slices}
+    unknown = (Action.AWAIT_RESET, Action.AWAIT_PROFILES)
+    known = (plan for plan in plans if not any(step.action in unknown for step in plan.steps))
+    if bare := any(plan.mig_on and not plan.slices for plan in known):
+        layouts.add("a GPU without slices")
+    if layouts and not all(plan.mig_on for plan in plans):
+        layouts.add("a GPU without MIG")
+    if bare or len(layouts) > 1:
+        yield single_advice(f"the node will have {' and '.join(sorted(layouts))}")
