@@ -145,9 +145,13 @@ def load_driver_library() -> None:
     importlib.import_module("pynvml")
 
 
-def load_supervisor_during(survey: "ChildCall[Node]") -> "Node | None":
-    """The driver wakes up in its child while we do. Its answer, unless that is slow."""
+def load_supervisor() -> None:
+    """While the driver wakes up in its child. A second child that early would take our core."""
     importlib.import_module("mpsd.agent.serve")
+
+
+def load_event_loop_during(survey: "ChildCall[Node]") -> "Node | None":
+    """The driver's answer, unless that is slow."""
     load_event_loop()
     return survey.peek(_EARLY_SURVEY_S)
 

@@ -88,9 +88,10 @@ def _supervise(
         if first_config and first_config.wants_mps:
             with suppress(HostError):  # the supervisor waits for a driver, or an unreachable GPU
                 survey = child_driver.survey_early()
+                startup.load_supervisor()
                 if options.sets_compute_modes:
                     child_driver.expect_mode_change()
-                if node := startup.load_supervisor_during(survey):
+                if node := startup.load_event_loop_during(survey):
                     plan_node(options, first_config, node)
         return serve.serve(options, layout, source, child_driver)
     finally:
