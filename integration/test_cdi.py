@@ -12,8 +12,8 @@ from integration.doubles.control import STAND_IN, on
 from integration.rig import GPU, MPSD, sharing
 from integration.shares_rig import SMALL, daemon_on, start, tiers
 from integration.waiting import DEADLINE_S, eventually, wait_gone
+from mpsd.admission import why_no_start
 from mpsd.cdi.spec import device
-from mpsd.kubelet.health import why_no_start
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import StatusFile
 from mpsd.service import Snapshot

@@ -89,6 +89,24 @@ def test_it_names_the_jobs_and_pods_that_a_drain_and_a_start_would_wait_for(node
     assert job.undisturbed
 
 
+def test_the_holders_of_a_daemon_that_is_down_delay_its_successor_and_not_its_drain(node):
+    gate = node.gate()
+    start(node, standalone(a=(2, [0])))
+    (offer, _) = node.status().offers
+    hold = Hold(offer.resource, "0", offer.kind, offer.devices[0], namespace="ml", pod="idle")
+    write_hold(node.layout, hold)
+    gate.path.rename(aside := node.base / "aside")
+    os.kill(node.daemon_pid("nvidia.com/a"), signal.SIGKILL)
+    node.wait_daemon(State.BACKING_OFF, "nvidia.com/a")
+    said = changes(node, other := standalone(c=(2, [0])))
+    assert not said["nvidia.com/a"]["holders"] and "pod ml/idle" in said["nvidia.com/c"]["after"]
+    node.configure(other)
+    node.wait_status(lambda now: "nvidia.com/a" not in [d.key for d in now.daemons])
+    aside.rename(gate.path)
+    status = node.wait_status(lambda now: [d.awaits_holds for d in now.daemons] == [True])
+    assert "pod ml/idle" in status.daemons[0].reason
+
+
 def test_a_start_waits_for_a_process_that_another_daemon_has_lost(node):
     start(node, standalone(a=(2, [0])))
     job = node.connect("nvidia.com/a")

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from mpsd.errors import ConfigError, MpsdError
 from mpsd.spec import DaemonSpec, Offer, title
-from mpsd.text import count, pod_or_container
+from mpsd.text import count
 
+POD, CONTAINER, JOB, PROCESS = "pod", "container", "job", "process"  # the kinds of workload
 UNREPORTED_OUTAGE_S = 1.0  # the kubelet does not hear of a daemon that is back sooner
 IDLE_REASON = "MPS is off"
 PLUGIN_CONFIG_TOPIC = "plugin config"  # in `Status.notes` while --plugin-config is out of date
@@ -91,6 +92,13 @@ class Client(NamedTuple):
     pid: int  # 0 when it is outside the daemon's PID namespace
     server: int
     old_limits: bool = False  # it connected before the limits last changed
+
+
+def pod_or_container(pod_uid: str | None, container_id: str | None) -> tuple[str, ...]:
+    """The kind and the name that a process goes by, for want of a better. Empty if neither."""
+    if pod_uid:
+        return POD, pod_uid
+    return (CONTAINER, container_id[:12]) if container_id else ()  # as `docker ps` shows it
 
 
 class LostClient(NamedTuple):

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
 
-POD = "pod"
 SAID_BY = "mpsd: "
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -64,15 +63,3 @@ def print_warnings(warnings: Iterable[str]) -> None:
 def some_of(names: Iterable[str], most: int = 5) -> str:
     first = list(islice(names, most + 1))
     return ", ".join(first[:most]) + (", ..." if first[most:] else "")
-
-
-def pod_or_container(pod_uid: str | None, container_id: str | None) -> tuple[str, ...]:
-    """The kind and the name that a process goes by, for want of a better. Empty if neither."""
-    if pod_uid:
-        return POD, pod_uid
-    return ("container", short_id(container_id)) if container_id else ()
-
-
-def short_id(container_id: str) -> str:
-    """As `docker ps` shows it."""
-    return container_id[:12]

@@ -106,6 +106,14 @@ def test_state_from_another_boot_is_ignored(scene, node):
     scene.start()
 
 
+def test_a_stop_removes_the_markers_of_another_boot(node):
+    node.layout.own_dir.mkdir(parents=True)
+    node.layout.state_file.write_text('{"boot_id": "another"}')
+    node.layout.ready.touch()
+    assert node.mpsd("stop").returncode == 0
+    assert not node.layout.ready.exists()
+
+
 def test_state_from_a_later_release_is_used(scene, node):
     pid = scene.start()
     scene.kill_mpsd()

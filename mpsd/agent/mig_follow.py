@@ -67,18 +67,21 @@ class Follower:
     def _catch_up(self, status: Status) -> list[MpsdError]:
         """A live supervisor of this file is its judge. Raises rather than guess what it serves."""
         is_live = status.pid is not None
-        if self._source is None or (is_live and status.announced_digest == self._digest):
+        announced = status.announced_digest or status.config_digest  # 0.1.0 has only the latter
+        if self._source is None or (is_live and announced == self._digest):
             return []
         draft = self._source.read()
         if draft.unreadable and may_be_absent(status, draft.path):
             draft = draft._replace(unreadable="")
         is_judged = status.config_file == str(draft.path) or status.has_read(draft.digest)
-        if is_live and is_judged and status.announced_digest != (draft.digest or None):
+        if is_live and is_judged and announced != (draft.digest or None):
             raise HostError(f"the labels wait until {draft.path} is in force; see `mpsd status`")
         try:
             if not draft.unreadable:
                 self._take(draft)
         except ConfigError as error:
+            if announced not in ("", self._digest):
+                raise  # the last that we read is not the last that served
             return [error]
         return []
 

@@ -108,7 +108,7 @@ class LiveNode:
             clients=describe_clients(
                 daemon, self._surveyed, same_pids=same_pids, published=self._published
             ),
-            holders=tuple(dict.fromkeys(h.holder for h in holds if h.daemon == daemon.key)),
+            holders=tuple(dict.fromkeys(h.holder for h in holds if h.delays_drain_of(daemon))),
         )
         if daemon.awaits_jobs and not (change.clients or change.holders):
             change = change._replace(holders=("a server whose clients cannot be listed",))
@@ -137,7 +137,8 @@ class LiveNode:
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
                 yield f"the drain of {name}"
         counted = (hold for hold in holds if hold.key not in self._status.expired_holds)
-        others = (each for each in counted if each.daemon not in leaving)  # a drain awaits its own
+        draining = [daemon for daemon in self._status.daemons if daemon.key in leaving]
+        others = (each for each in counted if not any(map(each.delays_drain_of, draining)))
         yield from dict.fromkeys(hold.holder for hold in others if hold.is_in_the_way_of(wanted))
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
         loss = next((d.last_loss for d in self._status.daemons if d.key == wanted.name), None)

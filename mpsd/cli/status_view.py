@@ -8,11 +8,10 @@ from mpsd.agent.report import Report, is_unwatched
 from mpsd.cli.colour import GREEN, RED, YELLOW, paint
 from mpsd.spec import DaemonSpec, OfferKind, Share
 from mpsd.startup import offers_view
-from mpsd.status import DaemonStatus, State, Status
-from mpsd.text import format_duration, pod_or_container, printable, table
+from mpsd.status import PROCESS, DaemonStatus, State, Status, pod_or_container
+from mpsd.text import format_duration, printable, table
 from mpsd.workloads.clients import ClientDetails
 from mpsd.workloads.over_limit import newest_where_over
-from mpsd.workloads.usage import PROCESS
 
 _DAEMON_COLUMNS = "RESOURCE STATE PID UPTIME RESTARTS GPUS REPLICAS THREADS MEMORY CLIENTS"
 _OFFER_COLUMNS = "OFFER KIND GPUS HEALTHY THREADS MEMORY PRIORITY"

@@ -1,9 +1,9 @@
 """What the driver would publish now. It needs no Kubernetes client."""
 
+from mpsd.admission import why_unsupervised
 from mpsd.dra.options import DraOptions
 from mpsd.dra.slices import Json, devices_of, slice_of
 from mpsd.errors import HostError
-from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import chosen, has_own_daemon, without
 from mpsd.root.holds import DRA
 from mpsd.root.served import taken_by_others

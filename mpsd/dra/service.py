@@ -10,13 +10,13 @@ from typing import Any
 import anyio
 from grpclib.const import Handler
 
+from mpsd.admission import why_unsupervised
 from mpsd.dra.allocation import Allocation, allocation_of, still_has
 from mpsd.dra.cluster import Cluster, ClusterError
 from mpsd.dra.prepared import PreparedClaims
 from mpsd.dra.slices import Json, devices_of, name_of
 from mpsd.errors import ConfigError, HostError, MpsdError
 from mpsd.kubelet.api import Message, message, unary
-from mpsd.kubelet.health import why_unsupervised
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.root.holds import DRA, Claim, Hold
 from mpsd.shares import narrowed

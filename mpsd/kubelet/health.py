@@ -6,40 +6,14 @@ listed through a quick repair or a restart of the supervisor, and `Allocate` wai
 
 from math import inf
 
-from mpsd.spec import Offer, OfferKind, Share
-from mpsd.status import UNREPORTED_OUTAGE_S, Phase, State, Status
+from mpsd.admission import why_unsupervised
+from mpsd.spec import Offer, OfferKind
+from mpsd.status import UNREPORTED_OUTAGE_S, Status
 
 REPAIR_GRACE_S = UNREPORTED_OUTAGE_S
 SUPERVISOR_GRACE_S = 10.0
 
 _Key = tuple[str, OfferKind, str]
-
-
-def is_supervised(status: Status) -> bool:
-    """Whether its offers are current. With nothing planned, that takes no process."""
-    if status.pid is None:
-        return status.phase is Phase.IDLE and status.ready
-    return status.phase.serves
-
-
-def why_unsupervised(status: Status) -> str:
-    return "" if is_supervised(status) else status.reason or f"mpsd is {status.phase}"
-
-
-def why_no_start(status: Status, share: Share) -> str:
-    """Of a container that holds this share. `cdi/hook.sh` is tested to agree."""
-    if share.daemon is None:
-        return ""
-    if unsupervised := why_unsupervised(status):
-        return unsupervised
-    daemon = next((each for each in status.daemons if each.name == share.daemon), None)
-    if daemon is None:
-        return "its control daemon is no longer planned, so the pod has to be replaced"
-    if daemon.state not in (State.READY, State.DRAINING) or daemon.pid is None:
-        return f"its control daemon is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
-    if daemon.limits and share.uuid not in daemon.limits.uuids:
-        return f"its control daemon does not have {share.uuid}"
-    return ""
 
 
 class Health:

@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import anyio
 
+from mpsd.admission import why_unsupervised
 from mpsd.errors import HostError
 from mpsd.host import files
 from mpsd.host.timing import Broadcast
 from mpsd.host.watch import FileWatch
-from mpsd.kubelet.health import Health, why_unsupervised
+from mpsd.kubelet.health import Health
 from mpsd.root.layout import Layout
 from mpsd.root.served import ServedRecord
 from mpsd.root.status_file import read_status

@@ -9,10 +9,10 @@ import anyio
 from grpclib.const import Cardinality, Handler
 from grpclib.server import Stream
 
+from mpsd.admission import why_no_start
 from mpsd.errors import ConfigError, HostError
 from mpsd.kubelet import api, units
 from mpsd.kubelet.grant import grant
-from mpsd.kubelet.health import why_no_start
 from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds

@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 from mpsd import __version__
 from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
-from mpsd.status import DaemonStatus, Hazard, Phase, ReloadResult, State, Status
+from mpsd.status import JOB, DaemonStatus, Hazard, Phase, ReloadResult, State, Status
 from mpsd.text import printable
 from mpsd.workloads.clients import describe_clients
-from mpsd.workloads.usage import JOB, Usage
+from mpsd.workloads.usage import Usage
 
 # A name that ends in _total is a counter; the rest are gauges.
 HELP = {

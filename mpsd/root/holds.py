@@ -15,6 +15,7 @@ from mpsd import codec
 from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
+from mpsd.status import DaemonStatus
 
 DEVICE_PLUGIN, DRA = "device-plugin", "dra"
 
@@ -66,6 +67,10 @@ class Hold(NamedTuple):
     def is_in_the_way_of(self, daemon: DaemonSpec) -> bool:
         on_its_devices = any(self.is_on(gpu.uuid, gpu.parent) for gpu in daemon.gpus)
         return on_its_devices and self.daemon != daemon.name
+
+    def delays_drain_of(self, daemon: DaemonStatus) -> bool:
+        """A daemon that is down has nothing to give its holders."""
+        return self.daemon == daemon.key and daemon.pid is not None
 
     @property
     def holder(self) -> str:

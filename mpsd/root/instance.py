@@ -3,19 +3,11 @@
 import errno
 import fcntl
 import os
-from contextlib import suppress
 from typing import Self
 
 from mpsd.errors import HostError
 from mpsd.host import files
-from mpsd.root.layout import KINDS, Layout, root_error
-
-_NO_LOCK_THERE = (
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.ELOOP,
-    errno.ENXIO,
-)  # or a pod's link or socket
+from mpsd.root.layout import Layout, root_error
 
 
 class AlreadyRunningError(HostError):
@@ -63,20 +55,3 @@ class InstanceLock:
 
     def __exit__(self, *_: object) -> None:
         os.close(self._fd)
-
-
-def require_readable(layout: Layout) -> None:
-    """Raises HostError if "nothing is here" would only mean that we cannot look."""
-    resources = [layout.of(resource) for resource in layout.resources_on_disk()]
-    try:
-        for directory in (layout.own_dir, *(layout.root / kind for kind in KINDS)):
-            with suppress(FileNotFoundError):
-                os.listdir(directory)
-        for lock in (layout.instance_lock, *(each.control_lock for each in resources)):
-            try:
-                os.close(os.open(lock, files.UNTRUSTED))
-            except OSError as error:
-                if error.errno not in _NO_LOCK_THERE:
-                    raise
-    except OSError as error:
-        raise root_error(f"read {error.filename}", error) from None

@@ -5,10 +5,11 @@ Slurm reads its output: `export` sets a variable, `print` reaches the user, and 
 
 from collections.abc import Iterator, Mapping
 
+from mpsd.admission import why_no_start
 from mpsd.control.connect import why_unreachable
 from mpsd.errors import HostError
 from mpsd.nvidia import THREADS_VARIABLE
-from mpsd.root.waiting import await_status, why_not_ready
+from mpsd.root.waiting import await_status
 from mpsd.shares import client_setup, fewer_threads
 from mpsd.slurm.jobs import Job, SlurmState, number
 from mpsd.status import Status
@@ -36,7 +37,7 @@ def task_prolog(
     socket = layout.of(share.daemon or "").control_socket
 
     def obstacle(status: Status) -> str:
-        return why_not_ready(status) or why_unreachable(socket)
+        return why_no_start(status, share) or why_unreachable(socket)
 
     status = await_status(layout, lambda now: now.pid is None or not obstacle(now), timeout_s)
     if reason := obstacle(status):

@@ -298,7 +298,7 @@ class DaemonTask:
     async def _drain(self) -> Outcome | None:
         limit_s = self._settings.drain_timeout_s
         deadline = self._life.entered_at + (math.inf if limit_s is None else limit_s)
-        occupants = await self._occupants() or self._holders()
+        occupants = await self._occupants() or self._owner.offers.holders_of(self.status())
         (self.launcher.run or self.launcher.host).read_log()
         if self._in_demand:
             return None
@@ -317,10 +317,6 @@ class DaemonTask:
             daemon.resume()
         async with run.turn:
             return await run.occupants(ask_daemon=True)
-
-    def _holders(self) -> str:
-        run = self.launcher.run
-        return self._owner.offers.holders_of(self.launcher.resource) if run and run.live else ""
 
     async def _clear(self, timeout_s: float) -> Outcome:
         stuck = await self.launcher.clear(timeout_s)

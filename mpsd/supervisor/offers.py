@@ -49,9 +49,9 @@ class Offers:
         free = {s.uuid for offer in self._planned for s in offer.devices if s.daemon is None}
         self._rivals = {uuid: self._hardware.neighbours.other_supervisor(uuid) for uuid in free}
 
-    def holders_of(self, daemon: str) -> str:
+    def holders_of(self, daemon: DaemonStatus) -> str:
         """Those that a drain waits for, though they have no CUDA process now."""
-        return name_holders(hold for hold in self.read_holds() if hold.daemon == daemon)
+        return name_holders(hold for hold in self.read_holds() if hold.delays_drain_of(daemon))
 
     def holders_before(self, daemon: DaemonSpec) -> str:
         """Those that have its devices in another way, and so keep it from starting."""

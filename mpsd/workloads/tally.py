@@ -7,10 +7,10 @@ from typing import NamedTuple
 from mpsd.plan.limits import loosest
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
 from mpsd.spec import DaemonSpec
-from mpsd.text import POD, pod_or_container
+from mpsd.status import JOB, POD, PROCESS, pod_or_container
 from mpsd.workloads.clients import ClientDetails, Uses
 from mpsd.workloads.members import Member
-from mpsd.workloads.usage import JOB, PROCESS, DeviceUse, Workload
+from mpsd.workloads.usage import DeviceUse, Workload
 
 
 class Group(NamedTuple):

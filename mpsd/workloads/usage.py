@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from mpsd.host import files
 from mpsd.root.layout import Layout, root_error
+from mpsd.status import PROCESS
 from mpsd.workloads.clients import ClientDetails, GpuUse
-
-JOB, PROCESS = "job", "process"  # the other kinds are `text.pod_or_container`'s
 
 
 class DeviceUse(NamedTuple):

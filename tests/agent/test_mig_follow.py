@@ -28,9 +28,12 @@ def digest(replicas):
     return config_file.digest(mps(entry(replicas)).encode())
 
 
+@pytest.mark.parametrize("key", ["announced_digest", "config_digest"])
 @pytest.mark.parametrize("its_path", ["settings.yaml", "a link to it"])
 @pytest.mark.parametrize(("announced", "replicas"), [(8, 8), (4, 4), (2, None)])
-def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, its_path, announced, replicas):
+def test_a_live_supervisor_judges_an_edit(
+    tmp_path, monkeypatch, key, its_path, announced, replicas
+):
     (path := tmp_path / "settings.yaml").write_text(mps(entry(4)))
     options = Options(config_file=path, labels_file=(labels := tmp_path / "labels"))
     (follower := Follower(options, Layout(tmp_path), options.load_config())).follow_edits()
@@ -40,7 +43,7 @@ def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, its_path, annou
         pid=7,
         config_file=str(tmp_path / its_path),
         last_reload=Reload(ReloadResult.APPLIED, "", 0, digest(8)),
-        announced_digest=digest(announced),
+        **{key: digest(announced)},
     )
     monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: status)
     failures = follower.follow(parse_node("t4"))
@@ -50,10 +53,16 @@ def test_a_live_supervisor_judges_an_edit(tmp_path, monkeypatch, its_path, annou
         assert "the labels wait" in str(*failures) and not labels.exists()
 
 
-def test_under_a_broken_edit_the_labels_still_follow_the_gpus(tmp_path):
+def test_under_a_broken_edit_the_labels_follow_the_gpus_unless_one_was_missed(
+    tmp_path, monkeypatch
+):
     (path := tmp_path / "settings.yaml").write_text(mps(entry(4)))
     options = Options(config_file=path, labels_file=(labels := tmp_path / "labels"))
     (follower := Follower(options, Layout(tmp_path), options.load_config())).follow_edits()
     path.write_text("sharing: [")
     assert str(path) in str(*follower.follow(parse_node("2xt4")))
     assert {"nvidia.com/gpu.count=2", "nvidia.com/gpu.replicas=4"} <= {*labels.read_text().split()}
+    labels.unlink()
+    missed = Status(False, announced_digest=digest(8))
+    monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: missed)
+    assert follower.follow(parse_node("t4")) and not labels.exists()
