@@ -31,7 +31,7 @@ class Follower:
     ) -> None:
         self._options, self._layout, self._config, self.say = options, layout, config, say
         self._source: FileSource | None = None
-        self._digest: str | None = None
+        self._digests: list[str] = []  # of the configs that it has taken, in order
         # `run` would render another form for the plugin. Here the host does, as Bottlerocket does.
         plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin(plugin_file)
@@ -68,7 +68,7 @@ class Follower:
         """A live supervisor of this file is its judge. Raises rather than guess what it serves."""
         is_live = status.pid is not None
         announced = status.announced_digest or status.config_digest  # 0.1.0 has only the latter
-        if self._source is None or (is_live and announced == self._digest):
+        if self._source is None or (is_live and announced in self._digests[-1:]):
             return []
         draft = self._source.read()
         if draft.unreadable and may_be_absent(status, draft.path):
@@ -80,13 +80,15 @@ class Follower:
             if not draft.unreadable:
                 self._take(draft)
         except ConfigError as error:
-            if announced not in ("", self._digest):
-                raise  # the last that we read is not the last that served
+            if announced and announced not in self._digests:
+                raise  # a config that it never read has served since
             return [error]
         return []
 
     def _take(self, draft: FileDraft) -> None:
-        self._config, self._digest = draft.parse(), draft.digest
+        self._config = draft.parse()
+        if draft.digest not in self._digests[-1:]:
+            self._digests.append(draft.digest)
 
 
 def watch(host: Host, follower: Follower, interval_s: float) -> None:

@@ -66,3 +66,7 @@ def test_under_a_broken_edit_the_labels_follow_the_gpus_unless_one_was_missed(
     missed = Status(False, announced_digest=digest(8))
     monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: missed)
     assert follower.follow(parse_node("t4")) and not labels.exists()
+    for text, gpus in ((mps(entry(8)), "t4"), (mps(entry(2)), "t4"), ("sharing: [", "3xt4")):
+        path.write_text(text)
+        follower.follow(parse_node(gpus))
+    assert {"nvidia.com/gpu.count=3", "nvidia.com/gpu.replicas=2"} <= {*labels.read_text().split()}
