@@ -151,6 +151,20 @@ def test_a_start_does_not_wait_for_a_silent_stranger_and_the_preview_allows_for_
         node.wait_daemon(State.READY, "nvidia.com/b")
 
 
+@pytest.mark.parametrize("by_flag", [True, False])
+def test_it_foretells_the_refusal_of_a_config_that_would_move_the_root(node, by_flag):
+    if not by_flag:
+        del node.env["MPSD_ROOT"]
+    start(node, sharing() + f"flags: {{mpsRoot: {node.root}}}\n")
+    said = json.loads(live(node, moved := sharing(replicas=2), "--root", node.root, "--json"))
+    node.configure(moved)
+    last = node.wait_status(
+        lambda now: now.has_read(config_file.digest(moved.encode()))
+    ).last_reload
+    is_warned = any("move the root" in each for each in said["warnings"])
+    assert (last.taken, is_warned) == (by_flag, not by_flag)
+
+
 def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):
     start(node, standalone(a=(2, [0])), "--compute-mode", "keep")
     node.nvml.add_process(1, node.spawn("sleep", "600").pid)

@@ -51,6 +51,7 @@ def test_a_gpu_has_a_daemon_from_its_first_mps_job_to_its_last(node, slurm):
     slurm.run("prolog", 1)
     daemon, uuid = slurm.status().daemons[0].pid, node.nvml.uuids[1]
     slurm.run("prolog", 2, "--no-memory-limit", share=50)
+    node.env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"{uuid}=1024M"  # of the submitting job
     given = slurm.variables(1)
     pipe_dir = Path(given.pop("CUDA_MPS_PIPE_DIRECTORY"))
     assert given == {

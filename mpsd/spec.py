@@ -112,6 +112,11 @@ class OfferKind(StrEnum):
     TIME_SLICING = "time-slicing"
     WHOLE = "whole"
 
+    @property
+    def is_one_to_a_container(self) -> bool:
+        """A process reaches one daemon, and then sees no other device."""
+        return self is OfferKind.MPS
+
 
 class DeviceFacts(NamedTuple):
     """What a workload may choose a device by."""

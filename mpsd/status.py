@@ -231,6 +231,7 @@ class Status(NamedTuple):
     warm_server: int | None = None  # its uid
     held: dict[str, str] = {}  # by UUID, each shared device's resource  # noqa: RUF012
     expired_holds: tuple[str, ...] = ()  # by `Hold.key`: those past --drain-timeout
+    root_from_config: bool = False  # it was not given --root
     announced_digest: str = ""  # of the config that labels may describe
 
     @property

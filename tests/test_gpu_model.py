@@ -1,7 +1,8 @@
 import pytest
 
-from mpsd.gpu.model import driver_branch, needs_shared_shm
+from mpsd.gpu.model import ComputeMode, GpuProcess, driver_branch, needs_shared_shm
 from mpsd.gpu.partitions import profile_suffix
+from tests.configs import gpus_of
 
 
 @pytest.mark.parametrize(
@@ -21,3 +22,15 @@ def test_what_a_driver_version_means(version, branch, shared):
 def test_each_profile_number_of_nvml_has_its_suffix():
     variants = ["+me", "+me", "", "+gfx", "+gfx", "+gfx", "-me", "-me", "+me.all", "+me.all"]
     assert list(map(profile_suffix, range(0x12))) == [""] * 7 + variants + ["+gfx"]
+
+
+@pytest.mark.parametrize(("mode", "jobs"), [("DEFAULT", []), ("EXCLUSIVE_PROCESS", [41])])
+def test_a_job_on_a_slice_is_in_the_way_only_there_and_if_its_gpu_is_exclusive(mode, jobs):
+    (gpu,) = gpus_of("a100:2x3g.20gb")
+    busy, free = gpu.mig_devices
+    slices = busy._replace(processes=(GpuProcess(41),)), free
+    gpu = gpu._replace(
+        mig_devices=slices, compute_mode=ComputeMode[mode], processes=slices[0].processes
+    )
+    assert gpu.jobs_in_the_way([busy.uuid], sets_mode=True) == jobs
+    assert gpu.jobs_in_the_way([free.uuid], sets_mode=True) == []

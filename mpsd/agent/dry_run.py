@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.agent.options import Options
@@ -14,7 +13,6 @@ from mpsd.mig.plan import Planner
 from mpsd.mig.warnings import layout_warnings
 from mpsd.plan import Plan
 from mpsd.root.layout import Layout
-from mpsd.root.waiting import may_be_absent
 from mpsd.startup import preview, simulated_gpus
 
 
@@ -35,9 +33,6 @@ def dry_run(
     status = None
     if live:
         options, status = options.on_running_node()
-        is_off = not status.config_file or may_be_absent(status, options.config_path)
-        if options.config_file is None and not is_off:
-            options = options._replace(config_file=Path(status.config_file))  # gone, and not "off"
     config = options.load_config()
     node = survey() if config.wants_mps or simulated else Node("", ())
     mixed = config.effective_mig_strategy(options.mig_strategy) == "mixed"

@@ -17,8 +17,7 @@ from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.mig.node import Host
 from mpsd.mig.words import tally, title
 from mpsd.root.layout import Layout
-from mpsd.root.status_file import read_status
-from mpsd.root.waiting import may_be_absent
+from mpsd.root.status_file import may_be_absent, read_status
 from mpsd.status import Status
 from mpsd.stock_plugin.slices import tell_plugin
 from mpsd.supervisor.state import peek_state

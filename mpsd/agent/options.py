@@ -9,7 +9,7 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.host import config_file
 from mpsd.root.layout import DEFAULT_ROOT, Layout
-from mpsd.root.status_file import read_status
+from mpsd.root.status_file import may_be_absent, read_status
 from mpsd.spec import PROBE_INTERVAL_S, STOP_TIMEOUT_S
 from mpsd.startup import config_reader, plugin_process
 from mpsd.status import Status
@@ -90,14 +90,17 @@ class Options(NamedTuple):
             standalone=self.standalone,
             keeps_compute_modes=not self.sets_compute_modes,
             warm_server=self.warm_server,
+            root_from_config=self.root is None,
         )
 
     def as_supervisor_has_them(self, status: Status) -> Self:
         """With the flags that bear on a plan taken from the status, unless they were given."""
         theirs = Path(status.config_file)
         is_there = os.path.exists(theirs) and config_file.is_plain_file(theirs)
+        is_current = status.config_file and (status.pid is not None or status.phase.serves)
+        is_missed = is_current and not may_be_absent(status, self.config_path)
         return self._replace(
-            config_file=self.config_file or (theirs if is_there else None),
+            config_file=self.config_file or (theirs if is_there or is_missed else None),
             config_name=self.config_name or status.config_name,
             mig_strategy=self.mig_strategy or status.mig_strategy,
             standalone=self.standalone or status.standalone,

@@ -52,6 +52,11 @@ def unchecked_plan(
     )
 
 
-def moves_root(options: Options, config: Config, plan: Plan, running: Layout) -> bool:
-    """Whether its daemons would lie under another root than the one that pods have mounted."""
-    return bool(plan.daemons) and options.layout_for(config) != running
+def why_root_moves(options: Options, config: Config, plan: Plan, running: Layout) -> str:
+    """Empty unless its daemons would lie under another root than the one that pods have mounted."""
+    if not plan.daemons or (layout := options.layout_for(config)) == running:
+        return ""
+    return (
+        f"flags.mpsRoot would move the root to {layout.root}, away from the pods that have it "
+        "mounted; put it back, or stop mpsd and start it again"
+    )

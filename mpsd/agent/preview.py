@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from mpsd.agent.options import Options
-from mpsd.agent.planning import moves_root, plan_node
+from mpsd.agent.planning import plan_node, why_root_moves
 from mpsd.config.model import Config
 from mpsd.control import identity
 from mpsd.control.connect import has_listener
@@ -62,12 +62,12 @@ class LiveNode:
 
     def plan(self, config: Config) -> Plan:
         plan = plan_node(self._options, config, self.node, self._status.held)
-        if config.mps_root and moves_root(Options(), config, plan, self._layout):
-            moved = (
-                f"flags.mpsRoot is not the running node's root, {self._layout.root}; unless the "
-                "supervisor was given --root, it will refuse this config"
-            )
-            return plan._replace(warnings=(*plan.warnings, moved))
+        if (
+            self._status.pid is not None
+            and self._status.root_from_config
+            and (moved := why_root_moves(Options(), config, plan, self._layout))
+        ):
+            return plan._replace(warnings=(*plan.warnings, f"mpsd will refuse it: {moved}"))
         return plan
 
     def changes(self, plan: Plan) -> list[Change]:
@@ -146,8 +146,8 @@ class LiveNode:
             filter(None, map(self._reservations.other_supervisor, wanted.uuids))
         )
         sets_mode = not self._status.keeps_compute_modes
-        for gpu in (gpu for gpu in self._surveyed.gpus if gpu.uuid in wanted.uuids):
-            for pid in gpu.jobs_in_the_way(sets_mode=sets_mode):
+        for gpu in self._surveyed.gpus:
+            for pid in gpu.jobs_in_the_way(wanted.uuids, sets_mode=sets_mode):
                 if pid not in servers and not (loss and loss.includes(pid, who)):
                     yield procfs.describe(pid)
 

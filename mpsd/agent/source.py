@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.agent.options import Options
-from mpsd.agent.planning import moves_root, plan_node
+from mpsd.agent.planning import plan_node, why_root_moves
 from mpsd.config.model import Config
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, Node
@@ -78,12 +78,8 @@ class FileSource:
     def plan(self, config: Config, gpus: Sequence[Gpu], held: Mapping[str, str]) -> Plan:
         options = self._options
         plan = plan_node(options, config, Node(self.driver_version(), tuple(gpus)), held)
-        if self.layout and moves_root(options, config, plan, self.layout):
-            layout = options.layout_for(config)
-            raise ConfigError(
-                f"{self.name}: flags.mpsRoot would move the root to {layout.root}, away from the "
-                "pods that have it mounted; put it back, or stop mpsd and start it again"
-            )
+        if self.layout and (moved := why_root_moves(options, config, plan, self.layout)):
+            raise ConfigError(f"{self.name}: {moved}")
         if config.plugin_form or options.plugin_config or options.standalone:
             return plan
         unread = (

@@ -1,15 +1,25 @@
 """Offers, as `plan` and `status` both show them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mpsd.cdi.spec import share_name
 from mpsd.shares import pipe_dir_of
-from mpsd.spec import Offer, Share
+from mpsd.spec import DEVICES_DIRECTORY, Offer, OfferKind, Priority, Share
 
 
 def held_by(limit: int | None, by_variable: bool) -> str | None:
     """What holds one of a share's limits: the daemon, or a variable that the client can change."""
     return None if limit is None else "variable" if by_variable else "daemon"
+
+
+def say_more_than_daemons(offers: Sequence[Offer]) -> bool:
+    """Whether a table of daemons would hide what the config has asked for."""
+    is_mixed = {OfferKind.MPS, OfferKind.TIME_SLICING} <= {offer.kind for offer in offers}
+    return is_mixed or any(
+        share.priority is Priority.LOW or (share.daemon or "").startswith(f"{DEVICES_DIRECTORY}/")
+        for offer in offers
+        for share in offer.devices
+    )
 
 
 def offers_json(offers: Iterable[Offer], root: str) -> list[dict[str, object]]:

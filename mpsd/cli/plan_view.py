@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from mpsd.cli.offers_view import held_by, offers_json
+from mpsd.cli.offers_view import held_by, offers_json, say_more_than_daemons
 from mpsd.config.model import Config, ranked
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
@@ -71,7 +71,9 @@ class PlanView:
 
     def as_text(self, config: Config, *, standalone: bool) -> str:
         plan = self._plan
-        if plan.offers and _needs_offers_table(config, plan, standalone):
+        if say_more_than_daemons(plan.offers) or (
+            plan.offers and standalone and _picks_devices(config)
+        ):
             return self.offers_table()
         return (
             self.daemons_table()
@@ -176,14 +178,8 @@ def _why_none(config: Config, plan: Plan, standalone: bool) -> str:
     return "the config shares no GPU"
 
 
-def _needs_offers_table(config: Config, plan: Plan, standalone: bool) -> bool:
-    """Whether the config says more than a daemon for each resource can show."""
-    if any(entry.priority for entry in config.entries):
-        return True
+def _picks_devices(config: Config) -> bool:
+    """Its author will want to see which it got, even if no daemon has them."""
     slicing = config.time_slicing_in_effect
     picky = slicing and any(entry.devices or entry.rename for entry in slicing.entries)
-    return standalone and bool(
-        any(daemon.device_name for daemon in plan.daemons)
-        or (config.mps and config.names_slices)
-        or picky
-    )
+    return bool(picky or (config.mps and config.names_slices))

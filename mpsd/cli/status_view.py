@@ -99,9 +99,9 @@ def _limits(spec: DaemonSpec) -> list[object]:
 
 
 def _offers(status: Status) -> Iterator[str]:
-    """Only where the daemons' table does not say it all."""
-    plain = all(offer.kind is OfferKind.MPS for offer in status.offers)
-    if not status.standalone or (plain and not any(daemon.device for daemon in status.daemons)):
+    """Also for the health of what no daemon serves, if mpsd is the one that offers it."""
+    daemonless = status.standalone and any(o.kind is not OfferKind.MPS for o in status.offers)
+    if not (daemonless or (status.offers and offers_view.say_more_than_daemons(status.offers))):
         return
     rows = [
         [

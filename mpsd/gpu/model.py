@@ -1,6 +1,6 @@
 """What the driver says about a node's GPUs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -64,10 +64,12 @@ class Gpu(NamedTuple):
     minor: int | None = None  # of /dev/nvidiaN
     utilization: int | None = None  # in percent, and only while it has MPS clients
 
-    def jobs_in_the_way(self, *, sets_mode: bool) -> list[int]:
-        """An exclusive GPU takes one context, so no server could start beside an ordinary job."""
-        exclusive = sets_mode or self.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
-        return [job.pid for job in self.processes or () if exclusive]
+    def jobs_in_the_way(self, uuids: Container[str], *, sets_mode: bool) -> list[int]:
+        """On those of it and its slices. If it is exclusive, no server can start beside a job."""
+        exclusive = self.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+        places: list[Gpu | MigDevice] = [self] if exclusive or sets_mode else []
+        places += self.mig_devices if exclusive else ()  # no mode is set for a slice
+        return [job.pid for each in places if each.uuid in uuids for job in each.processes or ()]
 
     def without_processes(self) -> Self:
         """For comparing or saving a GPU, whoever is on it and on its slices."""

@@ -29,6 +29,5 @@ def refuse_if_taken(plan: JobPlan) -> None:
                     f"{held} the control daemon with pid {seen.identity.pid}; run the command as a "
                     f"client of that, {otherwise}"
                 )
-        place = device.gpu._replace(processes=(device.piece or device.gpu).processes)
-        for pid in place.jobs_in_the_way(sets_mode=False):
+        for pid in device.gpu.jobs_in_the_way([device.uuid], sets_mode=False):
             raise HostError(f"{held} {procfs.describe(pid)}; wait for its end, {otherwise}")

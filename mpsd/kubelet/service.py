@@ -137,7 +137,7 @@ class ResourceService:
         if len(ids) > 1 and offer.kind is not OfferKind.WHOLE:
             if offer.fail_requests_greater_than_one:
                 raise ConfigError(_one_unit_only(offer, len(ids)))
-            if offer.kind is OfferKind.MPS:
+            if offer.kind.is_one_to_a_container:
                 shares = [min(shares, key=lambda share: not share.healthy)] * len(ids)
         for share in shares:
             if not self._offers.health.is_listed(offer, share.uuid):
@@ -174,7 +174,7 @@ class ResourceService:
 
 def _one_unit_only(offer: Offer, asked: int) -> str:
     refusal = f"a container can have one {offer.resource}, and this one asks for {asked}"
-    if offer.kind is OfferKind.MPS:
+    if offer.kind.is_one_to_a_container:
         return (
             f"{refusal}: units do not add up to a larger share; ask for 1, of a larger tier if "
             "need be (`tiers` in mpsd's config)"

@@ -62,6 +62,11 @@ def read_status(layout: Layout) -> Status:
     return status._replace(pid=holder)
 
 
+def may_be_absent(status: Status, path: Path) -> bool:
+    """Whether that config's absence means "off": the supervisor has taken it for empty."""
+    return str(path.absolute()) == status.config_file and status.has_read(config_file.digest(b""))
+
+
 def counts_our_pids(status: Status) -> bool:
     """If not, the supervisor's pids name other processes here, and ours there."""
     return procfs.counts_pids_as_we_do(status.pid or 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 from mpsd.errors import ConfigError, HostError
 from mpsd.host import config_file
 from mpsd.root.layout import Layout
-from mpsd.root.status_file import read_status
+from mpsd.root.status_file import may_be_absent, read_status
 from mpsd.spec import full_name
 from mpsd.status import PLUGIN_CONFIG_TOPIC, ReloadResult, State, Status
 
@@ -76,11 +76,6 @@ def why_not_ready(status: Status, resource: str | None = None) -> str:
         return ""
     others = ", ".join(dict.fromkeys([*(daemon.resource for daemon in status.daemons), *offers]))
     return f"{name} is not planned here" + (f", only {others}" if others else f": {status.reason}")
-
-
-def may_be_absent(status: Status, path: Path) -> bool:
-    """Whether that config's absence means "off": the supervisor has taken it for empty."""
-    return str(path.absolute()) == status.config_file and status.has_read(config_file.digest(b""))
 
 
 def why_not_applied(status: Status, path: Path, resource: str | None) -> str:

@@ -45,7 +45,9 @@ def task_prolog(
     if environment.get("SLURM_LOCALID", "0") == "0":
         yield from map(say, _queue(state, job, status))
     setup = client_setup(share, root=str(layout.root), driver_version=job.driver_version)
-    env = setup.env | fewer_threads(environment, share)  # a step may take a part of its job's share
+    # Slurm sets the thread variable for each step, which may take a part of its job's share.
+    # A memory variable is merely inherited, perhaps from the job that submitted this one.
+    env = setup.env | fewer_threads(environment, share)
     yield from (f"export {name}={value}" for name, value in env.items())
 
 

@@ -149,8 +149,8 @@ class Launcher:
         node = await self._hardware.survey(max_age_s=RECENT_S)
         if self.run is None and self._take_over_orphan(wanted, node):
             return await self._orphans() or await self._jobs(wanted)
-        for gpu in (gpu for gpu in node.gpus if gpu.uuid in wanted.uuids):
-            in_the_way = gpu.jobs_in_the_way(sets_mode=self._hardware.exclusive)
+        for gpu in node.gpus:
+            in_the_way = gpu.jobs_in_the_way(wanted.uuids, sets_mode=self._hardware.exclusive)
             if jobs := [pid for pid in in_the_way if not self._is_lost(pid)]:
                 names = some_of(map(self.host.describe, jobs))
                 return f"GPU {gpu.index} is in use by {names}; MPS starts when that has finished"

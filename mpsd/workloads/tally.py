@@ -72,8 +72,9 @@ def _of_container(holds: Sequence[Hold], container: str | None) -> list[Hold]:
 
 def _are_several(holds: Sequence[Hold]) -> bool:
     """Several units of one resource are one share."""
-    own = (hold for hold in holds if hold.container)
-    return len({h.resource if h.owner == DEVICE_PLUGIN else h.device_id for h in own}) > 1
+    own = [hold for hold in holds if hold.container]
+    shares = {hold.resource if hold.owner == DEVICE_PLUGIN else hold.device_id for hold in own}
+    return len(shares) > 1 and any(hold.kind.is_one_to_a_container for hold in own)
 
 
 def _named(member: Member) -> Workload:

@@ -85,3 +85,9 @@ def test_the_supervisors_config_may_be_a_link_to_dev_null(tmp_path):
     (link := tmp_path / "config.yaml").symlink_to(os.devnull)
     status = Status(ready=True, config_file=str(link))
     assert Options().as_supervisor_has_them(status).config_file == link
+
+
+@pytest.mark.parametrize(("pid", "is_kept"), [(7, True), (None, False)])
+def test_a_live_supervisors_config_is_missed_and_not_replaced_by_the_default(pid, is_kept):
+    status = Status(ready=False, pid=pid, config_file="/gone.yaml")
+    assert (Options().as_supervisor_has_them(status).config_file == Path("/gone.yaml")) == is_kept

@@ -80,6 +80,17 @@ def test_offers_are_shown_where_daemons_would_not_tell_all(mpsd, config, shows_o
     assert ("KIND" in mpsd(config, "plan", "--simulate", "2xt4", "--standalone")[1]) == shows_offers
 
 
+def test_time_slicing_beside_mps_is_shown_however_it_picks_its_gpus(mpsd):
+    config = """
+version: v1
+resources: {gpus: [{pattern: '*T4*', name: t4}]}
+sharing:
+  mps: {resources: [{name: gpu, replicas: 2}]}
+  timeSlicing: {resources: [{name: t4, replicas: 4, devices: all}]}
+"""
+    assert "nvidia.com/t4" in mpsd(config, "plan", "--simulate", "a100,t4", "--standalone")[1]
+
+
 def test_a_gpu_that_is_in_no_offer_is_a_note(mpsd):
     code, _, err = mpsd(
         mps(entry(devices=1)), "plan", "--simulate=2xt4", "--standalone", "--strict"

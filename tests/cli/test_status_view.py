@@ -6,6 +6,7 @@ import pytest
 
 from mpsd.cli.status_view import Report, as_json, as_text
 from mpsd.root.layout import Layout
+from mpsd.spec import Priority
 from mpsd.status import Reload, ReloadResult, State
 from mpsd.workloads.clients import ClientDetails, GpuUse
 from mpsd.workloads.usage import DeviceUse, Workload
@@ -41,6 +42,14 @@ def test_the_table():
 def test_a_daemon_is_listed_under_all_of_its_tiers():
     status = running(mps(SMALL, gpus=(0,)), mps(LARGE, gpus=(0,)))
     assert f"\n{SMALL},{LARGE}  ready" in as_text(report(status), 1e3)
+
+
+def test_a_low_priority_brings_up_the_offers():
+    offer = mps(gpus=(0,))
+    for priority in Priority:
+        share = offer.devices[0]._replace(daemon=offer.resource, priority=priority)
+        text = as_text(report(running(offer._replace(devices=(share,)))), 1e3)
+        assert ("OFFER" in text) == (priority is Priority.LOW)
 
 
 def test_a_daemon_that_never_started_shows_why_and_for_how_long():

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from mpsd.kubelet.pods import PodHolds
+from mpsd.root.holds import Hold
 from mpsd.root.layout import Layout
-from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.spec import DaemonSpec, GpuShare, OfferKind, Share
 from mpsd.status import Client
 from mpsd.workloads.clients import GpuUse
 from mpsd.workloads.members import Member
@@ -38,3 +39,10 @@ def test_a_workload_with_clients_from_before_and_after_a_change_has_the_looser_l
     ]
     (group,) = tally(members, [], {}).values()
     assert (group.workload.active_thread_percentage, group.workload.memory_limit_mib) == (50, 5000)
+
+
+@pytest.mark.parametrize("kind", OfferKind)
+def test_a_second_resource_is_one_too_many_only_beside_mps(kind):
+    whole = Hold("a", "0", OfferKind.WHOLE, Share(0, "GPU-aa"), pod="p", container="c")
+    groups = tally((), (whole, whole._replace(resource="b", kind=kind)), {}).values()
+    assert {group.workload.several_shares for group in groups} == {kind == "mps"}
