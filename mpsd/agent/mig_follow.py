@@ -30,7 +30,7 @@ class Follower:
     ) -> None:
         self._options, self._layout, self._config, self.say = options, layout, config, say
         self._source: FileSource | None = None
-        self._digests: list[str] = []  # of the configs that it has taken, in order
+        self._digests: list[str] = []  # of the configs taken since it was level with mpsd
         # `run` would render another form for the plugin. Here the host does, as Bottlerocket does.
         plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin(plugin_file)
@@ -67,7 +67,9 @@ class Follower:
         """A live supervisor of this file is its judge. Raises rather than guess what it serves."""
         is_live = status.pid is not None
         announced = status.announced_digest or status.config_digest  # 0.1.0 has only the latter
-        if self._source is None or (is_live and announced in self._digests[-1:]):
+        if is_level := announced in self._digests[-1:]:
+            del self._digests[:-1]
+        if self._source is None or (is_live and is_level):
             return []
         draft = self._source.read()
         if draft.unreadable and may_be_absent(status, draft.path):
@@ -78,6 +80,8 @@ class Follower:
         try:
             if not draft.unreadable:
                 self._take(draft)
+                if announced == draft.digest:
+                    del self._digests[:-1]
         except ConfigError as error:
             if announced and announced not in self._digests:
                 raise  # a config that it never read has served since

@@ -95,16 +95,21 @@ class Options(NamedTuple):
 
     def as_supervisor_has_them(self, status: Status) -> Self:
         """With the flags that bear on a plan taken from the status, unless they were given."""
-        theirs = Path(status.config_file)
-        is_there = os.path.exists(theirs) and config_file.is_plain_file(theirs)
-        is_current = status.config_file and (status.pid is not None or status.phase.serves)
-        is_missed = is_current and not may_be_absent(status, self.config_path)
         return self._replace(
-            config_file=self.config_file or (theirs if is_there or is_missed else None),
+            config_file=self.config_file or self._config_of(status),
             config_name=self.config_name or status.config_name,
             mig_strategy=self.mig_strategy or status.mig_strategy,
             standalone=self.standalone or status.standalone,
         )
+
+    def _config_of(self, status: Status) -> Path | None:
+        """A file that is gone stays the node's config, unless its absence means "off"."""
+        theirs = Path(status.config_file)
+        if os.path.exists(theirs):
+            return theirs if config_file.is_plain_file(theirs) else None
+        if status.pid is None:
+            return theirs if status.phase.serves and theirs != self.config_path else None
+        return None if may_be_absent(status, self.config_path) else theirs
 
     def on_running_node(self) -> tuple[Self, Status]:
         """`as_supervisor_has_them`, with its root, if one has run there."""

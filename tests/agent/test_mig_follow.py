@@ -70,3 +70,9 @@ def test_under_a_broken_edit_the_labels_follow_the_gpus_unless_one_was_missed(
         path.write_text(text)
         follower.follow(parse_node(gpus))
     assert {"nvidia.com/gpu.count=3", "nvidia.com/gpu.replicas=2"} <= {*labels.read_text().split()}
+    for replicas, text in ((2, mps(entry(2))), (8, "sharing: [")):  # a rollback that it missed
+        missed = missed._replace(announced_digest=digest(replicas))
+        path.write_text(text)
+        labels.unlink()
+        follower.follow(parse_node("t4"))
+    assert not labels.exists()

@@ -8,7 +8,7 @@ from mpsd.agent.options import Options
 from mpsd.cli import options
 from mpsd.config.reader import read_config, salvage_root
 from mpsd.root.layout import DEFAULT_ROOT
-from mpsd.status import Status
+from mpsd.status import Phase, Status
 from tests.configs import mps
 
 
@@ -91,3 +91,11 @@ def test_the_supervisors_config_may_be_a_link_to_dev_null(tmp_path):
 def test_a_live_supervisors_config_is_missed_and_not_replaced_by_the_default(pid, is_kept):
     status = Status(ready=False, pid=pid, config_file="/gone.yaml")
     assert (Options().as_supervisor_has_them(status).config_file == Path("/gone.yaml")) == is_kept
+
+
+def test_neither_a_pipe_nor_the_default_of_an_mpsd_that_is_off_is_missed(tmp_path, monkeypatch):
+    monkeypatch.setattr("mpsd.host.config_file.DEFAULT_CONFIG_FILE", path := tmp_path / "default")
+    status = Status(ready=True, phase=Phase.IDLE, config_file=str(path))
+    assert Options().as_supervisor_has_them(status).config_file is None
+    os.mkfifo(path)
+    assert Options().as_supervisor_has_them(status._replace(pid=7)).config_file is None
