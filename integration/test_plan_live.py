@@ -107,17 +107,19 @@ def test_the_holders_of_a_daemon_that_is_down_delay_its_successor_and_not_its_dr
     assert "pod ml/idle" in status.daemons[0].reason
 
 
-def test_a_start_waits_for_a_process_that_another_daemon_has_lost(node):
+@pytest.mark.parametrize(
+    ("name", "wanted"), [("b", {"a": (2, [0]), "b": (2, [1])}), ("a", {"a": (2, [0, 1])})]
+)
+def test_a_start_that_is_no_repair_waits_for_a_process_that_was_lost(node, name, wanted):
     start(node, standalone(a=(2, [0])))
     job = node.connect("nvidia.com/a")
     (daemon,) = node.wait_status(lambda status: status.daemons[0].clients).daemons
     os.kill(daemon.pid, signal.SIGKILL)
     node.wait_status(lambda status: status.ready and status.daemons[0].last_loss)
     node.nvml.add_process(1, job.pid)
-    both = standalone(a=(2, [0]), b=(2, [1]))
-    (blocker,) = changes(node, both)["nvidia.com/b"]["after"]
-    node.configure(both)
-    assert blocker in node.wait_daemon(State.WAITING, "nvidia.com/b").reason
+    (blocker,) = changes(node, standalone(**wanted))[f"nvidia.com/{name}"]["after"]
+    node.configure(standalone(**wanted))
+    assert blocker in node.wait_daemon(State.WAITING, f"nvidia.com/{name}").reason
 
 
 @pytest.mark.root

@@ -9,7 +9,6 @@ from mpsd.agent.planning import plan_node, why_root_moves
 from mpsd.config.model import Config
 from mpsd.control import identity
 from mpsd.control.connect import has_listener
-from mpsd.control.neighbours import who
 from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
@@ -141,14 +140,13 @@ class LiveNode:
         others = (each for each in counted if not any(map(each.delays_drain_of, draining)))
         yield from dict.fromkeys(hold.holder for hold in others if hold.is_in_the_way_of(wanted))
         servers = {server for daemon in self._status.daemons for server in daemon.servers}
-        loss = next((d.last_loss for d in self._status.daemons if d.key == wanted.name), None)
         yield from dict.fromkeys(
             filter(None, map(self._reservations.other_supervisor, wanted.uuids))
         )
         sets_mode = not self._status.keeps_compute_modes
         for gpu in self._surveyed.gpus:
             for pid in gpu.jobs_in_the_way(wanted.uuids, sets_mode=sets_mode):
-                if pid not in servers and not (loss and loss.includes(pid, who)):
+                if pid not in servers:
                     yield procfs.describe(pid)
 
 

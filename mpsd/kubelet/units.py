@@ -63,7 +63,7 @@ def prefer(
         return (
             not share.healthy,  # it is still listed, in the hope of a quick repair
             # Units of MPS give one share however many they are; others give their devices.
-            (share in mine) != (offer.kind is OfferKind.MPS),
+            (share in mine) != offer.kind.is_one_to_a_container,
             all(share.numa_node != other.numa_node for other in mine),
             used[share.uuid] if policy is AllocationPolicy.SPREAD else -used[share.uuid],
         )
