@@ -118,7 +118,7 @@ def test_a_forged_line_about_a_fault_costs_no_server(scene, node, noticed):
     assert job.undisturbed
 
 
-def test_clients_that_a_fault_has_ended_hold_up_no_drain(scene, node):
+def test_clients_that_a_fault_has_ended_hold_up_no_drain(scene, node, noticed):
     node.configure(config(gpus=[0]))
     scene.launch()
     scene.converge(gpus=1)

@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import anyio
 
 from mpsd.control.commands import BusyError, ControlError, Reading
+from mpsd.control.cuda import SERVER_NOT_READY
 from mpsd.control.daemon import insist_on_quit
 from mpsd.control.log import LogNews
 from mpsd.errors import HostError
@@ -64,11 +65,14 @@ class DaemonRun:
         self.turn = anyio.Lock(fast_acquire=True)  # at the daemon's one front end
         self.reading = Reading()  # the last
         self.closed_at = math.inf  # when its daemon was seen to have ended
+        self.fault_is_unproven = False
         self._host = host
         self._hardware = hardware
         self._answering = False
         self._probes = 0
         self._is_due = False  # for the refresh, and just seen to be unchanged
+        self._in_fault: bool | None = None  # when last looked at
+        self._fault_is_hinted = False  # by the log, since then
 
     @classmethod
     def take_over(
@@ -106,6 +110,7 @@ class DaemonRun:
 
     def read_log(self, *, relay: bool = True) -> LogNews:
         self.roster.hear(news := self._host.read_log(relay=relay))
+        self._fault_is_hinted |= news.fault
         return news
 
     def learn_its_gpus(self) -> None:
@@ -185,6 +190,25 @@ class DaemonRun:
         )
         self._saw(reading)
 
+    async def servers_in_fault(self, *, answered: bool) -> tuple[int, ...]:
+        """The daemon says so. Where it cannot be asked, the log hints, and cuInit decides."""
+        reading, hinted = self.reading, self._fault_is_hinted or self.fault_is_unproven
+        unseen = self._in_fault is None and reading.status_unknown  # it may be from before our time
+        faulted: tuple[int, ...] = ()
+        code: int | None = 0
+        if answered and not reading.status_unknown:
+            faulted = reading.faulted
+        elif self.clients and (hinted or unseen or self._in_fault):
+            server = self.clients[0].server
+            with suppress(HostError):
+                code = (await self._host.try_client(server)).code
+            faulted = (server,) if code == SERVER_NOT_READY else ()
+        self._in_fault, self._fault_is_hinted = bool(faulted), False
+        self.fault_is_unproven = hinted and code is None
+        for server in faulted:
+            self.roster.in_fault(server)
+        return faulted
+
     async def occupants(self, *, ask_daemon: bool) -> str:
         """Whose work would end with this daemon and its servers. Empty only if surely nobody's."""
         if ask_daemon and (daemon := self.live):
@@ -192,9 +216,7 @@ class DaemonRun:
             with suppress(ControlError):
                 self._saw(await daemon.read(self.record.spec))
                 self.read_log()
-                for server in self.reading.faulted:
-                    self.roster.in_fault(server)
-                if self.reading.faulted and self.has_one_gpu:
+                if await self.servers_in_fault(answered=True) and self.has_one_gpu:
                     self.roster.lose_all(FAULT_CAUSE)
                     return ""
                 return self.name_clients()

@@ -7,7 +7,6 @@ from contextlib import suppress
 import anyio
 
 from mpsd.control.commands import BusyError, ControlError, ServerError, SilentError
-from mpsd.control.cuda import SERVER_NOT_READY
 from mpsd.control.front_end import NO_DAEMON
 from mpsd.control.log import REPEATED_FAILURES, LogNews
 from mpsd.errors import HostError
@@ -56,8 +55,6 @@ class Probe:
         self._failed_at: deque[float] = deque(maxlen=REPEATED_FAILURES)
         self._server_error = ""
         self._server_exited = False  # and no client has been served or tried since
-        self._in_fault: bool | None = None  # at the last probe
-        self._fault_is_unproven = False
 
     async def examine(self, run: DaemonRun, daemon: Daemon, wanted: DaemonSpec) -> Outcome:
         """VERIFIED, OBSTRUCTED, or LOST for a daemon that may be replaced."""
@@ -82,8 +79,8 @@ class Probe:
             doubt = f"not probed: {error}"
         news = run.read_log(relay=not run.record.client_fault)
         self._count(news.server_failures, news.server_error)
-        if server := await self._server_in_fault(run, news, answered=not doubt):
-            return await self._judge_fault(run, server)
+        if faulted := await run.servers_in_fault(answered=not doubt):
+            return await self._judge_fault(run, faulted[0])
         await self._check_servers(run, daemon, news)
         if not (doubt or run.clients) and (why := self._outdated(run, wanted)):
             return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")
@@ -119,7 +116,7 @@ class Probe:
         since = anyio.current_time() - _FAILURE_WINDOW_S
         if len(self._failed_at) == REPEATED_FAILURES and self._failed_at[0] > since:
             reasons.append(f"its log says that servers keep failing{self._quote()}")
-        if self._fault_is_unproven:
+        if run and run.fault_is_unproven:
             reasons.append("its log reports a fatal GPU error; mpsd needs libcuda to confirm that")
         return "; ".join(filter(None, reasons))
 
@@ -154,28 +151,9 @@ class Probe:
             "(a connection to its socket that stays silent hangs it: look with `ss -xp`)",
         )
 
-    async def _server_in_fault(
-        self, run: DaemonRun, news: LogNews, *, answered: bool
-    ) -> int | None:
-        """The daemon says so. Where it cannot be asked, the log hints, and cuInit decides."""
-        reading = run.reading
-        if answered and not reading.status_unknown:
-            self._in_fault, self._fault_is_unproven = bool(reading.faulted), False
-            return next(iter(reading.faulted), None)
-        hinted = news.fault or self._fault_is_unproven
-        unseen = self._in_fault is None and reading.status_unknown  # it may be from before our time
-        due = run.clients and (hinted or unseen or self._in_fault)
-        code: int | None = 0
-        if due:
-            with suppress(HostError):
-                code = (await self._host.try_client(run.clients[0].server)).code
-        self._in_fault, self._fault_is_unproven = code == SERVER_NOT_READY, hinted and code is None
-        return run.clients[0].server if self._in_fault else None
-
     async def _judge_fault(self, run: DaemonRun, server: int) -> Outcome:
         """It refuses every new client until the last that the error has struck has exited."""
         fault = f"MPS server {server} is in FAULT after a fatal GPU error"
-        run.roster.in_fault(server)
         self._withdraw(fault)
         if run.has_one_gpu:
             run.roster.lose_all(FAULT_CAUSE)
