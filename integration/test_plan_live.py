@@ -167,6 +167,19 @@ def test_it_foretells_the_refusal_of_a_config_that_would_move_the_root(node, by_
     assert (last.taken, is_warned) == (by_flag, not by_flag)
 
 
+@pytest.mark.parametrize("text", ["", "version: v1"])
+def test_a_named_config_that_is_gone_is_missed_by_every_command(node, text):
+    node.configure(text)
+    assert node.mpsd("run", "--when-idle=exit").returncode == 0
+    node.config_file.unlink()
+    for words in (
+        ("wait", "--timeout=0", "--config-file", node.config_file),
+        ("plan", "--live"),
+        ("run",),
+    ):
+        assert "cannot read the config" in node.mpsd(*words).stderr
+
+
 def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):
     start(node, standalone(a=(2, [0])), "--compute-mode", "keep")
     node.nvml.add_process(1, node.spawn("sleep", "600").pid)

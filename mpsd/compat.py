@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from mpsd import service
 from mpsd.cli import options
+from mpsd.config import releases, search
 from mpsd.gpu import visible
 from mpsd.host import procfs
 from mpsd.host.timing import Bell
@@ -86,6 +87,8 @@ NAMES = {
     "cli.run.add_selinux_label": "cli.host_flags.add_selinux_label",
     "cli.status.SURVEY_TIMEOUT_S": "workloads.driver.SURVEY_TIMEOUT_S",
     "cli.serve.load_event_loop": "startup.load_event_loop",
+    "config.containers.chart_flags": "compat._chart_flags",
+    "config.containers.find": "compat._find",
     "config.tree.Node": "config.tree.TreeNode",
     "control.instance.has_leftovers": "control.leftovers.has_leftovers",
     "control.knock.knock": "control.connect.try_connect",
@@ -243,6 +246,17 @@ def _alias(name: str) -> property:
 
 
 # What mpsd no longer needs.
+
+
+def _find(document: Any) -> list[search.Container]:
+    found = search.Search()
+    found.add(document)
+    return found.containers
+
+
+def _chart_flags(chart: Any) -> dict[str, str]:
+    """What the plugin's chart passes in its environment, where it beats the config."""
+    return releases.flags([releases.Release(chart, releases.CHART)])
 
 
 def _is_exiting(pid: int, name: str) -> bool:

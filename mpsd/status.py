@@ -164,6 +164,7 @@ class DaemonStatus(NamedTuple):
     device: str = ""  # as in "GPU 2", for the daemon of one device
     awaits_holds: bool = False  # it waits, as planned, for the pods of an earlier config
     awaits_jobs: bool = False  # its drain waits for clients, listed or not, or for holds
+    earlier_limits: DaemonSpec | None = None  # what a client with `old_limits` has, if known
 
     @property
     def key(self) -> str:
@@ -231,6 +232,7 @@ class Status(NamedTuple):
     warm_server: int | None = None  # its uid
     held: dict[str, str] = {}  # by UUID, each shared device's resource  # noqa: RUF012
     expired_holds: tuple[str, ...] = ()  # by `Hold.key`: those past --drain-timeout
+    config_must_exist: bool = False  # it was given --config-file
     root_from_config: bool = False  # it was not given --root
     announced_digest: str = ""  # of the config that labels may describe
 

@@ -90,6 +90,7 @@ class Options(NamedTuple):
             standalone=self.standalone,
             keeps_compute_modes=not self.sets_compute_modes,
             warm_server=self.warm_server,
+            config_must_exist=not self.config_may_be_absent,
             root_from_config=self.root is None,
         )
 
@@ -104,12 +105,12 @@ class Options(NamedTuple):
 
     def _config_of(self, status: Status) -> Path | None:
         """A file that is gone stays the node's config, unless its absence means "off"."""
-        theirs = Path(status.config_file)
-        if os.path.exists(theirs):
-            return theirs if config_file.is_plain_file(theirs) else None
-        if status.pid is None:
-            return theirs if status.phase.serves and theirs != self.config_path else None
-        return None if may_be_absent(status, self.config_path) else theirs
+        if not status.config_file:
+            return None
+        if os.path.exists(theirs := Path(status.config_file)):
+            return theirs if config_file.is_plain_file(theirs) or theirs.is_dir() else None
+        is_current = status.pid is not None or status.phase.serves
+        return theirs if is_current and not may_be_absent(status, theirs) else None
 
     def on_running_node(self) -> tuple[Self, Status]:
         """`as_supervisor_has_them`, with its root, if one has run there."""

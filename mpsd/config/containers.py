@@ -3,19 +3,16 @@
 import re
 from collections.abc import Sequence
 
-from mpsd.config import hints, releases, search, shapes
+from mpsd import keep_released_names
+from mpsd.config import hints, shapes
 from mpsd.config.releases import Release
 from mpsd.config.search import Container, Held
 from mpsd.config.tree import Field, TreeNode, describe
 
+keep_released_names(__name__)
+
 _MAX_NAMES_SHOWN = 20
 _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNORECASE)
-
-
-def find(document: Field) -> list[Container]:
-    found = search.Search()
-    found.add(document)
-    return found.containers
 
 
 def choose(containers: Sequence[Container], name: str | None) -> Held:
@@ -162,8 +159,3 @@ def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
             f"{describe(held.owner)}; the plugin will not, unless the names match"
         )
     return bare
-
-
-def chart_flags(chart: Field) -> dict[str, str]:
-    """What the plugin's chart passes in its environment, where it beats the config."""
-    return releases.flags([Release(chart, releases.CHART)])

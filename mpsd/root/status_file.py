@@ -63,8 +63,10 @@ def read_status(layout: Layout) -> Status:
 
 
 def may_be_absent(status: Status, path: Path) -> bool:
-    """Whether that config's absence means "off": the supervisor has taken it for empty."""
-    return str(path.absolute()) == status.config_file and status.has_read(config_file.digest(b""))
+    """Whether that config's absence means "off", to the supervisor or to the next."""
+    if status.config_must_exist or str(path.absolute()) != status.config_file:
+        return False
+    return status.has_read(config_file.digest(b"")) or (status.pid is None and status.phase.serves)
 
 
 def counts_our_pids(status: Status) -> bool:

@@ -30,6 +30,7 @@ from mpsd.text import count, some_of
 # The daemon reports memory only to the GiB, so a small raise shows in no probe.
 _PROBES_PER_REFRESH = 12
 _SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
+_DRAIN_TRIAL_S = 2.0  # a hung cuInit must not cost a drain its deadline
 
 FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
 
@@ -65,13 +66,14 @@ class DaemonRun:
         self.turn = anyio.Lock(fast_acquire=True)  # at the daemon's one front end
         self.reading = Reading()  # the last
         self.closed_at = math.inf  # when its daemon was seen to have ended
+        self.earlier_spec: DaemonSpec | None = None  # that of its old clients, if it is known
         self.fault_is_unproven = False
         self._host = host
         self._hardware = hardware
         self._answering = False
         self._probes = 0
         self._is_due = False  # for the refresh, and just seen to be unchanged
-        self._in_fault: bool | None = None  # when last looked at
+        self._in_fault = None if adopted else False  # when last looked at
         self._fault_is_hinted = False  # by the log, since then
 
     @classmethod
@@ -182,6 +184,8 @@ class DaemonRun:
                 f"the control daemon does not take its limits: it reports {reading.mismatch}; "
                 "it must run as mpsd's user, from the driver's own control binary"
             )
+        if not known.verified or _limits(spec) != _limits(known.spec):
+            self.earlier_spec = known.spec if known.verified else None
         pids = [client.pid for client in reading.clients]
         old = tuple(pid for pid in pids if changing or pid in known.old_clients)
         unset = reading.mute if changing else ()
@@ -190,24 +194,24 @@ class DaemonRun:
         )
         self._saw(reading)
 
-    async def servers_in_fault(self, *, answered: bool) -> tuple[int, ...]:
+    async def server_in_fault(self, *, answered: bool) -> int | None:
         """The daemon says so. Where it cannot be asked, the log hints, and cuInit decides."""
         reading, hinted = self.reading, self._fault_is_hinted or self.fault_is_unproven
-        unseen = self._in_fault is None and reading.status_unknown  # it may be from before our time
-        faulted: tuple[int, ...] = ()
+        unseen = self._in_fault is None and reading.status_unknown
+        server = None
         code: int | None = 0
         if answered and not reading.status_unknown:
-            faulted = reading.faulted
+            server = next(iter(reading.faulted), None)
         elif self.clients and (hinted or unseen or self._in_fault):
-            server = self.clients[0].server
+            suspect = self.clients[0].server
             with suppress(HostError):
-                code = (await self._host.try_client(server)).code
-            faulted = (server,) if code == SERVER_NOT_READY else ()
-        self._in_fault, self._fault_is_hinted = bool(faulted), False
+                code = (await self._host.try_client(suspect)).code
+            server = suspect if code == SERVER_NOT_READY else None
+        self._in_fault, self._fault_is_hinted = server is not None, False
         self.fault_is_unproven = hinted and code is None
-        for server in faulted:
+        if server:
             self.roster.in_fault(server)
-        return faulted
+        return server
 
     async def occupants(self, *, ask_daemon: bool) -> str:
         """Whose work would end with this daemon and its servers. Empty only if surely nobody's."""
@@ -216,9 +220,11 @@ class DaemonRun:
             with suppress(ControlError):
                 self._saw(await daemon.read(self.record.spec))
                 self.read_log()
-                if await self.servers_in_fault(answered=True) and self.has_one_gpu:
-                    self.roster.lose_all(FAULT_CAUSE)
-                    return ""
+                if self.has_one_gpu or not self._in_fault:  # else the answer would change nothing
+                    with anyio.move_on_after(_DRAIN_TRIAL_S):
+                        if await self.server_in_fault(answered=True) and self.has_one_gpu:
+                            self.roster.lose_all(FAULT_CAUSE)
+                            return ""
                 return self.name_clients()
         if not await self._has_servers():
             return ""

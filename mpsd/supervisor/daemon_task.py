@@ -127,6 +127,7 @@ class DaemonTask:
             started_at=daemon.started_at,
             adopted=run.adopted,
             limits=run.record.spec if run.record.verified else None,
+            earlier_limits=run.earlier_spec,
         )
 
     async def run(self) -> None:

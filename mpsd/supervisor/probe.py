@@ -79,8 +79,8 @@ class Probe:
             doubt = f"not probed: {error}"
         news = run.read_log(relay=not run.record.client_fault)
         self._count(news.server_failures, news.server_error)
-        if faulted := await run.servers_in_fault(answered=not doubt):
-            return await self._judge_fault(run, faulted[0])
+        if server := await run.server_in_fault(answered=not doubt):
+            return await self._judge_fault(run, server)
         await self._check_servers(run, daemon, news)
         if not (doubt or run.clients) and (why := self._outdated(run, wanted)):
             return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")

@@ -57,8 +57,6 @@ class Members:
         self._path = layout.own_dir / "clients.json"
         self._listed: dict[tuple[str, int], Member] = {}
         self._inherited: dict[tuple[str, int], Member] = {}  # until their daemon has been asked
-        self._limits: dict[str, DaemonSpec] = {}  # by daemon
-        self._earlier_limits: dict[str, DaemonSpec] = {}
         self._unsaved = False
         with suppress(OSError, ValueError):
             saved = codec.unpack(_Saved, self._path.read_bytes())
@@ -78,10 +76,6 @@ class Members:
         """True if anything has changed. It reads only those files of /proc that never block."""
         listed = {}
         for daemon in daemons:
-            if daemon.limits and daemon.limits != (last := self._limits.get(daemon.key)):
-                self._limits[daemon.key] = daemon.limits
-                if last:
-                    self._earlier_limits[daemon.key] = last
             for client in (client for client in daemon.clients if client.pid):
                 member = self.get(daemon.key, client.pid)
                 if member is None or member.client.server != client.server:
@@ -121,7 +115,7 @@ class Members:
         self._unsaved = False
 
     def _meet(self, client: Client, daemon: DaemonStatus) -> Member:
-        given = self._earlier_limits.get(daemon.key) if client.old_limits else daemon.limits
+        given = daemon.earlier_limits if client.old_limits else daemon.limits
         member = Member(client, daemon.key, daemon.resource, given=given)
         if (found := procfs.stat(client.pid)) is None:
             return member

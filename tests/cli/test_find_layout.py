@@ -97,5 +97,8 @@ def test_neither_a_pipe_nor_the_default_of_an_mpsd_that_is_off_is_missed(tmp_pat
     monkeypatch.setattr("mpsd.host.config_file.DEFAULT_CONFIG_FILE", path := tmp_path / "default")
     status = Status(ready=True, phase=Phase.IDLE, config_file=str(path))
     assert Options().as_supervisor_has_them(status).config_file is None
+    path.mkdir()
+    assert Options().as_supervisor_has_them(status).config_file == path  # and then refused
+    path.rmdir()
     os.mkfifo(path)
     assert Options().as_supervisor_has_them(status._replace(pid=7)).config_file is None

@@ -3,6 +3,7 @@
 import anyio
 import pytest
 
+from mpsd.control.log import LogNews
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import ComputeMode
 from mpsd.status import Phase, ReloadResult, State
@@ -50,6 +51,7 @@ async def test_new_limits_reach_a_live_server_and_the_old_clients_are_named():
         assert daemon.server.limits == (12, 2048, 2048)
         marks = {client.pid: client.old_limits for client in rig.of("train").clients}
         assert marks == {old: True, new: False}
+        assert rig.of("train").earlier_limits.replicas == 4
 
 
 @in_virtual_time
@@ -126,6 +128,28 @@ async def test_a_drain_timeout_terminates_the_clients_and_not_before():
         assert rig.ready  # every planned daemon is
         rig.world.may_end_jobs = True
         await rig.until(lambda: rig.of("train") is None, within_s=1.3)
+
+
+@in_virtual_time
+async def test_a_hung_trial_client_holds_up_no_drain():
+    async with serving(drain_timeout_s=10) as rig:
+        site = rig.site("train")
+        site.daemon.connect()
+        read, tried = site.daemon.read, anyio.Event()
+
+        async def read_as_on_535(spec):
+            return (await read(spec))._replace(status_unknown=True)
+
+        async def hang(_server):
+            tried.set()
+            await anyio.sleep_forever()
+
+        rig.source.write(config(serve=SERVE))
+        await anyio.sleep(2)
+        site.daemon.read, site.try_client, site.news = read_as_on_535, hang, LogNews(fault=True)
+        rig.world.may_end_jobs = True
+        await rig.until(lambda: rig.of("train") is None, within_s=14)
+        assert tried.is_set()
 
 
 @in_virtual_time

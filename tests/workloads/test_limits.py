@@ -1,5 +1,6 @@
 """Which limit a workload is judged against."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -10,10 +11,11 @@ from mpsd.root.layout import Layout
 from mpsd.spec import DaemonSpec, GpuShare, OfferKind, Share
 from mpsd.status import Client
 from mpsd.workloads.clients import GpuUse
-from mpsd.workloads.members import Member
+from mpsd.workloads.members import Member, Members
 from mpsd.workloads.pods import PodName
 from mpsd.workloads.tally import tally
 from tests.offers import SMALL, daemon_of, mps, uuid
+from tests.statuses import SPEC, status_with
 
 
 @pytest.mark.parametrize(("old_limits", "over"), [(True, None), (False, True)])
@@ -46,3 +48,12 @@ def test_a_second_resource_is_one_too_many_only_beside_mps(kind):
     whole = Hold("a", "0", OfferKind.WHOLE, Share(0, "GPU-aa"), pod="p", container="c")
     groups = tally((), (whole, whole._replace(resource="b", kind=kind)), {}).values()
     assert {group.workload.several_shares for group in groups} == {kind == "mps"}
+
+
+@pytest.mark.parametrize("earlier", [None, SPEC._replace(active_thread_percentage=50)])
+def test_an_old_client_has_the_limits_that_the_supervisor_says_it_replaced(tmp_path, earlier):
+    members = Members(Layout(tmp_path))
+    members.follow(status_with(limits=SPEC._replace(active_thread_percentage=10)).daemons)
+    old = Client(os.getpid(), 1, old_limits=True)
+    members.follow(status_with(clients=(old,), earlier_limits=earlier).daemons)
+    assert [member.given for member in members] == [earlier]
