@@ -223,3 +223,26 @@ def test_a_holder_that_cannot_have_the_roots_shm_does_not_start(node, lacks):
     assert holder.finish() == 1
     assert lacks in holder.log
     assert not socket_path(node.layout).exists()
+
+
+@on("550")
+def test_the_cdi_file_goes_by_the_shm_that_a_holder_gives(node):
+    start_holder(node)
+    node.start("--holder", "--standalone", "--cdi-dir", node.base / "cdi")
+    theirs = Path(f"/proc/{node.wait_ready().daemons[0].pid}/root/dev/shm")
+    device = json.loads((node.base / "cdi/mpsd.json").read_text())["devices"][0]
+    mounts = {
+        each["containerPath"]: each["hostPath"] for each in device["containerEdits"]["mounts"]
+    }
+    assert theirs.samefile(mounts["/dev/shm"])
+
+
+@on("550")
+def test_doctor_misses_the_shm_that_a_holder_needs_on_any_driver(node):
+    node.nvml.load_driver("580.178.04")
+    start_holder(node)
+    node.layout.shm.rmdir()
+    node.start("--holder", "--standalone")
+    assert "mount-shm" in node.wait_daemon(State.BACKING_OFF).reason
+    checks = json.loads(node.mpsd("doctor", "--json").stdout)["checks"]
+    assert any("mount-shm" in (c["fix"] or "") for c in checks if c["verdict"] == "fail")

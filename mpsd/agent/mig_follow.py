@@ -1,5 +1,6 @@
 """What `mig apply` and `mig watch` do about slices that have changed, and the watch itself."""
 
+import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,7 +73,7 @@ class Follower:
         if self._source is None or (is_live and is_level):
             return []
         draft = self._source.read()
-        if draft.unreadable and may_be_absent(status, draft.path):
+        if not os.path.lexists(draft.path) and may_be_absent(status, draft.path):
             draft = draft._replace(unreadable="")
         is_judged = status.config_file == str(draft.path) or status.has_read(draft.digest)
         if is_live and is_judged and announced != (draft.digest or None):

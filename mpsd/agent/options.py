@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mpsd.config.model import Config
     from mpsd.stock_plugin.process import Plugin
 
+_MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
 _OUTPUTS = ("plugin_config", "labels_file", "metrics_file", "cdi_dir")
 
 
@@ -68,6 +69,11 @@ class Options(NamedTuple):
         path = self.config_path
         is_pipe = os.path.exists(path) and not config_file.is_plain_file(path)
         return not (is_pipe or path == config_file.STANDARD_INPUT)
+
+    @property
+    def tick_s(self) -> float:
+        """The longest that services go without an update."""
+        return min(self.probe_interval, _MAX_TICK_S)
 
     @property
     def label(self) -> str | None:

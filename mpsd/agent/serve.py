@@ -35,8 +35,6 @@ from mpsd.supervisor.state import StateFile
 from mpsd.systemd.notify import watchdog_interval_s
 from mpsd.workloads.watch import WorkloadWatch
 
-_MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
-
 log = logging.getLogger(__name__)
 
 
@@ -171,10 +169,9 @@ def _take_root(layout: Layout, patience_s: float) -> InstanceLock:
 
 def _settings(options: Options) -> Settings:
     watchdog_s = watchdog_interval_s()
-    tick_s = min(options.probe_interval, _MAX_TICK_S)
     settings = Settings(
         probe_interval_s=options.probe_interval,
-        tick_s=min(tick_s, watchdog_s / 4) if watchdog_s else tick_s,
+        tick_s=min(options.tick_s, watchdog_s / 4) if watchdog_s else options.tick_s,
         server_start_s=options.driver_timeout,
         drain_timeout_s=options.drain_timeout,
         stop_timeout_s=options.stop_timeout,

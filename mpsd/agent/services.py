@@ -57,7 +57,7 @@ def optional(
     services: dict[str, Service] = {}
     if options.labels_file:
         file = labels_file.LabelsFile.of(options, options.labels_file)
-        services["labels file"] = labels_file.LabelsService(file, feedback, options.probe_interval)
+        services["labels file"] = labels_file.LabelsService(file, feedback, options.tick_s)
     if plugin := options.plugin(options.plugin_config):
         services["device plugin"] = plugin_service.PluginService(plugin, layout, feedback)
     if options.metrics_file or options.metrics_listen:

@@ -30,7 +30,6 @@ from mpsd.text import count, some_of
 # The daemon reports memory only to the GiB, so a small raise shows in no probe.
 _PROBES_PER_REFRESH = 12
 _SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
-_DRAIN_TRIAL_S = 2.0  # a hung cuInit must not cost a drain its deadline
 
 FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
 
@@ -213,15 +212,16 @@ class DaemonRun:
             self.roster.in_fault(server)
         return server
 
-    async def occupants(self, *, ask_daemon: bool) -> str:
+    async def occupants(self, *, ask_daemon: bool, until: float = math.inf) -> str:
         """Whose work would end with this daemon and its servers. Empty only if surely nobody's."""
         if ask_daemon and (daemon := self.live):
             self._answering = False
             with suppress(ControlError):
                 self._saw(await daemon.read(self.record.spec))
                 self.read_log()
-                if self.has_one_gpu or not self._in_fault:  # else the answer would change nothing
-                    with anyio.move_on_after(_DRAIN_TRIAL_S):
+                is_known = self._in_fault and self.reading.status_unknown  # it would take a trial
+                if self.has_one_gpu or not is_known:
+                    with anyio.CancelScope(deadline=until):  # cuInit may hang
                         if await self.server_in_fault(answered=True) and self.has_one_gpu:
                             self.roster.lose_all(FAULT_CAUSE)
                             return ""

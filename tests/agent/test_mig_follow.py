@@ -20,6 +20,10 @@ def test_the_labels_outlast_the_default_config_until_mpsd_restarts(tmp_path, mon
     as_empty = Reload(ReloadResult.APPLIED, "", 0, config_file.digest(b""))
     restarted = Status(ready=True, phase=Phase.IDLE, config_file=str(path), last_reload=as_empty)
     monkeypatch.setattr("mpsd.agent.mig_follow.read_status", lambda _: restarted)
+    path.mkdir()  # unreadable, which is not absent
+    follower.follow(parse_node("t4"))
+    assert "mps.capable=true" in options.labels_file.read_text()
+    path.rmdir()
     follower.follow(parse_node("t4"))
     assert "mps.capable=false" in options.labels_file.read_text()
 

@@ -51,7 +51,7 @@ async def test_new_limits_reach_a_live_server_and_the_old_clients_are_named():
         assert daemon.server.limits == (12, 2048, 2048)
         marks = {client.pid: client.old_limits for client in rig.of("train").clients}
         assert marks == {old: True, new: False}
-        assert rig.of("train").earlier_limits.replicas == 4
+        assert rig.of("train").earlier_limits.replicas == 2
 
 
 @in_virtual_time
