@@ -1,9 +1,9 @@
 """What `mig apply` and `mig watch` do about slices that have changed, and the watch itself."""
 
-import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from mpsd.agent.labels_file import LabelsFile
 from mpsd.agent.options import Options
@@ -72,9 +72,7 @@ class Follower:
             del self._digests[:-1]
         if self._source is None or (is_live and is_level):
             return []
-        draft = self._source.read()
-        if not os.path.lexists(draft.path) and may_be_absent(status, draft.path):
-            draft = draft._replace(unreadable="")
+        draft = self._source.read(absent_is_off=may_be_absent(status, Path(self._source.name)))
         is_judged = status.config_file == str(draft.path) or status.has_read(draft.digest)
         if is_live and is_judged and announced != (draft.digest or None):
             raise HostError(f"the labels wait until {draft.path} is in force; see `mpsd status`")

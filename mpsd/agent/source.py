@@ -52,7 +52,7 @@ class FileSource:
         self.layout: Layout | None = None  # set once the root has been chosen
         self.driver_version: Callable[[], str] = str  # set once somebody has asked the driver
 
-    def read(self) -> FileDraft:
+    def read(self, *, absent_is_off: bool = False) -> FileDraft:
         draft = FileDraft(self._path, self._options.config_name, (), b"")
         try:
             found = os.stat(self._path)
@@ -62,7 +62,7 @@ class FileSource:
             pass  # `read_bytes` says why
         try:
             data = config_file.read_bytes(
-                self._path, absent_is_off=self._may_be_absent, regular_only=True
+                self._path, absent_is_off=absent_is_off or self._may_be_absent, regular_only=True
             )
         except ConfigError as error:
             return draft._replace(unreadable=str(error))

@@ -1,8 +1,11 @@
 """Reloads, drains, adoption and stops."""
 
+from math import inf
+
 import anyio
 import pytest
 
+from mpsd.control.cuda import SERVER_NOT_READY, CudaResult
 from mpsd.control.log import LogNews
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.model import ComputeMode
@@ -130,26 +133,28 @@ async def test_a_drain_timeout_terminates_the_clients_and_not_before():
         await rig.until(lambda: rig.of("train") is None, within_s=1.3)
 
 
+@pytest.mark.parametrize(("takes_s", "within_s"), [(3, 12), (inf, 75)])
 @in_virtual_time
-async def test_a_hung_trial_client_holds_up_no_drain():
-    async with serving(drain_timeout_s=10) as rig:
-        site = rig.site("train")
+async def test_a_slow_or_hung_trial_client_holds_up_no_drain(takes_s, within_s):
+    async with serving(drain_timeout_s=60) as rig:
+        site = rig.site("serve")
+        rig.source.write(config(serve=(4, [2])))
+        await anyio.sleep(3)
         site.daemon.connect()
-        read, tried = site.daemon.read, anyio.Event()
+        read = site.daemon.read
 
         async def read_as_on_535(spec):
             return (await read(spec))._replace(status_unknown=True)
 
-        async def hang(_server):
-            tried.set()
-            await anyio.sleep_forever()
+        async def try_client(_server):
+            await anyio.sleep(takes_s)
+            return CudaResult(SERVER_NOT_READY)
 
-        rig.source.write(config(serve=SERVE))
+        rig.source.write(config(train=(2, [0])))
         await anyio.sleep(2)
-        site.daemon.read, site.try_client, site.news = read_as_on_535, hang, LogNews(fault=True)
-        rig.world.may_end_jobs = True
-        await rig.until(lambda: rig.of("train") is None, within_s=14)
-        assert tried.is_set()
+        site.daemon.read, site.try_client = read_as_on_535, try_client
+        site.news, rig.world.may_end_jobs = LogNews(fault=True), True
+        await rig.until(lambda: rig.of("serve") is None, within_s=within_s)
 
 
 @in_virtual_time
