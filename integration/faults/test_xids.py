@@ -120,6 +120,20 @@ def test_an_xid_in_a_slice_spares_the_others(node):
     wait_unhealthy(node)
 
 
+def test_an_xid_that_was_cleared_hides_no_later_one(node):
+    node.nvml.set_gpus("a100.40gb:2x3g.20gb")
+    node.configure(sharing().replace("/gpu", "/mig-3g.20gb"))
+    node.start(*WATCH, "--standalone", "--mig-strategy=mixed")
+    first, second = (share.uuid for share in node.wait_ready().offers[0].devices)
+    watcher(node)
+    node.nvml.raise_xid(0, 94, instance=int(second[8:10], 16), compute=0)
+    wait_unhealthy(node, second)
+    assert node.mpsd("clear-xids", "0").returncode == 0
+    wait_unhealthy(node)
+    node.nvml.raise_xid(0, 95)
+    wait_unhealthy(node, first, second)
+
+
 @pytest.mark.parametrize("fault", ["killed", "hung", "failing"])
 def test_a_watcher_that_dies_or_hangs_is_replaced(scene, node, fault):
     pid = scene.start(*WATCH, "--driver-timeout", "3")

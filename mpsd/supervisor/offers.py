@@ -73,7 +73,7 @@ class Offers:
             return describe_lost([share.index])
         if gpu in self.partitioning:
             return f"`mpsd mig apply` is changing GPU {share.index}"
-        errors = (error for uuid, error in self.errors.items() if share.is_on(uuid))
+        errors = (error for uuid, error in self.errors.items() if error and share.is_on(uuid))
         if error := next(errors, "") or hardware.why_gone(share):
             return error
         if holders := name_holders(h for h in self._old() if h.is_on(share.uuid, share.parent)):
