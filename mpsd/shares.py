@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from mpsd.errors import ConfigError
-from mpsd.gpu.model import needs_shared_shm
+from mpsd.gpu.model import driver_branch
 from mpsd.nvidia import (
     MEMORY_VARIABLE,
     PIPE_DIRECTORY,
@@ -64,6 +64,11 @@ def client_setup(
     if needs_shared_shm(driver_version):
         mounts.append(Mount(f"{root.rstrip('/')}/{SHM_DIRECTORY}", "/dev/shm"))
     return ClientSetup(env, tuple(mounts))
+
+
+def needs_shared_shm(driver_version: str) -> bool:
+    """Whether a client must see its server's /dev/shm. On driver 580 one ran with its own."""
+    return driver_branch(driver_version) < 580
 
 
 def memory_variable(mib_by_uuid: Mapping[str, int]) -> str:

@@ -1,7 +1,8 @@
 import pytest
 
-from mpsd.gpu.model import ComputeMode, GpuProcess, driver_branch, needs_shared_shm
+from mpsd.gpu.model import ComputeMode, GpuProcess, driver_branch
 from mpsd.gpu.partitions import profile_suffix
+from mpsd.shares import needs_shared_shm
 from tests.configs import gpus_of
 
 

@@ -35,9 +35,9 @@ def dry_run(
         options, status = options.on_running_node()
     config = options.load_config()
     node = survey() if config.wants_mps or simulated else Node("", ())
-    mixed = config.effective_mig_strategy(options.mig_strategy) == "mixed"
-    if not node.driver_version and (mixed or options.standalone or all_offers or status):
-        with suppress(HostError):  # only for the offers, and to warn of GPUs without slices
+    minds_mig = config.effective_mig_strategy(options.mig_strategy) != "none"
+    if not node.driver_version and (minds_mig or options.standalone or all_offers or status):
+        with suppress(HostError):  # only for the offers, and to warn of what MIG gets wrong
             node = survey()
     if status is None:
         plan, changes, gpus = plan_node(options, config, node), None, node.gpus

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from mpsd import keep_released_names
-from mpsd.config import hints, shapes
+from mpsd.config import hints, releases, shapes
 from mpsd.config.releases import Release
 from mpsd.config.search import Container, Held
 from mpsd.config.tree import Field, TreeNode, describe
@@ -97,16 +97,14 @@ def _could_be_config(held: Held) -> bool:
 
 
 def _stated(containers: Sequence[Container]) -> Field | None:
-    stating = [each for each in containers if each.default and each.default.value != ""]
-    stating.sort(key=lambda each: not (each.release and each.release.assigned))
-    first = stating[0].default if stating else None
-    for each in stating[1:]:
-        if first and each.default and each.default.value != first.value:
-            each.default.warn(
-                f"mpsd takes the default of line {first.node.line}; to take another, "
-                f"pass {first.notes.flag}"
+    stated = releases.strongest((each.release, each.default) for each in containers if each.release)
+    for field in stated[1:]:
+        if field.value != stated[0].value:
+            field.warn(
+                f"mpsd takes the default of line {stated[0].node.line}; to take another, "
+                f"pass {field.notes.flag}"
             )
-    return first
+    return stated[0] if stated else None
 
 
 def _nothing_held(containers: Sequence[Container], name: str | None) -> Held:

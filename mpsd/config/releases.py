@@ -176,10 +176,15 @@ def flags(releases: Sequence[Release]) -> dict[str, str]:
     return found
 
 
+def strongest(settings: Iterable[tuple[Release, Field | None]]) -> list[Field]:
+    """What these releases give a setting, less what an assignment beats."""
+    given = [(release, field) for release, field in settings if field and field.value != ""]
+    return [field for release, field in given if release.assigned] or [f for _, f in given]
+
+
 def agreed(settings: Iterable[tuple[Release, Field | None]]) -> Field | None:
     """The one value that these releases give a setting, if any does."""
-    given = [(release, field) for release, field in settings if field and field.value != ""]
-    fields = [field for release, field in given if release.assigned] or [f for _, f in given]
+    fields = strongest(settings)
     for field in fields[1:]:
         if field.value != fields[0].value:
             field.refuse(

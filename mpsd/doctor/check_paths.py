@@ -8,10 +8,10 @@ from pathlib import Path
 from mpsd.control.directories import closed_directories, labelled, open_command
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, shell, skip, warn
-from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import selinux
 from mpsd.host.shm import is_mounted
 from mpsd.root.served import read_served
+from mpsd.shares import needs_shared_shm
 
 
 def check_permissions(facts: NodeFacts) -> Findings:

@@ -11,14 +11,13 @@ from mpsd.exec import request as asking
 from mpsd.exec import seats
 from mpsd.exec.request import ShareRequest
 from mpsd.gpu import visible
-from mpsd.gpu.model import needs_shared_shm
 from mpsd.host import procfs
 from mpsd.host.linux import PYTHON_IGNORES
 from mpsd.nvidia import PRIORITY_VARIABLE
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import counts_our_pids
 from mpsd.root.waiting import await_status, why_not_ready
-from mpsd.shares import CLIENT_VARIABLES, client_setup
+from mpsd.shares import CLIENT_VARIABLES, client_setup, needs_shared_shm
 from mpsd.spec import Share
 from mpsd.status import DaemonStatus, Phase, Status
 

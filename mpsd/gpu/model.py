@@ -67,9 +67,13 @@ class Gpu(NamedTuple):
     def jobs_in_the_way(self, uuids: Container[str], *, sets_mode: bool) -> list[int]:
         """On those of it and its slices. If it is exclusive, no server can start beside a job."""
         exclusive = self.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
-        places: list[Gpu | MigDevice] = [self] if exclusive or sets_mode else []
-        places += self.mig_devices if exclusive else ()  # no mode is set for a slice
-        return [job.pid for each in places if each.uuid in uuids for job in each.processes or ()]
+        devices: tuple[Gpu | MigDevice, ...] = (self, *self.mig_devices)
+        return [
+            job.pid
+            for device in devices
+            if device.uuid in uuids and (exclusive or (sets_mode and has_own_mode(device.uuid)))
+            for job in device.processes or ()
+        ]
 
     def without_processes(self) -> Self:
         """For comparing or saving a GPU, whoever is on it and on its slices."""
@@ -103,15 +107,15 @@ def is_slice(uuid: str) -> bool:
     return uuid.startswith("MIG-")
 
 
+def has_own_mode(uuid: str) -> bool:
+    """Whether there is a compute mode to set for this device."""
+    return not is_slice(uuid)
+
+
 def driver_branch(version: str) -> int:
     """580 for "580.178.04", and 0 if unknown."""
     branch = version.partition(".")[0]
     return int(branch) if branch.isdecimal() else 0
-
-
-def needs_shared_shm(driver_version: str) -> bool:
-    """Whether a client must see its server's /dev/shm. On driver 580 one ran with its own."""
-    return driver_branch(driver_version) < 580
 
 
 def with_lost(present: Iterable[Gpu], known: Sequence[Gpu]) -> tuple[Gpu, ...]:

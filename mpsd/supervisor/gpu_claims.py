@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 import anyio
 
 from mpsd.errors import LOOK_FOR_XIDS, HostError
-from mpsd.gpu.model import ComputeMode, Gpu, Node, is_slice, with_lost
+from mpsd.gpu.model import ComputeMode, Gpu, Node, has_own_mode, with_lost
 from mpsd.host.timing import Batched
 from mpsd.service import Mishap
 from mpsd.spec import DaemonSpec, GpuShare, Share
@@ -107,7 +107,7 @@ class GpuClaims:
             self._owners[uuid] = resource
             if uuid in self.original_modes:
                 self._modes.setdefault(uuid, ComputeMode.EXCLUSIVE_PROCESS)  # set before a spawn
-            elif self.exclusive and not recorded and not is_slice(uuid):
+            elif self.exclusive and not recorded and has_own_mode(uuid):
                 self.original_modes[uuid] = self._presumed_original(uuid)
         self._reserve()
 
@@ -133,7 +133,7 @@ class GpuClaims:
                 raise HostError(f"{who} has just taken its GPUs; it will wait for them")
         for uuid in uuids:
             self._owners[uuid] = resource
-        uuids = [uuid for uuid in uuids if not is_slice(uuid)]  # which has no mode to set
+        uuids = list(filter(has_own_mode, uuids))
         if not self.exclusive:
             return
         if any(uuid not in self.original_modes for uuid in uuids):

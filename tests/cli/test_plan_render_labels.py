@@ -5,7 +5,9 @@ import os
 import pytest
 
 from mpsd.cli.main import main
-from tests.configs import GPU, entry, gpus_of, mps, settings, sliced, tiered
+from mpsd.gpu.model import Node
+from mpsd.nvidia import MIG_STRATEGIES
+from tests.configs import GPU, TWO_MODELS, entry, gpus_of, mps, settings, sliced, tiered
 
 
 @pytest.fixture
@@ -125,6 +127,14 @@ def test_a_root_too_long_for_the_daemon_is_refused(mpsd):
     code, out, err = mpsd(mps(), "plan", "--simulate", "t4", "--root", "/" + "r" * 70)
     assert (code, out) == (2, "")
     assert "87 bytes" in err
+
+
+@pytest.mark.parametrize("gpus", [TWO_MODELS, gpus_of("a100:mig,t4")])
+@pytest.mark.parametrize("strategy", MIG_STRATEGIES)
+def test_no_warning_is_lost_by_not_asking_the_driver(mpsd, monkeypatch, strategy, gpus):
+    monkeypatch.setattr("mpsd.cli.offline.survey", lambda *_: Node("580.1", tuple(gpus)))
+    words = sliced(), "plan", "--strict", "--mig-strategy", strategy
+    assert mpsd(*words)[0] == mpsd(*words, "--json")[0]
 
 
 def test_without_mps_the_driver_is_not_asked(mpsd, monkeypatch):

@@ -373,6 +373,13 @@ def test_a_long_line_that_opens_like_a_template_is_passed_over_once():
     assert "none of the forms" in refusal(read, text)
 
 
+def test_a_parameter_beats_the_default_in_the_values_without_a_warning():
+    values = {"config": {"default": "a", "map": {"a": TWO, "b": FOUR}}}
+    parameters = "parameters: [{name: config.default, value: b}]\n"
+    config = read(argo(f"{parameters}valuesObject: {json.dumps(values)}\n"))
+    assert (config.entries[0].replicas, config.warnings) == (4, ())
+
+
 def test_the_parts_can_be_used_alone():
     (document,) = documents.parse(Text(helm(a=TWO) + "migStrategy: mixed"), Notes("f", None))
     held = containers.choose(containers.find(document), None)
