@@ -97,8 +97,11 @@ def _could_be_config(held: Held) -> bool:
 
 
 def _stated(containers: Sequence[Container]) -> Field | None:
-    stated = releases.strongest((each.release, each.default) for each in containers if each.release)
-    for field in stated[1:]:
+    stating = [(each.release, each.default) for each in containers if each.release and each.default]
+    stated = releases.strongest(stating)
+    owners = {release.owner for release, field in stating if field in stated}
+    rivals = [f for release, f in stating if all(owners) and release.owner not in {"", *owners}]
+    for field in (*stated[1:], *rivals):
         if field.value != stated[0].value:
             field.warn(
                 f"mpsd takes the default of line {stated[0].node.line}; to take another, "

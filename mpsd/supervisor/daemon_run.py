@@ -30,7 +30,6 @@ from mpsd.text import count, some_of
 # The daemon reports memory only to the GiB, so a small raise shows in no probe.
 _PROBES_PER_REFRESH = 12
 _SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
-_FIRST_TRIAL_S, _LONGEST_TRIAL_S = 2.0, 10.0  # an eviction waits longer for its turn
 
 FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
 
@@ -75,7 +74,6 @@ class DaemonRun:
         self._is_due = False  # for the refresh, and just seen to be unchanged
         self._in_fault = None if adopted else False  # when last looked at
         self._fault_is_hinted = False  # by the log, since then
-        self._trial_s = _FIRST_TRIAL_S
 
     @classmethod
     def take_over(
@@ -214,16 +212,20 @@ class DaemonRun:
             self.roster.in_fault(server)
         return server
 
-    async def occupants(self, *, ask_daemon: bool) -> str:
+    async def occupants(self, *, ask_daemon: bool, until: float = math.inf) -> str:
         """Whose work would end with this daemon and its servers. Empty only if surely nobody's."""
         if ask_daemon and (daemon := self.live):
             self._answering = False
             with suppress(ControlError):
                 self._saw(await daemon.read(self.record.spec))
                 self.read_log()
-                if await self._is_in_fault_while_draining() and self.has_one_gpu:
-                    self.roster.lose_all(FAULT_CAUSE)
-                    return ""
+                is_known = self._in_fault and self.reading.status_unknown  # it would take a trial
+                if self.has_one_gpu or not is_known:
+                    # No sooner: a trial that is cut short proves nothing, and would be repeated.
+                    with anyio.CancelScope(deadline=until):
+                        if await self.server_in_fault(answered=True) and self.has_one_gpu:
+                            self.roster.lose_all(FAULT_CAUSE)
+                            return ""
                 return self.name_clients()
         if not await self._has_servers():
             return ""
@@ -325,15 +327,6 @@ class DaemonRun:
             self.clients = ()
             self.roster.lose_living(daemon_lives=self.live is not None)
         return bool(self.servers)
-
-    async def _is_in_fault_while_draining(self) -> bool:
-        """A trial that hangs must hold up no drain, and one that is slow must finish in the end."""
-        if self._in_fault and self.reading.status_unknown and not self.has_one_gpu:
-            return True  # another trial would change nothing
-        with anyio.move_on_after(self._trial_s):
-            return await self.server_in_fault(answered=True) is not None
-        self._trial_s = min(2 * self._trial_s, _LONGEST_TRIAL_S)
-        return False
 
     def _report(self, kind: IncidentKind, detail: str, clients: tuple[LostClient, ...]) -> None:
         self._hardware.on_mishap(Mishap(time.time(), kind, self.record.spec, detail, clients))

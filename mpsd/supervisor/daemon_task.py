@@ -299,7 +299,7 @@ class DaemonTask:
     async def _drain(self) -> Outcome | None:
         limit_s = self._settings.drain_timeout_s
         deadline = self._life.entered_at + (math.inf if limit_s is None else limit_s)
-        occupants = await self._occupants() or self._owner.offers.holders_of(self.status())
+        occupants = await self._occupants(deadline) or self._owner.offers.holders_of(self.status())
         (self.launcher.run or self.launcher.host).read_log()
         if self._in_demand:
             return None
@@ -311,13 +311,13 @@ class DaemonTask:
         await self._bell.wait(min(self._polls.next(), deadline - anyio.current_time()))
         return None
 
-    async def _occupants(self) -> str:
+    async def _occupants(self, until: float = math.inf) -> str:
         if (run := self.launcher.run) is None:
             return ""
         if daemon := run.live:
             daemon.resume()
         async with run.turn:
-            return await run.occupants(ask_daemon=True)
+            return await run.occupants(ask_daemon=True, until=until)
 
     async def _clear(self, timeout_s: float) -> Outcome:
         stuck = await self.launcher.clear(timeout_s)

@@ -373,11 +373,13 @@ def test_a_long_line_that_opens_like_a_template_is_passed_over_once():
     assert "none of the forms" in refusal(read, text)
 
 
-def test_a_parameter_beats_the_default_in_the_values_without_a_warning():
+def test_a_parameter_beats_the_default_silently_only_in_its_own_release():
     values = {"config": {"default": "a", "map": {"a": TWO, "b": FOUR}}}
     parameters = "parameters: [{name: config.default, value: b}]\n"
     config = read(argo(f"{parameters}valuesObject: {json.dumps(values)}\n"))
     assert (config.entries[0].replicas, config.warnings) == (4, ())
+    apart = argo(parameters, "one"), argo(f"valuesObject: {json.dumps(values)}\n", "another")
+    assert "mpsd takes the default" in read(together(*apart)).warnings[0]
 
 
 def test_the_parts_can_be_used_alone():

@@ -133,7 +133,7 @@ async def test_a_drain_timeout_terminates_the_clients_and_not_before():
         await rig.until(lambda: rig.of("train") is None, within_s=1.3)
 
 
-@pytest.mark.parametrize(("takes_s", "within_s"), [(3, 12), (inf, 75)])
+@pytest.mark.parametrize(("takes_s", "within_s"), [(12, 15), (inf, 60)])
 @in_virtual_time
 async def test_a_slow_or_hung_trial_client_holds_up_no_drain(takes_s, within_s):
     async with serving(drain_timeout_s=60) as rig:
