@@ -15,6 +15,33 @@ _MAX_NAMES_SHOWN = 20
 _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNORECASE)
 
 
+def without_beaten(containers: Sequence[Container]) -> list[Container]:
+    """Less the names and configs that a parameter or a patch of the same release sets again."""
+    assigned = [(c.release, _settings(c)) for c in containers if c.release and c.release.assigned]
+
+    def rest(each: Container) -> Container:
+        if (own := each.release) is None or own.assigned:
+            return each
+        layers = [(release, its) for release, its in assigned if release.is_layer_of(own)]
+
+        def stands(key: str, field: Field | None) -> bool:
+            given = [(own, field), *((release, its.get(key)) for release, its in layers)]
+            return all(winner is field for winner in releases.strongest(given))
+
+        return each._replace(
+            configs=tuple(held for held in each.configs if stands(f"/{held.name}", held.body)),
+            default=each.default if stands("default", each.default) else None,
+            config_map=each.config_map if stands("name", each.config_map) else None,
+        )
+
+    return list(map(rest, containers))
+
+
+def _settings(container: Container) -> dict[str, Field | None]:
+    bodies = {f"/{held.name}": held.body for held in container.configs}
+    return {"default": container.default, "name": container.config_map, **bodies}
+
+
 def choose(containers: Sequence[Container], name: str | None) -> Held:
     """By `name`, else the stated default, else the one called `default`, else the only one."""
     likely = _likely(containers)
@@ -99,9 +126,7 @@ def _could_be_config(held: Held) -> bool:
 def _stated(containers: Sequence[Container]) -> Field | None:
     stating = [(each.release, each.default) for each in containers if each.release and each.default]
     stated = releases.strongest(stating)
-    owners = {release.owner for release, field in stating if field in stated}
-    rivals = [f for release, f in stating if all(owners) and release.owner not in {"", *owners}]
-    for field in (*stated[1:], *rivals):
+    for _, field in stating:
         if field.value != stated[0].value:
             field.warn(
                 f"mpsd takes the default of line {stated[0].node.line}; to take another, "
@@ -142,18 +167,16 @@ def where_to_look(name: Field) -> str:
 
 def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
     """The releases whose MIG strategy and MPS root reach the plugin that reads this config."""
-    bare = [each.release for each in containers if each.release and not each.configs]
+    names = [(c.release, c.config_map) for c in containers if c.release and not c.configs]
+    bare = [release for release, _ in names]
     own = next(
         (c.release for c in containers if c.release and c.release.values is held.chart), None
     )
-    if own is not None:  # other layers of its values
-        alike = [each for each in bare if each.dialect is own.dialect]
-        layers = [r for r in alike if r.owner == own.owner or not (r.owner and own.owner)]
-        return [own, *layers]
-    naming = [r for r in bare if (name := r.config("name")) and name.value == held.owner]
-    if naming:
+    if own is not None:
+        return [own, *(release for release in bare if release.is_layer_of(own))]
+    if naming := [release for release, name in names if name and name.value == held.owner]:
         owners = {"", *(release.owner for release in naming)}
-        return naming + [r for r in bare if not r.config("name") and r.owner in owners]
+        return naming + [release for release, name in names if not name and release.owner in owners]
     if held.owner and (name := kept_elsewhere(containers)):
         name.warn(
             f"no ConfigMap {describe(name.value)} with configs is in this file, so mpsd reads "

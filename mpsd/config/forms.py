@@ -228,6 +228,7 @@ def _read_body(body: Field, *, is_config: bool) -> Config:
 
 
 def _read_found(found: Search, name: str | None) -> Config:
+    found.containers = containers.without_beaten(found.containers)
     if found.layouts:  # so the file needs no sharing config, and nothing else is taken for one
         found.containers = [
             c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))

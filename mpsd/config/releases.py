@@ -74,6 +74,11 @@ class Release(NamedTuple):
         field = self.values.get(*self.dialect.config, *keys)
         return field if field and field.value != "" else None
 
+    def is_layer_of(self, other: "Release") -> bool:
+        """Whether both give values to one installation, as far as the file tells."""
+        is_same = self.owner == other.owner or not (self.owner and other.owner)
+        return is_same and self.dialect is other.dialect
+
 
 def dialect_of(field: Field) -> Dialect | None:
     """The chart that this mapping sets something of mpsd's for, whatever is around it."""

@@ -382,6 +382,21 @@ def test_a_parameter_beats_the_default_silently_only_in_its_own_release():
     assert "mpsd takes the default" in read(together(*apart)).warnings[0]
 
 
+def test_a_parameter_beats_the_config_map_or_the_config_that_the_values_name():
+    def application(config, name, value):
+        values = json.dumps({"config": config, "migStrategy": "mixed"})
+        return argo(
+            f"parameters: {json.dumps([{'name': name, 'value': value}])}\nvaluesObject: {values}\n"
+        )
+
+    maps = config_map(default=TWO), config_map(default=FOUR).replace("gpus", "new")
+    for text in (
+        together(application({"name": "gpus"}, "config.name", "new"), *maps),
+        application({"map": {"default": TWO}}, "config.map.default", FOUR),
+    ):
+        assert (replicas(text), read(text).mig_strategy) == (4, "mixed")
+
+
 def test_the_parts_can_be_used_alone():
     (document,) = documents.parse(Text(helm(a=TWO) + "migStrategy: mixed"), Notes("f", None))
     held = containers.choose(containers.find(document), None)
