@@ -7,7 +7,10 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.host import logs, signals
+from mpsd.host.timing import until_beat
 from mpsd.root.served import STARTING, ServedRecord
+
+_FLUSH_S = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +24,7 @@ def run(server: Callable[[], Coroutine[object, object, None]], log_format: str) 
         with anyio.open_signal_receiver(*signals.ALL) as received:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(server)
+                tasks.start_soon(_flush_log)
                 async for signum in received:
                     if signum in signals.ENDING:  # there is no config for SIGHUP to read again
                         break
@@ -30,6 +34,12 @@ def run(server: Callable[[], Coroutine[object, object, None]], log_format: str) 
         anyio.run(main)
     finally:
         logs.finish()
+
+
+async def _flush_log() -> None:
+    while True:
+        await anyio.sleep(until_beat(_FLUSH_S))
+        logs.flush()
 
 
 class Problems:
