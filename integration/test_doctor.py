@@ -438,6 +438,14 @@ def test_slices_that_are_yet_to_be_made_are_no_reason_to_turn_mig_off(node, host
     assert any("has no slices yet" in entry["message"] for entry in found["config"])
 
 
+def test_an_exclusive_gpu_whose_slices_have_daemons_is_in_order(node, host):
+    node.nvml.set_gpus("a100.40gb:2x3g.20gb")
+    node.nvml.set_compute_mode(0, ComputeMode.EXCLUSIVE_PROCESS)
+    node.configure(sharing(2).replace(GPU, "mig-3g.20gb"))
+    host.start("--standalone", "--mig-strategy", "mixed")
+    assert [entry["verdict"] for entry in host.doctor()["compute-mode"]] == ["ok"]
+
+
 def test_an_exclusive_gpu_that_is_time_sliced_is_a_failure(node, host):
     node.configure(sharing().replace("mps:", "timeSlicing:"))
     node.nvml.set_compute_mode(1, ComputeMode.EXCLUSIVE_PROCESS)

@@ -35,6 +35,7 @@ def test_a_job_runs_through_a_shortage_of_descriptors(scene, node):
     files = ("--metrics-file", node.base / "metrics.prom", "--labels-file", node.base / "labels")
     pid = scene.start("--watch-xids", *files)
     job = connect(scene)
+    eventually((node.layout.own_dir / "clients.json").exists)  # it is known, and so measured
     with starved(scene.mpsd):
         wait_for_tasks(scene.mpsd, 2)  # the workloads' memory, and the search for other daemons
     scene.undisturbed(pid)

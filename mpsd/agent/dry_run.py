@@ -36,9 +36,11 @@ def dry_run(
     config = options.load_config()
     node = survey() if config.wants_mps or simulated else Node("", ())
     minds_mig = config.effective_mig_strategy(options.mig_strategy) != "none"
-    if not node.driver_version and (minds_mig or options.standalone or all_offers or status):
+    matters = minds_mig or options.standalone or status
+    if not node.driver_version and (matters or all_offers):
         with suppress(HostError):  # only for the offers, and to warn of what MIG gets wrong
             node = survey()
+    faults = node.faults if config.wants_mps or matters else ()  # --json changes no verdict
     if status is None:
         plan, changes, gpus = plan_node(options, config, node), None, node.gpus
     else:
@@ -46,7 +48,7 @@ def dry_run(
         plan = running.plan(config)
         changes, gpus = running.changes(plan), running.node.gpus
     layout = options.layout_for(config)
-    warnings = [*plan.warnings, *node.faults]
+    warnings = [*plan.warnings, *faults]
     if config.mig and simulated:
         warnings += _check_partitions(config, node, options)
     return DryRun(config, options.standalone, layout, gpus, plan, changes, warnings)

@@ -83,6 +83,7 @@ def check_compute_mode(facts: NodeFacts) -> Findings:
     served = {uuid for pid in control_daemons() for uuid in gpus_of(pid, facts.gpus)}
     if facts.supervised:  # it keeps the mode while it repairs a daemon
         served.update(*(daemon.limits.uuids for daemon in facts.status.daemons if daemon.limits))
+    served |= {gpu.uuid for gpu in facts.gpus for piece in gpu.mig_devices if piece.uuid in served}
     # `mpsd stop` would also end the daemons that still run, and their jobs.
     ours = not (facts.supervised or facts.daemon_pids()) and has_modes_to_restore(facts.layout)
     # On a node that shares nothing, an administrator may well want exclusive GPUs.

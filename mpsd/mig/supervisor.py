@@ -21,7 +21,7 @@ def will_step_aside(layout: Layout) -> list[DaemonStatus]:
 
 @contextmanager
 def supervisor_aside(layout: Layout, uuids: Collection[str]) -> Iterator[bool]:
-    """Meanwhile these GPUs are not offered, and it does not open the driver. True if it listens."""
+    """Meanwhile these GPUs are not offered, and it does not poll the driver. True if it listens."""
     theirs = {
         daemon.name
         for daemon in will_step_aside(layout)

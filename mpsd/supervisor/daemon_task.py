@@ -283,7 +283,7 @@ class DaemonTask:
 
     async def _wait_for_gpus(self, wanted: DaemonSpec) -> Outcome | None:
         await self._bell.wait(self._polls.next())
-        if self.wanted != wanted:
+        if self.wanted != wanted or not self._hardware.may_poll:
             return None
         try:
             obstacle = await self._obstacle(wanted)

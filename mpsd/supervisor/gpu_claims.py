@@ -61,6 +61,14 @@ class GpuClaims:
         self._survey = Batched(self._take_survey, lock)
         self._settle = Batched(self._set_modes, lock)
 
+    @property
+    def may_poll(self) -> bool:
+        """Not during `mig apply`: an open handle would keep a GPU's MIG mode from changing.
+
+        A reload, a start and a drain still ask, since they cannot go by an old answer.
+        """
+        return not self.neighbours.partitioning()
+
     async def survey(self, *, max_age_s: float = 0.0) -> Node:
         if self.node is not None and anyio.current_time() - self.surveyed_at < max_age_s:
             return self.node

@@ -40,8 +40,8 @@ class NodeWatch:
             rung = await self._bell.wait(
                 backoff.next() if fault else until_beat(_SURVEY_WHEN_FAULTY * interval_s)
             )
-            if self._node.plan is None or hardware.neighbours.partitioning():
-                continue  # an open handle would keep a GPU's MIG mode from changing
+            if self._node.plan is None or not hardware.may_poll:
+                continue
             faulty = hardware.lost or (hardware.node and hardware.node.faults)
             often = faulty or self._node.follows_slices or self._offers.awaits_a_mode
             try:

@@ -129,10 +129,11 @@ def test_a_root_too_long_for_the_daemon_is_refused(mpsd):
     assert "87 bytes" in err
 
 
+@pytest.mark.parametrize("faults", [(), ("cannot reach GPU 2",)])
 @pytest.mark.parametrize("gpus", [TWO_MODELS, gpus_of("a100:mig,t4")])
 @pytest.mark.parametrize("strategy", MIG_STRATEGIES)
-def test_no_warning_is_lost_by_not_asking_the_driver(mpsd, monkeypatch, strategy, gpus):
-    monkeypatch.setattr("mpsd.cli.offline.survey", lambda *_: Node("580.1", tuple(gpus)))
+def test_no_warning_is_lost_by_not_asking_the_driver(mpsd, monkeypatch, strategy, gpus, faults):
+    monkeypatch.setattr("mpsd.cli.offline.survey", lambda *_: Node("580.1", tuple(gpus), faults))
     words = sliced(), "plan", "--strict", "--mig-strategy", strategy
     assert mpsd(*words)[0] == mpsd(*words, "--json")[0]
 

@@ -153,6 +153,24 @@ async def test_a_gpu_with_an_ordinary_job_is_not_touched_until_the_job_ends():
         await rig.until_ready(within_s=5.2)
 
 
+@in_virtual_time
+async def test_a_wait_for_a_job_leaves_the_driver_alone_while_mig_is_applied():
+    async with open_rig() as rig:
+        rig.world.jobs[rig.world.uuids[0]] = 4242
+        rig.source.write(config(train=(2, [0])))
+        rig.start()
+        await anyio.sleep(10)
+        hardware, changing = rig.supervisor.hardware, [rig.world.uuids[3]]
+        hardware.neighbours.partitioning = lambda: tuple(changing)
+        await anyio.sleep(1)
+        last = hardware.surveyed_at
+        rig.world.jobs.clear()
+        await anyio.sleep(600)
+        assert hardware.surveyed_at == last
+        changing.clear()
+        await rig.until_ready(within_s=5.2)
+
+
 @pytest.mark.parametrize("fault", ["crashes", "denied"])
 @in_virtual_time
 async def test_a_failed_first_start_leaves_the_modes_as_they_were(fault):
