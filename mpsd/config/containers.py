@@ -15,31 +15,23 @@ _MAX_NAMES_SHOWN = 20
 _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNORECASE)
 
 
-def without_beaten(containers: Sequence[Container]) -> list[Container]:
-    """Less the names and configs that a parameter or a patch of the same release sets again."""
-    assigned = [(c.release, _settings(c)) for c in containers if c.release and c.release.assigned]
+def layered(containers: Sequence[Container]) -> list[Container]:
+    """Each release less what a parameter or a patch of the same installation sets again."""
+    assigned = [each.release for each in containers if each.release and each.release.assigned]
 
     def rest(each: Container) -> Container:
         if (own := each.release) is None or own.assigned:
             return each
-        layers = [(release, its) for release, its in assigned if release.is_layer_of(own)]
-
-        def stands(key: str, field: Field | None) -> bool:
-            given = [(own, field), *((release, its.get(key)) for release, its in layers)]
-            return all(winner is field for winner in releases.strongest(given))
-
+        own = own._replace(beaten_by=tuple(r.values for r in assigned if r.is_layer_of(own)))
+        section = (*own.dialect.config, own.dialect.section)
         return each._replace(
-            configs=tuple(held for held in each.configs if stands(f"/{held.name}", held.body)),
-            default=each.default if stands("default", each.default) else None,
-            config_map=each.config_map if stands("name", each.config_map) else None,
+            configs=tuple(held for held in each.configs if not own.is_beaten(*section, held.name)),
+            default=own.config("default"),
+            config_map=own.config("name"),
+            release=own,
         )
 
     return list(map(rest, containers))
-
-
-def _settings(container: Container) -> dict[str, Field | None]:
-    bodies = {f"/{held.name}": held.body for held in container.configs}
-    return {"default": container.default, "name": container.config_map, **bodies}
 
 
 def choose(containers: Sequence[Container], name: str | None) -> Held:
@@ -175,11 +167,16 @@ def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
     if own is not None:
         return [own, *(release for release in bare if release.is_layer_of(own))]
     if naming := [release for release, name in names if name and name.value == held.owner]:
-        owners = {"", *(release.owner for release in naming)}
-        return naming + [release for release, name in names if not name and release.owner in owners]
-    if held.owner and (name := kept_elsewhere(containers)):
+        unnamed = (release for release, name in names if not name)
+        return naming + [release for release in unnamed if any(map(release.is_layer_of, naming))]
+    warn_of_other_map(held, kept_elsewhere(containers))
+    return bare
+
+
+def warn_of_other_map(held: Held, name: Field | None) -> None:
+    """If a release names a ConfigMap, and what is read comes from another."""
+    if name and held.owner not in ("", name.value):
         name.warn(
             f"no ConfigMap {describe(name.value)} with configs is in this file, so mpsd reads "
-            f"{describe(held.owner)}; the plugin will not, unless the names match"
+            f"{describe(held.owner)}; the release will not, unless the names match"
         )
-    return bare

@@ -30,6 +30,7 @@ _YAML_START = re.compile(
 )
 _SETTINGS_TABLE = re.compile(r"""(?m)^[ \t\[]*+"?settings\b""")
 _HEREDOC = re.compile(r"(?m)= *<<-?\w+$")
+_LAYOUT_DATA = (*releases.LAYOUTS, "data")
 _BOTTLEROCKET_ONLY = {"motd", "host-containers"}  # in its settings, whatever the variant
 _NO_OWN_LAYOUTS = ("", "default-mig-parted-config")
 _NO_LAYOUT = "all-disabled"  # the Operator's default, whether or not the file has such a layout
@@ -228,7 +229,13 @@ def _read_body(body: Field, *, is_config: bool) -> Config:
 
 
 def _read_found(found: Search, name: str | None) -> Config:
-    found.containers = containers.without_beaten(found.containers)
+    found.containers = containers.layered(found.containers)
+    by_values = {id(release.values): release for release in found.releases}
+    found.layouts = [
+        held
+        for held in found.layouts
+        if not ((own := by_values.get(id(held.chart))) and own.is_beaten(*_LAYOUT_DATA, held.name))
+    ]
     if found.layouts:  # so the file needs no sharing config, and nothing else is taken for one
         found.containers = [
             c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))
@@ -253,15 +260,18 @@ def _read_found(found: Search, name: str | None) -> Config:
     if not configs:
         for field in found.elsewhere[:1]:
             field.warn("mpsd does not follow this; if the settings are there, pass them instead")
-        for release in () if found.layouts else found.releases:
-            if (
-                kept := release.values.get(*releases.LAYOUTS, "name")
-            ) and kept.value not in _NO_OWN_LAYOUTS:
-                kept.warn(containers.where_to_look(kept))
+        for kept in () if found.layouts else _layout_maps(found):
+            kept.warn(containers.where_to_look(kept))
     optional = bool(configs) and config_name != ""
     mig = _read_layout(found, layout_name, optional=optional) if found.layouts else None
     flags = {**_flags_beside_layouts(found), **config.flags}
     return config._replace(flags=flags, mig=mig or config.mig, plugin_form=False)
+
+
+def _layout_maps(found: Search) -> list[Field]:
+    """The names of the ConfigMaps from which releases take their layouts."""
+    names = (release.setting(*releases.LAYOUTS, "name") for release in found.releases)
+    return [name for name in names if name and name.value not in _NO_OWN_LAYOUTS]
 
 
 def _flags_beside_layouts(found: Search) -> Mapping[str, object]:
@@ -323,7 +333,7 @@ def _read_layout(found: Search, name: str | None, *, optional: bool) -> MigSetti
         return None
     try:
         layouts = list(chain.from_iterable(map(_layouts_in, found.layouts)))
-        return mig_parted.read(_choose_layout(found, layouts, name).body)
+        return mig_parted.read(_prefer_named(found, layouts, name).body)
     except ConfigError as error:
         if name is not None or not optional:
             raise
@@ -340,13 +350,26 @@ def _layouts_in(held: Held) -> list[Held]:
     layouts = mig_parted.layouts(document)
     if not shapes.has_own_section(document):
         mig_parted.refuse_other_keys(document)
-    return [Held(name, body, owner=held.owner) for name, body in layouts.items()]
+    return [Held(name, body, held.chart, held.owner) for name, body in layouts.items()]
+
+
+def _prefer_named(found: Search, layouts: list[Held], name: str | None) -> Held:
+    """As for configs, the ConfigMap that a release names comes first, and another is warned of."""
+    maps = _layout_maps(found)
+    owners = [each.value for each in maps]
+    if named := [held for held in layouts if maps and (held.chart or held.owner in owners)]:
+        with suppress(ConfigError):
+            return _choose_layout(found, named, name)
+    held = _choose_layout(found, layouts, name)
+    if not named:
+        containers.warn_of_other_map(held, next(iter(maps), None))
+    return held
 
 
 def _choose_layout(found: Search, layouts: list[Held], name: str | None) -> Held:
     place = found.layouts[0].body
     stated = releases.agreed(
-        (release, release.values.get(*releases.LAYOUTS, "default")) for release in found.releases
+        (release, release.setting(*releases.LAYOUTS, "default")) for release in found.releases
     )
     if name is not None:
         return containers.pick(

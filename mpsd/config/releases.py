@@ -68,10 +68,18 @@ class Release(NamedTuple):
     dialect: Dialect
     owner: str = ""  # the object that installs it; empty for values that stand alone
     assigned: bool = False  # as by --set, which beats the other values
+    beaten_by: tuple[Field, ...] = ()  # the values that are assigned to the same installation
+
+    def is_beaten(self, *path: str) -> bool:
+        """Whether an assignment sets it again, even to empty text."""
+        return any(values.get(*path) is not None for values in self.beaten_by)
+
+    def setting(self, *path: str) -> Field | None:
+        return None if self.is_beaten(*path) else self.values.get(*path)
 
     def config(self, *keys: str) -> Field | None:
         """None for empty text too, which is the charts' way to leave a value out."""
-        field = self.values.get(*self.dialect.config, *keys)
+        field = self.setting(*self.dialect.config, *keys)
         return field if field and field.value != "" else None
 
     def is_layer_of(self, other: "Release") -> bool:
@@ -174,15 +182,15 @@ def warn_of_mistakes(release: Release) -> None:
 def flags(releases: Sequence[Release]) -> dict[str, str]:
     """What the releases pass in the plugin's environment, where it beats the config."""
     found = {}
-    if strategy := agreed((r, r.values.get(*r.dialect.strategy)) for r in releases):
+    if strategy := agreed((r, r.setting(*r.dialect.strategy)) for r in releases):
         found["migStrategy"] = strategy.as_choice(MIG_STRATEGIES)
-    if root := agreed((r, r.values.get(*r.dialect.root)) for r in releases):
+    if root := agreed((r, r.setting(*r.dialect.root)) for r in releases):
         found["mpsRoot"] = plugin.mps_root(root)
     return found
 
 
 def strongest(settings: Iterable[tuple[Release, Field | None]]) -> list[Field]:
-    """What these releases give a setting, less what an assignment beats."""
+    """What these releases give a setting. Between installations, an assignment is likelier."""
     given = [(release, field) for release, field in settings if field and field.value != ""]
     return [field for release, field in given if release.assigned] or [f for _, f in given]
 

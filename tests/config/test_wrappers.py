@@ -12,7 +12,7 @@ from mpsd.config import containers, documents
 from mpsd.config.tree import Notes, Text
 from mpsd.errors import ConfigError
 from tests.config.forms import FOUR, TWO, config_map, helm, operator, replicas
-from tests.configs import block, mps, read, refusal, settings
+from tests.configs import block, entry, mps, read, refusal, settings
 
 SHARING = FOUR.removeprefix("version: v1\n")
 MPS = settings('device-sharing-strategy = "mps"', "mps.replicas = 4")
@@ -395,6 +395,47 @@ def test_a_parameter_beats_the_config_map_or_the_config_that_the_values_name():
         application({"map": {"default": TWO}}, "config.map.default", FOUR),
     ):
         assert (replicas(text), read(text).mig_strategy) == (4, "mixed")
+
+
+def test_an_empty_parameter_clears_a_value():
+    values = json.dumps({"config": {"default": "big", "map": {"default": TWO, "big": FOUR}}})
+    parameters = "parameters: [{name: config.default, value: ''}]"
+    assert replicas(argo(f"{parameters}\nvaluesObject: {values}\n")) == 2
+
+
+@pytest.mark.parametrize("config", [{"map": {"any": FOUR}}, {"name": "gpus"}])
+def test_a_parameter_reaches_a_config_wherever_the_values_keep_it(config):
+    parameters = argo("parameters: [{name: migStrategy, value: mixed}]\n", "app")
+    apart = [config_map(any=FOUR)] if "name" in config else []
+    text = together(yaml.safe_dump({"config": config}), parameters, *apart)
+    assert read(text).mig_strategy == "mixed"
+
+
+@pytest.mark.parametrize("part", ["devicePlugin", "migManager"])
+def test_configs_and_layouts_go_by_the_same_source(part):
+    def body(number):
+        layout = f"[{{devices: all, mig-enabled: true, mig-devices: {{1g.5gb: {number}}}}}]"
+        layouts = f"version: v1\nmig-configs:\n  a: {layout}\n"
+        return layouts if part == "migManager" else mps(entry(number))
+
+    def kept(name, number):
+        return config_map(**{"config.yaml": body(number)}).replace("gpus", name)
+
+    def release(config, key="other", value=""):
+        parameters = json.dumps([{"name": f"{part}.config.{key}", "value": value}])
+        values = json.dumps({part: {"config": config}})
+        text = argo(f"parameters: {parameters}\nvaluesObject: {values}\n")
+        return text.replace("nvidia-device-plugin", "gpu-operator")
+
+    def taken(*documents):
+        config = read(together(*documents))
+        number = config.mig.rules[0].slices[0][1] if config.mig else config.entries[0].replicas
+        return number, config.warnings
+
+    inline = release({"data": {"config.yaml": body(2)}}, r"data.config\.yaml", body(7))
+    renamed = release({"name": "old"}, "name", "new")
+    assert taken(inline) == taken(renamed, kept("old", 2), kept("new", 7)) == (7, ())
+    assert "no ConfigMap 'new'" in taken(renamed, kept("old", 2))[1][0]
 
 
 def test_the_parts_can_be_used_alone():
