@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mpsd.errors import HostError
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
+from mpsd.root.partitioning import being_partitioned
 from mpsd.root.status_file import counts_our_pids, read_status
 from mpsd.status import DaemonStatus, Status
 from mpsd.workloads.clients import ClientDetails, describe_clients
@@ -40,6 +41,8 @@ def gather_report(layout: Layout, status: Status, driver: CautiousDriver) -> Rep
         same_pids = counts_our_pids(status)
         if not same_pids:
             gap = "mpsd runs in another PID namespace; run `mpsd status` there to see who they are"
+        elif being_partitioned(layout):
+            gap = "their GPUs and memory are not asked for while `mpsd mig apply` works"
         elif not (clients := _as_published(status, usage)):
             try:
                 node = driver.survey()

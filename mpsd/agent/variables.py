@@ -58,6 +58,8 @@ def _agrees(name: str, value: str, daemons: Sequence[DaemonSpec], root: str | No
         return root is not None and value.startswith(root.rstrip("/") + "/")
     if name == THREADS_VARIABLE:
         return {str(daemon.active_thread_percentage) for daemon in daemons} == {value}
+    if name == PRIORITY_VARIABLE and daemons:
+        return {daemon.priority.number for daemon in daemons} == {value}
     if name == visible.VARIABLE:
         shared = {gpu for daemon in daemons for gpu in daemon.gpus}
         seen = {

@@ -47,7 +47,7 @@ def check_supervisor(facts: NodeFacts) -> Findings:
 
 
 def _unsupervised(facts: NodeFacts) -> Finding:
-    run = facts.mpsd("run", "--config-file", facts.settings.config_file)
+    run = facts.mpsd("run", *facts.settings.plan_flags)
     start = f"systemctl restart mpsd  # without systemd: {run}"
     if running := facts.daemon_pids():
         return fail(f"the daemon of {', '.join(running)} runs, but mpsd does not watch it", start)

@@ -26,6 +26,16 @@ class DoctorOptions(NamedTuple):
     plugin: Plugin
     client: bool
     timeout_s: float
+    config_name: str | None = None
+    mig_strategy: str | None = None
+
+    @property
+    def plan_flags(self) -> list[object]:
+        """With which another command plans what this node does."""
+        flags: list[object] = ["--config-file", self.config_file]
+        flags += ["--config-name", self.config_name] if self.config_name else []
+        flags += ["--mig-strategy", self.mig_strategy] if self.mig_strategy else []
+        return flags + ["--standalone"] * self.standalone
 
 
 class NodeFacts(NamedTuple):

@@ -1,6 +1,7 @@
 import pytest
 
 from mpsd.agent.variables import ignored_variables
+from mpsd.spec import Priority
 from tests.configs import mps, plan
 
 DAEMONS = plan(mps(), "2xt4").daemons
@@ -53,3 +54,9 @@ def test_devices_needs_standalone(standalone):
 def test_foreign_text_stays_text():
     (warning,) = ignored_variables({"CUDA_MPS_\n": "\x1b[2J"}, True)
     assert warning.isprintable()
+
+
+@pytest.mark.parametrize(("value", "is_warned"), [("1", False), ("0", True)])
+def test_a_priority_is_compared_with_the_plans(value, is_warned):
+    low = [daemon._replace(priority=Priority.LOW) for daemon in DAEMONS]
+    assert bool(ignored_variables({"CUDA_MPS_CLIENT_PRIORITY": value}, True, low)) == is_warned

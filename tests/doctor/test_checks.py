@@ -106,3 +106,9 @@ def test_a_holder_needs_shm_on_any_driver(scene):
     held = scene.status._replace(driver_version="580.1", holder=HolderStatus(7))
     (finding,) = paths.check_shm(scene._replace(status=held))
     assert finding.verdict is Verdict.FAIL
+
+
+def test_a_command_that_it_suggests_plans_as_the_node_does(scene):
+    settings = scene.settings._replace(standalone=True, config_name="a b", mig_strategy="mixed")
+    (finding,) = node.check_config(scene._replace(settings=settings, config_error="broken"))
+    assert "--config-name 'a b' --mig-strategy mixed --standalone" in finding.fix
