@@ -446,6 +446,17 @@ def test_an_exclusive_gpu_whose_slices_have_daemons_is_in_order(node, host):
     assert [entry["verdict"] for entry in host.doctor()["compute-mode"]] == ["ok"]
 
 
+def test_an_exclusive_gpu_shuts_out_a_time_sliced_slice_beside_a_served_one(node, host):
+    node.nvml.set_gpus("a100.40gb:2x3g.20gb")
+    node.nvml.set_compute_mode(0, ComputeMode.EXCLUSIVE_PROCESS)
+    entry = (
+        "{{resources: [{{name: mig-3g.20gb, rename: {}, replicas: 2, devices: ['0:{}']}}]}}".format
+    )
+    node.configure(f"version: v1\nsharing: {{mps: {entry('a', 0)}, timeSlicing: {entry('b', 1)}}}")
+    host.start("--standalone", "--mig-strategy", "mixed")
+    host.finds("compute-mode", "fail", "shuts workloads out")
+
+
 def test_an_exclusive_gpu_that_is_time_sliced_is_a_failure(node, host):
     node.configure(sharing().replace("mps:", "timeSlicing:"))
     node.nvml.set_compute_mode(1, ComputeMode.EXCLUSIVE_PROCESS)

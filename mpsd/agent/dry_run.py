@@ -40,7 +40,6 @@ def dry_run(
     if not node.driver_version and (matters or all_offers):
         with suppress(HostError):  # only for the offers, and to warn of what MIG gets wrong
             node = survey()
-    faults = node.faults if config.wants_mps or matters else ()  # --json changes no verdict
     if status is None:
         plan, changes, gpus = plan_node(options, config, node), None, node.gpus
     else:
@@ -48,7 +47,11 @@ def dry_run(
         plan = running.plan(config)
         changes, gpus = running.changes(plan), running.node.gpus
     layout = options.layout_for(config)
-    warnings = [*plan.warnings, *faults]
+    warnings = [*plan.warnings]
+    if config.wants_mps or matters:
+        warnings += node.faults
+    else:  # so that --json changes no verdict
+        plan = plan._replace(notes=(*plan.notes, *node.faults))
     if config.mig and simulated:
         warnings += _check_partitions(config, node, options)
     return DryRun(config, options.standalone, layout, gpus, plan, changes, warnings)

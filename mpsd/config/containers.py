@@ -17,7 +17,10 @@ _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNOREC
 
 def layered(containers: Sequence[Container]) -> list[Container]:
     """Each release less what a parameter or a patch of the same installation sets again."""
-    assigned = [each.release for each in containers if each.release and each.release.assigned]
+    every = [each.release for each in containers if each.release]
+    assigned = [release for release in every if release.assigned]
+    if len({release.owner for release in every} - {""}) > 1:  # whose a patch is, mpsd cannot tell
+        assigned = [release for release in assigned if release.owner]
 
     def rest(each: Container) -> Container:
         if (own := each.release) is None or own.assigned:
@@ -165,7 +168,9 @@ def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
         (c.release for c in containers if c.release and c.release.values is held.chart), None
     )
     if own is not None:
-        return [own, *(release for release in bare if release.is_layer_of(own))]
+        full = (each.release for each in containers if each.release and each.configs)
+        beaten = (r for r in full if any(values is own.values for values in r.beaten_by))
+        return [own, *beaten, *(release for release in bare if release.is_layer_of(own))]
     if naming := [release for release, name in names if name and name.value == held.owner]:
         unnamed = (release for release, name in names if not name)
         return naming + [release for release in unnamed if any(map(release.is_layer_of, naming))]

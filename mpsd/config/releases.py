@@ -77,6 +77,12 @@ class Release(NamedTuple):
     def setting(self, *path: str) -> Field | None:
         return None if self.is_beaten(*path) else self.values.get(*path)
 
+    def in_effect(self, *path: str) -> Field | None:
+        """What beats the setting, if anything does."""
+        return next(
+            filter(None, (each.get(*path) for each in (*self.beaten_by, self.values))), None
+        )
+
     def config(self, *keys: str) -> Field | None:
         """None for empty text too, which is the charts' way to leave a value out."""
         field = self.setting(*self.dialect.config, *keys)
@@ -182,9 +188,9 @@ def warn_of_mistakes(release: Release) -> None:
 def flags(releases: Sequence[Release]) -> dict[str, str]:
     """What the releases pass in the plugin's environment, where it beats the config."""
     found = {}
-    if strategy := agreed((r, r.setting(*r.dialect.strategy)) for r in releases):
+    if strategy := agreed((r, r.in_effect(*r.dialect.strategy)) for r in releases):
         found["migStrategy"] = strategy.as_choice(MIG_STRATEGIES)
-    if root := agreed((r, r.setting(*r.dialect.root)) for r in releases):
+    if root := agreed((r, r.in_effect(*r.dialect.root)) for r in releases):
         found["mpsRoot"] = plugin.mps_root(root)
     return found
 

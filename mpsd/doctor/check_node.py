@@ -83,15 +83,16 @@ def check_compute_mode(facts: NodeFacts) -> Findings:
     served = {uuid for pid in control_daemons() for uuid in gpus_of(pid, facts.gpus)}
     if facts.supervised:  # it keeps the mode while it repairs a daemon
         served.update(*(daemon.limits.uuids for daemon in facts.status.daemons if daemon.limits))
+    turns = (share for share in facts.shares if share.takes_turns)
+    sliced = {share.gpu_uuid for share in turns if served.isdisjoint((share.uuid, share.gpu_uuid))}
     served |= {gpu.uuid for gpu in facts.gpus for piece in gpu.mig_devices if piece.uuid in served}
     # `mpsd stop` would also end the daemons that still run, and their jobs.
     ours = not (facts.supervised or facts.daemon_pids()) and has_modes_to_restore(facts.layout)
     # On a node that shares nothing, an administrator may well want exclusive GPUs.
     meant_to_share = facts.config and facts.config.sharing and not facts.settings.standalone
-    sliced = {share.gpu_uuid for share in facts.shares if share.takes_turns}
     for gpu in facts.gpus:
         reset = default_mode_command(gpu.uuid)
-        if (mode := gpu.compute_mode).shuts_out(taking_turns=gpu.uuid in sliced - served):
+        if (mode := gpu.compute_mode).shuts_out(taking_turns=gpu.uuid in sliced):
             yield fail(
                 f"GPU {gpu.index} is in mode {mode.name}, which shuts workloads out",
                 facts.mpsd("stop") if ours and mode is not ComputeMode.PROHIBITED else reset,

@@ -392,9 +392,32 @@ def test_a_parameter_beats_the_config_map_or_the_config_that_the_values_name():
     maps = config_map(default=TWO), config_map(default=FOUR).replace("gpus", "new")
     for text in (
         together(application({"name": "gpus"}, "config.name", "new"), *maps),
-        application({"map": {"default": TWO}}, "config.map.default", FOUR),
+        application({"map": {"default": TWO, "b": TWO}}, "config.map.default", FOUR),
     ):
         assert (replicas(text), read(text).mig_strategy) == (4, "mixed")
+
+
+@pytest.mark.parametrize("name", ["gpus", "other"])
+def test_a_patch_of_the_name_keeps_the_policys_flags(name):
+    own = policy(f"mig: {{strategy: mixed}}\ndevicePlugin: {{config: {{name: {name}}}}}")
+    patch = "- {op: replace, path: /spec/devicePlugin/config, value: {name: gpus}}\n"
+    assert read(together(own, patch, config_map(any=FOUR))).mig_strategy == "mixed"
+
+
+def test_a_patch_beside_two_releases_beats_neither():
+    one, two = (
+        argo(f"valuesObject: {{migStrategy: {strategy}, config: {{name: {name}}}}}\n", name)
+        for name, strategy in (("gpus", "mixed"), ("more", "single"))
+    )
+    patch = "- {op: add, path: /spec/values/config/name, value: third}\n"
+    assert read(together(one, two, patch, config_map(any=FOUR))).mig_strategy == "mixed"
+
+
+def test_a_parameters_flag_reaches_a_config_of_the_values_beside_one_of_its_own():
+    given = [{"name": "config.map.a", "value": TWO}, {"name": "migStrategy", "value": "single"}]
+    values = {"migStrategy": "mixed", "config": {"map": {"b": FOUR}}}
+    text = argo(f"parameters: {json.dumps(given)}\nvaluesObject: {json.dumps(values)}\n")
+    assert read(text, "b").mig_strategy == "single"
 
 
 def test_an_empty_parameter_clears_a_value():
