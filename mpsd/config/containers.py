@@ -1,7 +1,7 @@
 """Choose among the configs that a file holds, and among the releases that bear on the choice."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mpsd import keep_released_names
 from mpsd.config import hints, releases, shapes
@@ -17,13 +17,12 @@ _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNOREC
 
 def layered(containers: Sequence[Container]) -> list[Container]:
     """Each release less what a parameter or a patch of the same installation sets again."""
-    every = [each.release for each in containers if each.release]
-    assigned = [release for release in every if release.assigned]
-    if len({release.owner for release in every} - {""}) > 1:  # whose a patch is, mpsd cannot tell
-        assigned = [release for release in assigned if release.owner]
+    assigned = [each.release for each in containers if each.release and each.release.assigned]
+    is_placed = _placement(containers)
+    assigned = list(filter(is_placed, assigned))
 
     def rest(each: Container) -> Container:
-        if (own := each.release) is None or own.assigned:
+        if (own := each.release) is None or own.assigned or not is_placed(own):
             return each
         own = own._replace(beaten_by=tuple(r.values for r in assigned if r.is_layer_of(own)))
         section = (*own.dialect.config, own.dialect.section)
@@ -35,6 +34,12 @@ def layered(containers: Sequence[Container]) -> list[Container]:
         )
 
     return list(map(rest, containers))
+
+
+def _placement(containers: Sequence[Container]) -> Callable[[Release], bool]:
+    """Whether the file tells whose a layer is. Among several owners, a bare one may be anyone's."""
+    owners = {each.release.owner for each in containers if each.release} - {""}
+    return lambda release: bool(release.owner) or len(owners) < 2
 
 
 def choose(containers: Sequence[Container], name: str | None) -> Held:
@@ -172,8 +177,12 @@ def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
         beaten = (r for r in full if any(values is own.values for values in r.beaten_by))
         return [own, *beaten, *(release for release in bare if release.is_layer_of(own))]
     if naming := [release for release, name in names if name and name.value == held.owner]:
-        unnamed = (release for release, name in names if not name)
-        return naming + [release for release in unnamed if any(map(release.is_layer_of, naming))]
+        placed = list(filter(_placement(containers), naming))
+        return naming + [
+            release
+            for release, name in names
+            if not name and any(map(release.is_layer_of, placed if release.owner else naming))
+        ]
     warn_of_other_map(held, kept_elsewhere(containers))
     return bare
 

@@ -359,14 +359,14 @@ def _prefer_named(found: Search, layouts: list[Held], name: str | None) -> Held:
     owners = [each.value for each in maps]
     if named := [held for held in layouts if maps and (held.chart or held.owner in owners)]:
         with suppress(ConfigError):
-            return _choose_layout(found, named, name)
-    held = _choose_layout(found, layouts, name)
+            return _choose_layout(found, named, name, layouts)
+    held = _choose_layout(found, layouts, name, layouts)
     if not named:
         containers.warn_of_other_map(held, next(iter(maps), None))
     return held
 
 
-def _choose_layout(found: Search, layouts: list[Held], name: str | None) -> Held:
+def _choose_layout(found: Search, layouts: list[Held], name: str | None, every: list[Held]) -> Held:
     place = found.layouts[0].body
     stated = releases.agreed(
         (release, release.setting(*releases.LAYOUTS, "default")) for release in found.releases
@@ -375,7 +375,7 @@ def _choose_layout(found: Search, layouts: list[Held], name: str | None) -> Held
         return containers.pick(
             name, layouts if containers.called(name, layouts) else [*found.configs, *layouts], place
         )
-    if stated and (stated.value != _NO_LAYOUT or containers.called(_NO_LAYOUT, layouts)):
+    if stated and (stated.value != _NO_LAYOUT or containers.called(_NO_LAYOUT, every)):
         return containers.pick(stated.as_text(), layouts, stated)
     if len(layouts) > 1:
         place.refuse(

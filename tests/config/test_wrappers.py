@@ -420,6 +420,26 @@ def test_a_parameters_flag_reaches_a_config_of_the_values_beside_one_of_its_own(
     assert read(text, "b").mig_strategy == "single"
 
 
+@pytest.mark.parametrize(
+    "other", ["valuesObject: {migStrategy: none}", "parameters: [{name: migStrategy, value: none}]"]
+)
+def test_values_beside_two_releases_keep_their_own_flags(other):
+    apps = (argo(f"{other}\n", name) for name in ("one", "two"))
+    values = "{migStrategy: mixed, config: {name: gpus}}\n"
+    assert read(together(values, *apps, config_map(any=FOUR))).mig_strategy == "mixed"
+
+
+def test_all_disabled_is_found_outside_the_config_map_that_is_named():
+    def kept(owner, layout):
+        text = f"version: v1\nmig-configs:\n  {layout}\n"
+        return config_map(**{"config.yaml": text}).replace("gpus", owner)
+
+    named = kept("own", "x: [{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 7}}]")
+    stock = kept("stock", "all-disabled: [{devices: all, mig-enabled: false}]")
+    values = "migManager: {config: {name: own, default: all-disabled}}\n"
+    assert not read(together(values, named, stock)).mig.rules[0].enabled
+
+
 def test_an_empty_parameter_clears_a_value():
     values = json.dumps({"config": {"default": "big", "map": {"default": TWO, "big": FOUR}}})
     parameters = "parameters: [{name: config.default, value: ''}]"
