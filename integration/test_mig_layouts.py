@@ -149,6 +149,20 @@ class TestBesideSharingSettings:
         refused = apply(node, "--layout-file", self.file, "--layout-name=halves", code=1)
         assert "in use by the MPS daemon" in refused.stderr
 
+    def test_an_idle_daemon_under_another_root_is_in_the_way(self, node):
+        node.configure(sharing())
+        node.start()
+        node.wait_ready()
+        layout = ("--layout-file", self.file, "--layout-name=halves")
+        refused = apply(node, *layout, "--root", node.base / "elsewhere", code=1)
+        assert "in use by another mpsd" in refused.stderr
+
+    def test_the_root_of_a_broken_config_is_still_looked_at(self, node):
+        node.configure(sharing(replicas="many") + f"flags: {{mpsRoot: {node.root}}}\n")
+        node.start_daemon()
+        del node.env["MPSD_ROOT"]
+        assert "MPS daemon" in node.mpsd("mig", "status").stdout
+
     def test_the_labels_are_planned_for_the_driver_that_is_loaded(self, node):
         node.nvml.load_driver("590.44.01")  # an older one takes 20 clients on such a slice
         node.configure(self.ON_SLICES.replace("replicas: 3", "replicas: 24"))

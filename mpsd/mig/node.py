@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mpsd.control import identity
+from mpsd.control.reservations import Reservations
 from mpsd.gpu import visible
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
@@ -16,6 +17,7 @@ from mpsd.mig.record import StateDir
 from mpsd.mig.supervisor import will_step_aside
 from mpsd.root.holds import read_holds
 from mpsd.root.layout import Layout
+from mpsd.root.status_file import read_status
 
 
 class Host(NamedTuple):
@@ -49,6 +51,11 @@ class Host(NamedTuple):
     def _mps_daemons(self, gpus: Sequence[Gpu], but: set[str]) -> dict[str, str]:
         """A daemon without clients has no server, so the driver does not list it."""
         daemons: dict[str, str] = {}
+        others = Reservations(self.layout, read_status(self.layout).pid)
+        for gpu in gpus:
+            devices = (gpu.uuid, *(piece.uuid for piece in gpu.mig_devices))
+            for who in filter(None, map(others.other_supervisor, devices)):
+                daemons[gpu.uuid] = who
         for resource, pid in identity.lock_holders(self.layout).items():
             if resource not in but:
                 name = f"the MPS daemon of {resource}" + (f" (pid {pid})" if pid else "")
