@@ -180,6 +180,17 @@ def test_a_named_config_that_is_gone_is_missed_by_every_command(node, text):
         assert "cannot read the config" in node.mpsd(*words).stderr
 
 
+def test_an_empty_default_config_that_has_been_seen_must_stay(node):
+    node.configure("")
+    del node.env["CONFIG_FILE"]
+    as_default = (sys.executable, "-c", AS_DEFAULT, node.config_file, "run")
+    node.start("--when-idle=wait", "--no-watch", command=as_default)
+    node.wait_ready()
+    node.config_file.unlink()
+    waited = node.mpsd("wait", "--timeout=0", "--config-file", node.config_file)
+    assert "cannot read the config" in waited.stderr
+
+
 def test_a_start_waits_for_no_job_if_the_supervisor_keeps_the_modes(node):
     start(node, standalone(a=(2, [0])), "--compute-mode", "keep")
     node.nvml.add_process(1, node.spawn("sleep", "600").pid)

@@ -232,7 +232,7 @@ class Status(NamedTuple):
     warm_server: int | None = None  # its uid
     held: dict[str, str] = {}  # by UUID, each shared device's resource  # noqa: RUF012
     expired_holds: tuple[str, ...] = ()  # by `Hold.key`: those past --drain-timeout
-    config_must_exist: bool = False  # it was given --config-file
+    config_must_exist: bool = False  # it was given --config-file, or has seen the default
     root_from_config: bool = False  # it was not given --root
     announced_digest: str = ""  # of the config that labels may describe
 

@@ -109,6 +109,14 @@ class Options(NamedTuple):
             standalone=self.standalone or status.standalone,
         )
 
+    def plan_flags(self) -> tuple[object, ...]:
+        """Those same flags, for a command line."""
+        words: list[object] = []
+        for flag in ("config_file", "config_name", "mig_strategy", "standalone"):
+            if value := getattr(self, flag):
+                words += [_spelled(flag)] if value is True else [_spelled(flag), value]
+        return tuple(words)
+
     def _config_of(self, status: Status) -> Path | None:
         """A file that is gone stays the node's config, unless its absence means "off"."""
         if not status.config_file:

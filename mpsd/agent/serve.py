@@ -45,6 +45,8 @@ class _NodeSupervisor(Supervisor):
     xids: "xid_watch.XidWatch | None" = None
 
     def snapshot(self, status: Status) -> Snapshot:
+        if isinstance(self._source, FileSource):
+            status = status._replace(config_must_exist=not self._source.may_be_absent)
         if self.xids:
             status = self.xids.add_to(status)
         if self.holder:

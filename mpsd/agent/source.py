@@ -47,7 +47,7 @@ class FileSource:
             )
         self._options = options
         self._path: Path = options.config_path.absolute()
-        self._may_be_absent = options.config_may_be_absent  # until it has been seen
+        self.may_be_absent = options.config_may_be_absent  # until it has been seen
         self.name = str(self._path)
         self.layout: Layout | None = None  # set once the root has been chosen
         self.driver_version: Callable[[], str] = str  # set once somebody has asked the driver
@@ -57,12 +57,12 @@ class FileSource:
         try:
             found = os.stat(self._path)
             draft = draft._replace(stamp=(found.st_ino, found.st_size, found.st_mtime_ns))
-            self._may_be_absent = False
+            self.may_be_absent = False
         except OSError:
             pass  # `read_bytes` says why
         try:
             data = config_file.read_bytes(
-                self._path, absent_is_off=absent_is_off or self._may_be_absent, regular_only=True
+                self._path, absent_is_off=absent_is_off or self.may_be_absent, regular_only=True
             )
         except ConfigError as error:
             return draft._replace(unreadable=str(error))

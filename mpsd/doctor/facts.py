@@ -26,16 +26,7 @@ class DoctorOptions(NamedTuple):
     plugin: Plugin
     client: bool
     timeout_s: float
-    config_name: str | None = None
-    mig_strategy: str | None = None
-
-    @property
-    def plan_flags(self) -> list[object]:
-        """With which another command plans what this node does."""
-        flags: list[object] = ["--config-file", self.config_file]
-        flags += ["--config-name", self.config_name] if self.config_name else []
-        flags += ["--mig-strategy", self.mig_strategy] if self.mig_strategy else []
-        return flags + ["--standalone"] * self.standalone
+    plan_flags: tuple[object, ...] = ()  # for the commands that it suggests
 
 
 class NodeFacts(NamedTuple):

@@ -40,7 +40,6 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         plugin=options.plugin() or Plugin(None, "nvidia-device-plugin", options.config_path),
         client=client,
         timeout_s=options.driver_timeout,
-        config_name=options.config_name,
-        mig_strategy=options.mig_strategy,
+        plan_flags=options.plan_flags(),
     )
     return NodeFacts(settings, layout, status, config, node, plan, config_error, driver_error)

@@ -3,6 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from mpsd.agent.labels_file import LabelsFile, LabelsService
+from mpsd.agent.options import Options
+from mpsd.agent.planning import unchecked_plan
 from mpsd.service import Snapshot
 from mpsd.sim.gpus import parse_node
 from mpsd.status import DaemonStatus, State, Status
@@ -92,3 +94,15 @@ def test_a_count_is_described_by_the_gpus_that_it_has_kept(tmp_path, kind):
     service = LabelsService(file, SimpleNamespace(note=lambda *_: None), tick_s=5)
     service.update(Snapshot(status, config, node=node))
     assert "nvidia.com/dev.product=NVIDIA-L4\n" in file.path.read_text()
+
+
+def test_every_flag_that_a_plan_reads_reaches_the_labels_and_a_suggested_command():
+    class Spy:
+        def __getattr__(self, flag):
+            asked.add(flag)
+            return getattr(Options(), flag)
+
+    asked = set()
+    unchecked_plan(Spy(), read(mps()), parse_node("t4"))
+    assert asked and asked <= set(LabelsFile._fields)
+    assert all(Options(**{flag: True}).plan_flags() for flag in asked)

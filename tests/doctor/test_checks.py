@@ -2,12 +2,16 @@
 
 import os
 import re
+import shlex
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+from mpsd.agent.options import Options
+from mpsd.cli import options
+from mpsd.cli.main import command_parser
 from mpsd.doctor import check_node as node
 from mpsd.doctor import check_paths as paths
 from mpsd.doctor import examine as checks
@@ -18,6 +22,7 @@ from mpsd.host import selinux
 from mpsd.root.layout import Layout
 from mpsd.status import HolderStatus, ReloadResult, State
 from mpsd.stock_plugin.process import Plugin
+from tests.configs import mps, read
 from tests.statuses import HOSTILE, RESOURCE, status_with
 
 
@@ -108,7 +113,19 @@ def test_a_holder_needs_shm_on_any_driver(scene):
     assert finding.verdict is Verdict.FAIL
 
 
-def test_a_command_that_it_suggests_plans_as_the_node_does(scene):
-    settings = scene.settings._replace(standalone=True, config_name="a b", mig_strategy="mixed")
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_a_command_that_it_suggests_plans_as_the_node_does(scene, is_plain):
+    given = Options(Path("/a b"), "c", scene.layout.root, "mixed", standalone=True)
+    given = Options(root=given.root) if is_plain else given
+    status = given.as_status()._replace(pid=7, config_file=str(given.config_file or ""))
+    theirs = Options(root=given.root).as_supervisor_has_them(status)
+    settings = scene.settings._replace(plan_flags=theirs.plan_flags())
     (finding,) = node.check_config(scene._replace(settings=settings, config_error="broken"))
-    assert "--config-name 'a b' --mig-strategy mixed --standalone" in finding.fix
+    _, command, *words = shlex.split(finding.fix, comments=True)
+    assert options.of(command_parser(command).parse_args(words)) == theirs == given
+
+
+def test_the_advice_to_start_it_keeps_the_modes_if_it_did(scene):
+    last = scene.status._replace(pid=None, keeps_compute_modes=True, warm_server=0)
+    (finding,) = check_supervisor(scene._replace(status=last, config=read(mps())))
+    assert "--compute-mode keep --warm-server 0" in finding.fix
