@@ -32,6 +32,13 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 DOUBLES = CHECKOUT / "integration/doubles"
 MPSD = (sys.executable, "-m", "mpsd")
 GPU = "nvidia.com/gpu"
+# For `python -c`: mpsd, with the first argument for its default config.
+AS_DEFAULT = """
+import pathlib, runpy, sys
+from mpsd.host import config_file
+config_file.DEFAULT_CONFIG_FILE = pathlib.Path(sys.argv.pop(1))
+runpy.run_module("mpsd", run_name="__main__")
+"""
 _NOT_INHERITED = ("MPSD_", "CUDA_", "WATCHDOG_", "CONFIG_FILE", "MIG_STRATEGY", "JOURNAL_STREAM")
 _STAND_IN_AS = "import os, mpsd.sim.mps.front_end as f; os.setuid({uid}); exit(f.main([]))"
 _AS_USER = """

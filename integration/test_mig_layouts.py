@@ -4,12 +4,14 @@ import json
 import re
 import shlex
 import signal
+import subprocess
+import sys
 import textwrap
 
 import pytest
 
 from integration.mig_rig import apply, assert_converged, configure, job, status
-from integration.rig import MPSD, sharing
+from integration.rig import AS_DEFAULT, MPSD, sharing
 from integration.waiting import eventually, wait_gone
 
 
@@ -155,13 +157,25 @@ class TestBesideSharingSettings:
         node.wait_ready()
         layout = ("--layout-file", self.file, "--layout-name=halves")
         refused = apply(node, *layout, "--root", node.base / "elsewhere", code=1)
-        assert "in use by another mpsd" in refused.stderr
+        assert "in use by another mpsd" in refused.stderr and "mpsd stop" not in refused.stderr
 
     def test_the_root_of_a_broken_config_is_still_looked_at(self, node):
         node.configure(sharing(replicas="many") + f"flags: {{mpsRoot: {node.root}}}\n")
         node.start_daemon()
         del node.env["MPSD_ROOT"]
         assert "MPS daemon" in node.mpsd("mig", "status").stdout
+
+    def test_a_piped_config_is_planned_on_the_running_root(self, node):
+        node.configure(sharing() + f"flags: {{mpsRoot: {node.root}}}\n")
+        node.start()
+        node.wait_ready()
+        del node.env["MPSD_ROOT"]
+        words = ("mig", "status", "--config-file", "-")
+        piped = node.spawn(
+            sys.executable, "-c", AS_DEFAULT, node.config_file, *words, stdin=subprocess.DEVNULL
+        )
+        piped.finish()
+        assert "MPS daemon" in piped.log
 
     def test_the_labels_are_planned_for_the_driver_that_is_loaded(self, node):
         node.nvml.load_driver("590.44.01")  # an older one takes 20 clients on such a slice

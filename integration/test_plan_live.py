@@ -9,18 +9,11 @@ import sys
 
 import pytest
 
-from integration.rig import GPU, sharing, standalone
+from integration.rig import AS_DEFAULT, GPU, sharing, standalone
 from integration.shares_rig import SMALL, daemon_on, per_gpu, start, tiers
 from mpsd.host import config_file
 from mpsd.root.holds import Hold, write_hold
 from mpsd.status import State
-
-AS_DEFAULT = """
-import pathlib, runpy, sys
-from mpsd.host import config_file
-config_file.DEFAULT_CONFIG_FILE = pathlib.Path(sys.argv.pop(1))
-runpy.run_module("mpsd", run_name="__main__")
-"""
 
 
 def live(node, config, *flags):
@@ -182,7 +175,7 @@ def test_a_named_config_that_is_gone_is_missed_by_every_command(node, text):
 
 def test_an_empty_default_config_that_has_been_seen_must_stay(node):
     node.configure("")
-    del node.env["CONFIG_FILE"]
+    del node.env["MPSD_CONFIG_FILE"]
     as_default = (sys.executable, "-c", AS_DEFAULT, node.config_file, "run")
     node.start("--when-idle=wait", "--no-watch", command=as_default)
     node.wait_ready()

@@ -144,8 +144,10 @@ def _with_its_layout(config: Config) -> Config:
 def _host(options: MigOptions, config: Config | None = None) -> Host:
     """It works even if the config is broken. `config` is for one that can be read only once."""
     shared = options.shared
-    is_spent = config and not shared.can_read_again
-    layout = shared.layout_for(config) if is_spent else shared.find_layout()
+    if config and not shared.can_read_again:
+        layout = shared.on_running_node()[0].layout_for(config)
+    else:
+        layout = shared.find_layout()
     return Host(layout, StateDir(options.state_dir), shared.driver_timeout)
 
 

@@ -45,7 +45,8 @@ class _NodeSupervisor(Supervisor):
     xids: "xid_watch.XidWatch | None" = None
 
     def snapshot(self, status: Status) -> Snapshot:
-        if isinstance(self._source, FileSource):
+        is_leaving = status.phase is Phase.IDLE and self.settings.exit_when_idle
+        if isinstance(self._source, FileSource) and not is_leaving:  # the next has seen nothing
             status = status._replace(config_must_exist=not self._source.may_be_absent)
         if self.xids:
             status = self.xids.add_to(status)

@@ -172,17 +172,20 @@ def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
     own = next(
         (c.release for c in containers if c.release and c.release.values is held.chart), None
     )
-    if own is not None:
+    if own is not None:  # such values are what `valuesFrom` takes, so any layer may add to them
         full = (each.release for each in containers if each.release and each.configs)
         beaten = (r for r in full if any(values is own.values for values in r.beaten_by))
         return [own, *beaten, *(release for release in bare if release.is_layer_of(own))]
     if naming := [release for release, name in names if name and name.value == held.owner]:
-        placed = list(filter(_placement(containers), naming))
-        return naming + [
-            release
-            for release, name in names
-            if not name and any(map(release.is_layer_of, placed if release.owner else naming))
-        ]
+        is_placed = _placement(containers)
+
+        def adds_to(layer: Release, named: Release) -> bool:
+            """An object's layer reaches values without an owner only around an assignment."""
+            is_close = is_placed(named) and (layer.assigned or named.assigned)
+            return layer.is_layer_of(named) and bool(named.owner or not layer.owner or is_close)
+
+        unnamed = (release for release, name in names if not name)
+        return naming + [layer for layer in unnamed if any(adds_to(layer, r) for r in naming)]
     warn_of_other_map(held, kept_elsewhere(containers))
     return bare
 

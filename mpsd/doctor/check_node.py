@@ -22,7 +22,7 @@ MIN_OPEN_FILES = 16384  # NVIDIA's advice
 
 def check_config(facts: NodeFacts) -> Findings:
     path, last = facts.settings.config_file, facts.status.last_reload
-    explain = facts.mpsd("plan", *facts.settings.plan_flags)
+    explain = shell("mpsd", "plan", *facts.settings.plan_flags)
     if facts.config_error:
         yield fail(facts.config_error, f"{explain}  # after correcting the file")
     elif facts.supervised and last and not last.taken:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from mpsd.agent.options import Options
 from mpsd.config.model import Config
 from mpsd.control import identity
 from mpsd.doctor.finding import shell
@@ -10,7 +11,7 @@ from mpsd.gpu.model import Gpu, Node
 from mpsd.host import procfs
 from mpsd.nvidia import PIPE_VARIABLE
 from mpsd.plan import Plan
-from mpsd.root.layout import DEFAULT_ROOT, Layout
+from mpsd.root.layout import Layout
 from mpsd.spec import Share
 from mpsd.status import DaemonStatus, Status
 from mpsd.stock_plugin.process import Plugin
@@ -86,5 +87,5 @@ class NodeFacts(NamedTuple):
 
     def mpsd(self, *words: object) -> str:
         """An mpsd command for this root."""
-        root = () if self.layout.root == DEFAULT_ROOT else ("--root", self.layout.root)
+        root = () if self.layout == Options().find_layout() else ("--root", self.layout.root)
         return shell("mpsd", *words, *root)

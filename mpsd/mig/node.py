@@ -37,6 +37,12 @@ class Host(NamedTuple):
         holders: dict[str, list[str]] = {}
         for hold in read_holds(self.layout):
             holders.setdefault(hold.share.gpu_uuid, []).append(hold.holder)
+        others = Reservations(self.layout, read_status(self.layout).pid)
+        for gpu in (seen.gpu for seen in gpus):
+            devices = (gpu.uuid, *(piece.uuid for piece in gpu.mig_devices))
+            holders.setdefault(gpu.uuid, []).extend(
+                filter(None, map(others.other_supervisor, devices))
+            )
         if not in_host_pid_namespace():
             why = f", since mpsd is outside the host's PID namespace; {HOW_TO_JOIN}"
             planner = planner._replace(why_users_are_hidden=why)
@@ -51,11 +57,6 @@ class Host(NamedTuple):
     def _mps_daemons(self, gpus: Sequence[Gpu], but: set[str]) -> dict[str, str]:
         """A daemon without clients has no server, so the driver does not list it."""
         daemons: dict[str, str] = {}
-        others = Reservations(self.layout, read_status(self.layout).pid)
-        for gpu in gpus:
-            devices = (gpu.uuid, *(piece.uuid for piece in gpu.mig_devices))
-            for who in filter(None, map(others.other_supervisor, devices)):
-                daemons[gpu.uuid] = who
         for resource, pid in identity.lock_holders(self.layout).items():
             if resource not in but:
                 name = f"the MPS daemon of {resource}" + (f" (pid {pid})" if pid else "")

@@ -81,7 +81,7 @@ class Planner(NamedTuple):
     names: Mapping[int, str] = {}  # by pid, as it should be shown
     why_users_are_hidden: str = "; run as root, on the host"  # ends a sentence, with the fix
     yielding: Collection[int] = ()  # MPS servers that the supervisor will end when it is asked
-    holders: Mapping[str, Sequence[str]] = {}  # by UUID, the workloads that have a share of it
+    holders: Mapping[str, Sequence[str]] = {}  # by UUID: who has a share, or another mpsd
 
     def plan(self, seen: MigGpu) -> GpuPlan:
         """Raises ConfigError if the GPU cannot be cut up as asked."""

@@ -64,11 +64,11 @@ def read_status(layout: Layout) -> Status:
 
 def may_be_absent(status: Status, path: Path) -> bool:
     """Whether that config's absence means "off", to the supervisor or to the next."""
-    if str(path.absolute()) != status.config_file:
+    if status.config_must_exist or str(path.absolute()) != status.config_file:
         return False
-    if status.pid is None and status.phase.serves and path == config_file.DEFAULT_CONFIG_FILE:
-        return True
-    return not status.config_must_exist and status.has_read(config_file.digest(b""))
+    has_exited_off = status.pid is None and status.phase.serves
+    is_default = path == config_file.DEFAULT_CONFIG_FILE  # an older status lacks the flag
+    return (has_exited_off and is_default) or status.has_read(config_file.digest(b""))
 
 
 def counts_our_pids(status: Status) -> bool:

@@ -429,6 +429,19 @@ def test_values_beside_two_releases_keep_their_own_flags(other):
     assert read(together(values, *apps, config_map(any=FOUR))).mig_strategy == "mixed"
 
 
+def test_values_that_hold_their_config_take_the_flags_of_a_release_beside_them():
+    apps = argo("values: 'migStrategy: mixed'\n", "one"), argo("values: 'gfd: {}'\n", "two")
+    assert read(together(helm(any=FOUR), *apps)).mig_strategy == "mixed"
+
+
+def test_values_keep_their_flags_beside_one_release_that_assigns_nothing():
+    values, app = (
+        "{migStrategy: mixed, config: {name: gpus}}\n",
+        argo("values: 'migStrategy: none'\n"),
+    )
+    assert read(together(values, app, config_map(any=FOUR))).mig_strategy == "mixed"
+
+
 def test_all_disabled_is_found_outside_the_config_map_that_is_named():
     def kept(owner, layout):
         text = f"version: v1\nmig-configs:\n  {layout}\n"

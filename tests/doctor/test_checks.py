@@ -129,3 +129,11 @@ def test_the_advice_to_start_it_keeps_the_modes_if_it_did(scene):
     last = scene.status._replace(pid=None, keeps_compute_modes=True, warm_server=0)
     (finding,) = check_supervisor(scene._replace(status=last, config=read(mps())))
     assert "--compute-mode keep --warm-server 0" in finding.fix
+
+
+def test_a_command_names_the_root_unless_it_would_find_it(scene, tmp_path, monkeypatch):
+    (default := tmp_path / "default.yaml").write_text(f"flags: {{mpsRoot: {tmp_path}}}")
+    monkeypatch.setattr("mpsd.host.config_file.DEFAULT_CONFIG_FILE", default)
+    monkeypatch.setattr("mpsd.agent.options.DEFAULT_ROOT", usual := tmp_path / "usual")
+    assert scene.mpsd("stop") == "mpsd stop"
+    assert scene._replace(layout=Layout(usual)).mpsd("stop") == f"mpsd stop --root {usual}"
