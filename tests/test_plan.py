@@ -339,3 +339,11 @@ def test_a_slice_has_a_name_of_its_own_only_under_mixed():
     assert daemons == ()
     assert "the MIG strategy single offers only nvidia.com/gpu" in warning
     assert plan(text, "a100:7x1g.5gb", mig_strategy="mixed").warnings == ()
+
+
+def test_two_spellings_of_one_memory_limit_are_one_limit():
+    first, second = (
+        entry(2, devices=[gpu], pinnedDeviceMemoryLimit=size)
+        for gpu, size in enumerate(("8Gi", "8192Mi"))
+    )
+    assert standalone(mps(first, second)).daemons

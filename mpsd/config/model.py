@@ -44,7 +44,8 @@ class Entry(NamedTuple):
     @property
     def terms(self) -> tuple[object, ...]:
         """What a workload gets, whichever the devices."""
-        limits = self.active_thread_percentage, self.memory_limit, self.priority is Priority.LOW
+        memory = self.memory_limit and self.memory_limit._replace(text="")
+        limits = self.active_thread_percentage, memory, self.priority is Priority.LOW
         return self.replicas, limits, [(tier.rename, tier.terms) for tier in self.tiers]
 
     def counts_beside(self, mps: "Sharing") -> bool:
