@@ -176,6 +176,13 @@ class TestBesideSharingSettings:
         )
         piped.finish()
         assert "MPS daemon" in piped.log
+        (elsewhere := node.base / "elsewhere.yaml").write_text(f"flags: {{mpsRoot: {node.base}/b}}")
+        with elsewhere.open() as text:  # its own root beats that
+            piped = node.spawn(
+                sys.executable, "-c", AS_DEFAULT, node.config_file, *words, stdin=text
+            )
+        piped.finish()
+        assert "GPU" in piped.log and "another mpsd" in piped.log
 
     def test_the_labels_are_planned_for_the_driver_that_is_loaded(self, node):
         node.nvml.load_driver("590.44.01")  # an older one takes 20 clients on such a slice

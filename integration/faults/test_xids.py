@@ -106,7 +106,7 @@ def test_a_fatal_xid_counts_though_it_cannot_be_saved_and_not_after_a_reboot(sce
     assert unhealthy(node.status()) == {}
 
 
-def test_an_xid_in_a_slice_spares_the_others(node):
+def with_an_xid_in_the_second_slice(node):
     node.nvml.set_gpus("a100.40gb:2x3g.20gb")
     node.configure(sharing().replace("/gpu", "/mig-3g.20gb"))
     node.start(*WATCH, "--standalone", "--mig-strategy=mixed")
@@ -114,6 +114,11 @@ def test_an_xid_in_a_slice_spares_the_others(node):
     watcher(node)
     node.nvml.raise_xid(0, 94, instance=int(second[8:10], 16), compute=0)
     wait_unhealthy(node, second)
+    return first, second
+
+
+def test_an_xid_in_a_slice_spares_the_others(node):
+    first, second = with_an_xid_in_the_second_slice(node)
     node.nvml.raise_xid(0, 95)
     wait_unhealthy(node, first, second)
     assert node.mpsd("clear-xids", "0").stdout.count("cleared") == 2
@@ -121,13 +126,7 @@ def test_an_xid_in_a_slice_spares_the_others(node):
 
 
 def test_an_xid_that_was_cleared_hides_no_later_one(node):
-    node.nvml.set_gpus("a100.40gb:2x3g.20gb")
-    node.configure(sharing().replace("/gpu", "/mig-3g.20gb"))
-    node.start(*WATCH, "--standalone", "--mig-strategy=mixed")
-    first, second = (share.uuid for share in node.wait_ready().offers[0].devices)
-    watcher(node)
-    node.nvml.raise_xid(0, 94, instance=int(second[8:10], 16), compute=0)
-    wait_unhealthy(node, second)
+    first, second = with_an_xid_in_the_second_slice(node)
     assert node.mpsd("clear-xids", "0").returncode == 0
     wait_unhealthy(node)
     node.nvml.raise_xid(0, 95)

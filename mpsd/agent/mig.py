@@ -145,7 +145,7 @@ def _host(options: MigOptions, config: Config | None = None) -> Host:
     """It works even if the config is broken. `config` is for one that can be read only once."""
     shared = options.shared
     if config and not shared.can_read_again:
-        layout = shared.on_running_node()[0].layout_for(config)
+        layout = (shared if config.mps_root else shared.on_running_node()[0]).layout_for(config)
     else:
         layout = shared.find_layout()
     return Host(layout, StateDir(options.state_dir), shared.driver_timeout)

@@ -18,6 +18,7 @@ from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.mig.node import Host
 from mpsd.mig.words import tally, title
 from mpsd.root.layout import Layout
+from mpsd.root.partitioning import being_partitioned
 from mpsd.root.status_file import may_be_absent, read_status
 from mpsd.status import Status
 from mpsd.stock_plugin.slices import tell_plugin
@@ -102,11 +103,16 @@ def watch(host: Host, follower: Follower, interval_s: float) -> None:
     shown: dict[str, str] = {}
     troubles: list[str] = []
     while True:
-        if not host.state.is_locked():  # an open handle would get in the way of `apply`
+        if not is_being_applied(host):
             found = _look(host, follower, shown)
             print_warnings(trouble for trouble in found if trouble not in troubles)
             troubles = found
         signal.sigtimedwait([signal.SIGHUP], interval_s)
+
+
+def is_being_applied(host: Host) -> bool:
+    """An open handle would get in its way. It can say so only under a root that exists."""
+    return bool(being_partitioned(host.layout)) or host.state.is_locked()
 
 
 def _look(host: Host, follower: Follower, shown: dict[str, str]) -> list[str]:

@@ -110,9 +110,9 @@ class Options(NamedTuple):
         )
 
     def plan_flags(self) -> tuple[object, ...]:
-        """Those same flags and the root, for a command line."""
+        """Those same flags, for a command line."""
         words: list[object] = []
-        for flag in ("config_file", "config_name", "mig_strategy", "standalone", "root"):
+        for flag in ("config_file", "config_name", "mig_strategy", "standalone"):
             if value := getattr(self, flag):
                 words += [_spelled(flag)] if value is True else [_spelled(flag), value]
         return tuple(words)

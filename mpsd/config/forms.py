@@ -357,7 +357,8 @@ def _prefer_named(found: Search, layouts: list[Held], name: str | None) -> Held:
     """As for configs, the ConfigMap that a release names comes first, and another is warned of."""
     maps = _layout_maps(found)
     owners = [each.value for each in maps]
-    if named := [held for held in layouts if maps and (held.chart or held.owner in owners)]:
+    named = [held for held in layouts if maps and (held.chart or held.owner in owners)]
+    if named and (name is None or containers.called(name, named)):
         with suppress(ConfigError):
             return _choose_layout(found, named, name, layouts)
     held = _choose_layout(found, layouts, name, layouts)

@@ -51,7 +51,7 @@ def _unsupervised(facts: NodeFacts) -> Finding:
     flags += ["--compute-mode", "keep"] if last.keeps_compute_modes else []
     flags += [] if last.warm_server is None else ["--warm-server", last.warm_server]
     flags += ["--watch-xids"] if last.watch_xids else []
-    run = shell("mpsd", "run", *flags)
+    run = facts.mpsd("run", *flags)
     start = f"systemctl restart mpsd  # without systemd: {run}"
     if running := facts.daemon_pids():
         return fail(f"the daemon of {', '.join(running)} runs, but mpsd does not watch it", start)

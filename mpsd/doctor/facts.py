@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from mpsd.agent.options import Options
 from mpsd.config.model import Config
 from mpsd.control import identity
 from mpsd.doctor.finding import shell
@@ -28,6 +27,7 @@ class DoctorOptions(NamedTuple):
     client: bool
     timeout_s: float
     plan_flags: tuple[object, ...] = ()  # for the commands that it suggests
+    is_root_given: bool = False
 
 
 class NodeFacts(NamedTuple):
@@ -86,6 +86,5 @@ class NodeFacts(NamedTuple):
         return {uid for uid in uids if uid is not None}
 
     def mpsd(self, *words: object) -> str:
-        """An mpsd command for this root."""
-        root = () if self.layout == Options().find_layout() else ("--root", self.layout.root)
-        return shell("mpsd", *words, *root)
+        """An mpsd command for this root, whatever the environment or a config would choose."""
+        return shell("mpsd", *words, "--root", self.layout.root)

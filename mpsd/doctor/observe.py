@@ -13,7 +13,7 @@ from mpsd.stock_plugin.process import Plugin
 def observe(options: Options, *, client: bool) -> NodeFacts:
     config = node = plan = None
     config_error = driver_error = ""
-    given_root = options.root  # one that the config gives may be what has to be corrected
+    is_root_given = options.root is not None
     options, _ = options.on_running_node()
     try:
         config = options.load_config()
@@ -41,6 +41,7 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         plugin=options.plugin() or Plugin(None, "nvidia-device-plugin", options.config_path),
         client=client,
         timeout_s=options.driver_timeout,
-        plan_flags=options._replace(root=given_root).plan_flags(),
+        plan_flags=options.plan_flags(),
+        is_root_given=is_root_given,
     )
     return NodeFacts(settings, layout, status, config, node, plan, config_error, driver_error)

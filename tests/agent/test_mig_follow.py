@@ -1,8 +1,10 @@
 import pytest
 
-from mpsd.agent.mig_follow import Follower
+from mpsd.agent.mig_follow import Follower, is_being_applied
 from mpsd.agent.options import Options
 from mpsd.host import config_file
+from mpsd.mig.node import Host
+from mpsd.mig.record import StateDir
 from mpsd.root.layout import Layout
 from mpsd.sim.gpus import parse_node
 from mpsd.status import Phase, Reload, ReloadResult, Status
@@ -80,3 +82,10 @@ def test_under_a_broken_edit_the_labels_follow_the_gpus_unless_one_was_missed(
         labels.unlink()
         follower.follow(parse_node("t4"))
     assert not labels.exists()
+
+
+def test_the_watch_pauses_for_an_apply_with_another_state_directory(tmp_path, monkeypatch):
+    host = Host(Layout(tmp_path), StateDir(tmp_path / "state"), 1)
+    assert not is_being_applied(host)
+    monkeypatch.setattr("mpsd.agent.mig_follow.being_partitioned", lambda _: ("GPU-aa",))
+    assert is_being_applied(host)

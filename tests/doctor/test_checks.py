@@ -19,7 +19,7 @@ from mpsd.doctor.check_serving import check_client, check_supervisor
 from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.doctor.finding import Verdict, shell
 from mpsd.host import selinux
-from mpsd.root.layout import Layout
+from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.status import HolderStatus, ReloadResult, State
 from mpsd.stock_plugin.process import Plugin
 from tests.configs import mps, read
@@ -119,7 +119,7 @@ def test_a_command_that_it_suggests_plans_as_the_node_does(scene, is_plain):
     given = Options(root=given.root) if is_plain else given
     status = given.as_status()._replace(pid=7, config_file=str(given.config_file or ""))
     theirs = Options(root=given.root).as_supervisor_has_them(status)
-    settings = scene.settings._replace(plan_flags=theirs.plan_flags())
+    settings = scene.settings._replace(plan_flags=theirs.plan_flags(), is_root_given=True)
     (finding,) = node.check_config(scene._replace(settings=settings, config_error="broken"))
     _, command, *words = shlex.split(finding.fix, comments=True)
     assert options.of(command_parser(command).parse_args(words)) == theirs == given
@@ -131,9 +131,6 @@ def test_the_advice_to_start_it_keeps_the_modes_if_it_did(scene):
     assert "--compute-mode keep --warm-server 0" in finding.fix
 
 
-def test_a_command_names_the_root_unless_it_would_find_it(scene, tmp_path, monkeypatch):
-    (default := tmp_path / "default.yaml").write_text(f"flags: {{mpsRoot: {tmp_path}}}")
-    monkeypatch.setattr("mpsd.host.config_file.DEFAULT_CONFIG_FILE", default)
-    monkeypatch.setattr("mpsd.agent.options.DEFAULT_ROOT", usual := tmp_path / "usual")
-    assert scene.mpsd("stop") == "mpsd stop"
-    assert scene._replace(layout=Layout(usual)).mpsd("stop") == f"mpsd stop --root {usual}"
+def test_a_command_names_even_the_default_root(scene):
+    usual = scene._replace(layout=Layout(DEFAULT_ROOT))
+    assert usual.mpsd("stop") == f"mpsd stop --root {DEFAULT_ROOT}"
