@@ -19,6 +19,7 @@ from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
 from mpsd.mig.warnings import layout_warnings
 from mpsd.mig.words import title
+from mpsd.root.status_file import read_status
 from mpsd.startup import simulated_gpus
 from mpsd.systemd import manager
 from mpsd.text import print_warnings
@@ -145,7 +146,9 @@ def _host(options: MigOptions, config: Config | None = None) -> Host:
     """It works even if the config is broken. `config` is for one that can be read only once."""
     shared = options.shared
     if config and not shared.can_read_again:
-        layout = (shared if config.mps_root else shared.on_running_node()[0]).layout_for(config)
+        layout = shared.layout_for(config)
+        if not config.mps_root and read_status(layout).pid is None:
+            layout = shared.on_running_node()[0].layout_for(config)
     else:
         layout = shared.find_layout()
     return Host(layout, StateDir(options.state_dir), shared.driver_timeout)

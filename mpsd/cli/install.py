@@ -13,7 +13,6 @@ from mpsd.cli import mount_shm, options
 from mpsd.config import values
 from mpsd.config.tree import Field
 from mpsd.errors import ConfigError
-from mpsd.host.config_file import STANDARD_INPUT
 from mpsd.systemd import units
 from mpsd.systemd.install import install_units, own_executable, with_settled_paths
 from mpsd.systemd.units import OWN_PLUGIN_UNIT, SERVICE
@@ -86,8 +85,8 @@ def execute(args: Namespace) -> int:
 
 
 def _installation(args: Namespace) -> units.Installation:
-    if args.config_file == STANDARD_INPUT:
-        raise ConfigError("a service has no standard input; give --config-file a path")
+    if args.config_file and not options.of(args).can_read_again:
+        raise ConfigError("a service has no standard input or pipe; give --config-file a file")
     given = units.Installation(
         root=options.find_layout(args).root,
         config_file=options.of(args).config_path,

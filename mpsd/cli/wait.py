@@ -10,7 +10,6 @@ from argparse import ArgumentParser, Namespace
 from mpsd.cli import options
 from mpsd.cli.parser import duration
 from mpsd.errors import ConfigError
-from mpsd.host import config_file
 from mpsd.host.config_file import DEFAULT_CONFIG_FILE
 from mpsd.root.waiting import await_ready
 from mpsd.text import say
@@ -32,7 +31,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    if args.config_file == config_file.STANDARD_INPUT:
-        raise ConfigError("wait follows the config as it changes, so it cannot be standard input")
+    if args.config_file and not options.of(args).can_read_again:
+        raise ConfigError(
+            "wait follows the config as it changes, so it cannot be standard input or a pipe; "
+            "give --config-file a file"
+        )
     await_ready(options.find_layout(args), args.config_file, args.resource, args.timeout, say)
     return 0

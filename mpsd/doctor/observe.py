@@ -41,7 +41,7 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         plugin=options.plugin() or Plugin(None, "nvidia-device-plugin", options.config_path),
         client=client,
         timeout_s=options.driver_timeout,
-        plan_flags=options.plan_flags(),
+        plan_flags=options.sparing_input().as_supervisor_has_them(status).plan_flags(),
         is_root_given=is_root_given,
     )
     return NodeFacts(settings, layout, status, config, node, plan, config_error, driver_error)

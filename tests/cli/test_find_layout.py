@@ -6,6 +6,7 @@ import pytest
 
 from mpsd.agent.options import Options
 from mpsd.cli import options
+from mpsd.cli.main import main
 from mpsd.config.reader import read_config, salvage_root
 from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.status import Phase, Status
@@ -102,3 +103,11 @@ def test_neither_a_pipe_nor_the_default_of_an_mpsd_that_is_off_is_missed(tmp_pat
     path.rmdir()
     os.mkfifo(path)
     assert Options().as_supervisor_has_them(status._replace(pid=7)).config_file is None
+
+
+@pytest.mark.parametrize("words", [("wait", "--timeout=0"), ("install", "--dest=units")])
+def test_a_command_that_needs_the_config_later_refuses_a_pipe(tmp_path, monkeypatch, capsys, words):
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo("pipe")
+    assert main([*words, "--config-file=pipe", "--root", str(tmp_path)]) == 2
+    assert "pipe; give --config-file a file" in capsys.readouterr().err

@@ -134,3 +134,12 @@ def test_the_advice_to_start_it_keeps_the_modes_if_it_did(scene):
 def test_a_command_names_even_the_default_root(scene):
     usual = scene._replace(layout=Layout(DEFAULT_ROOT))
     assert usual.mpsd("stop") == f"mpsd stop --root {DEFAULT_ROOT}"
+
+
+@pytest.mark.parametrize("is_stated", [True, False])
+def test_the_advice_to_start_it_names_only_a_root_that_the_config_does_not(scene, is_stated):
+    config = read(mps() + f"flags: {{mpsRoot: {scene.layout.root}}}" * is_stated)
+    (finding,) = check_supervisor(
+        scene._replace(status=scene.status._replace(pid=None), config=config)
+    )
+    assert ("--root" in finding.fix) != is_stated
