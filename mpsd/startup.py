@@ -82,8 +82,8 @@ if TYPE_CHECKING:
     from mpsd.cdi import file as cdi_file
     from mpsd.cli import main as cli_main
     from mpsd.cli import offers_view
-    from mpsd.config import forms as config_forms
     from mpsd.config import reader as config_reader
+    from mpsd.config import whole_file as config_forms
     from mpsd.dra import driver as dra_driver
     from mpsd.gpu import calls as driver_calls
     from mpsd.gpu import nvml
@@ -115,7 +115,7 @@ else:
     shell = _Deferred("mpsd.shell")
     cdi_file = _Deferred("mpsd.cdi.file")
     cli_main = _Deferred("mpsd.cli.main")
-    config_forms = _Deferred("mpsd.config.forms")  # all but the plugin's own form
+    config_forms = _Deferred("mpsd.config.whole_file")  # all but the plugin's own form
     config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
     dra_driver = _Deferred("mpsd.dra.driver")  # its API client is an extra
     driver_calls = _Deferred("mpsd.gpu.calls")

@@ -1,11 +1,10 @@
-"""Choose among the configs that a file holds, and among the releases that bear on the choice."""
+"""Choose among the configs that a file holds."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mpsd import keep_released_names
-from mpsd.config import hints, releases, shapes
-from mpsd.config.releases import Release
+from mpsd.config import hints, shapes
 from mpsd.config.search import Container, Held
 from mpsd.config.tree import Field, TreeNode, describe
 
@@ -13,33 +12,6 @@ keep_released_names(__name__)
 
 _MAX_NAMES_SHOWN = 20
 _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNORECASE)
-
-
-def layered(containers: Sequence[Container]) -> list[Container]:
-    """Each release less what a parameter or a patch of the same installation sets again."""
-    assigned = [each.release for each in containers if each.release and each.release.assigned]
-    is_placed = _placement(containers)
-    assigned = list(filter(is_placed, assigned))
-
-    def rest(each: Container) -> Container:
-        if (own := each.release) is None or own.assigned or not is_placed(own):
-            return each
-        own = own._replace(beaten_by=tuple(r.values for r in assigned if r.is_layer_of(own)))
-        section = (*own.dialect.config, own.dialect.section)
-        return each._replace(
-            configs=tuple(held for held in each.configs if not own.is_beaten(*section, held.name)),
-            default=own.config("default"),
-            config_map=own.config("name"),
-            release=own,
-        )
-
-    return list(map(rest, containers))
-
-
-def _placement(containers: Sequence[Container]) -> Callable[[Release], bool]:
-    """Whether the file tells whose a layer is. Among several owners, a bare one may be anyone's."""
-    owners = {each.release.owner for each in containers if each.release} - {""}
-    return lambda release: bool(release.owner) or len(owners) < 2
 
 
 def choose(containers: Sequence[Container], name: str | None) -> Held:
@@ -124,9 +96,8 @@ def _could_be_config(held: Held) -> bool:
 
 
 def _stated(containers: Sequence[Container]) -> Field | None:
-    stating = [(each.release, each.default) for each in containers if each.release and each.default]
-    stated = releases.strongest(stating)
-    for _, field in stating:
+    stated = [each.default for each in containers if each.release and each.default]
+    for field in stated:
         if field.value != stated[0].value:
             field.warn(
                 f"mpsd takes the default of line {stated[0].node.line}; to take another, "
@@ -163,31 +134,6 @@ def where_to_look(name: Field) -> str:
         f"the configs are in the ConfigMap {describe(name.value)}; pass that instead "
         "(`kubectl get configmap NAME -o yaml`), or both in one file"
     )
-
-
-def releases_for(held: Held, containers: Sequence[Container]) -> list[Release]:
-    """The releases whose MIG strategy and MPS root reach the plugin that reads this config."""
-    names = [(c.release, c.config_map) for c in containers if c.release and not c.configs]
-    bare = [release for release, _ in names]
-    own = next(
-        (c.release for c in containers if c.release and c.release.values is held.chart), None
-    )
-    if own is not None:  # such values are what `valuesFrom` takes, so any layer may add to them
-        full = (each.release for each in containers if each.release and each.configs)
-        beaten = (r for r in full if any(values is own.values for values in r.beaten_by))
-        return [own, *beaten, *(release for release in bare if release.is_layer_of(own))]
-    if naming := [release for release, name in names if name and name.value == held.owner]:
-        is_placed = _placement(containers)
-
-        def adds_to(layer: Release, named: Release) -> bool:
-            """An object's layer reaches values without an owner only around an assignment."""
-            is_close = is_placed(named) and (layer.assigned or named.assigned)
-            return layer.is_layer_of(named) and bool(named.owner or not layer.owner or is_close)
-
-        unnamed = (release for release, name in names if not name)
-        return naming + [layer for layer in unnamed if any(adds_to(layer, r) for r in naming)]
-    warn_of_other_map(held, kept_elsewhere(containers))
-    return bare
 
 
 def warn_of_other_map(held: Held, name: Field | None) -> None:

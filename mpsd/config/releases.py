@@ -68,30 +68,11 @@ class Release(NamedTuple):
     dialect: Dialect
     owner: str = ""  # the object that installs it; empty for values that stand alone
     assigned: bool = False  # as by --set, which beats the other values
-    beaten_by: tuple[Field, ...] = ()  # the values that are assigned to the same installation
-
-    def is_beaten(self, *path: str) -> bool:
-        """Whether an assignment sets it again, even to empty text."""
-        return any(values.get(*path) is not None for values in self.beaten_by)
-
-    def setting(self, *path: str) -> Field | None:
-        return None if self.is_beaten(*path) else self.values.get(*path)
-
-    def in_effect(self, *path: str) -> Field | None:
-        """What beats the setting, if anything does."""
-        return next(
-            filter(None, (each.get(*path) for each in (*self.beaten_by, self.values))), None
-        )
 
     def config(self, *keys: str) -> Field | None:
         """None for empty text too, which is the charts' way to leave a value out."""
-        field = self.setting(*self.dialect.config, *keys)
+        field = self.values.get(*self.dialect.config, *keys)
         return field if field and field.value != "" else None
-
-    def is_layer_of(self, other: "Release") -> bool:
-        """Whether both give values to one installation, as far as the file tells."""
-        is_same = self.owner == other.owner or not (self.owner and other.owner)
-        return is_same and self.dialect is other.dialect
 
 
 def dialect_of(field: Field) -> Dialect | None:
@@ -174,11 +155,9 @@ def warn_of_mistakes(release: Release) -> None:
     ):
         if stray := values.get(*wrong):
             stray.warn(f"the chart ignores it; set {'.'.join(right)}")
-    name, held = release.config("name"), release.config(dialect.section)
+    held = release.config(dialect.section)
     if dialect is CHART and held and held.value and values.keys & _OPERATOR_ONLY:
         held.warn(f"the GPU Operator's chart ignores it; there it belongs in `{OPERATOR.home}`")
-    if dialect is CHART and name and held and held.value:
-        name.warn("the chart will refuse config.name beside config.map; keep one")
     for part in (OPERATOR.config, LAYOUTS):
         create, data = values.get(*part, OPERATOR.other_key), values.get(*part, OPERATOR.section)
         if create and create.value is False and data and data.value:
@@ -188,22 +167,16 @@ def warn_of_mistakes(release: Release) -> None:
 def flags(releases: Sequence[Release]) -> dict[str, str]:
     """What the releases pass in the plugin's environment, where it beats the config."""
     found = {}
-    if strategy := agreed((r, r.in_effect(*r.dialect.strategy)) for r in releases):
+    if strategy := agreed(r.values.get(*r.dialect.strategy) for r in releases):
         found["migStrategy"] = strategy.as_choice(MIG_STRATEGIES)
-    if root := agreed((r, r.in_effect(*r.dialect.root)) for r in releases):
+    if root := agreed(r.values.get(*r.dialect.root) for r in releases):
         found["mpsRoot"] = plugin.mps_root(root)
     return found
 
 
-def strongest(settings: Iterable[tuple[Release, Field | None]]) -> list[Field]:
-    """What these releases give a setting. Between installations, an assignment is likelier."""
-    given = [(release, field) for release, field in settings if field and field.value != ""]
-    return [field for release, field in given if release.assigned] or [f for _, f in given]
-
-
-def agreed(settings: Iterable[tuple[Release, Field | None]]) -> Field | None:
-    """The one value that these releases give a setting, if any does."""
-    fields = strongest(settings)
+def agreed(settings: Iterable[Field | None]) -> Field | None:
+    """The one value that some releases give a setting, if any does."""
+    fields = [field for field in settings if field and field.value != ""]
     for field in fields[1:]:
         if field.value != fields[0].value:
             field.refuse(

@@ -420,26 +420,38 @@ def test_a_parameters_flag_reaches_a_config_of_the_values_beside_one_of_its_own(
     assert read(text, "b").mig_strategy == "single"
 
 
+@pytest.mark.parametrize("config", [{"map": {"any": FOUR}}, {"name": "gpus"}])
 @pytest.mark.parametrize(
     "other", ["valuesObject: {migStrategy: none}", "parameters: [{name: migStrategy, value: none}]"]
 )
-def test_values_beside_two_releases_keep_their_own_flags(other):
-    apps = (argo(f"{other}\n", name) for name in ("one", "two"))
-    values = "{migStrategy: mixed, config: {name: gpus}}\n"
-    assert read(together(values, *apps, config_map(any=FOUR))).mig_strategy == "mixed"
+def test_values_that_may_be_either_of_two_releases_must_agree_with_them(config, other):
+    apps = [argo(f"{other}\n", name) for name in ("one", "two")]
+    apart = [config_map(any=FOUR)] if "name" in config else []
+
+    def file(**flags):
+        return together(yaml.safe_dump({"config": config, **flags}), *apps, *apart)
+
+    assert read(file()).mig_strategy == "none"
+    assert "cannot tell which counts" in refusal(read, file(migStrategy="mixed"))
+
+
+def test_one_releases_parameter_does_not_beat_the_flag_of_another():
+    one = argo("parameters: [{name: migStrategy, value: none}]\n", "one")
+    two = argo("valuesObject: {migStrategy: mixed}\n", "two")
+    assert "cannot tell which counts" in refusal(read, together(one, two, config_map(any=FOUR)))
+
+
+@pytest.mark.parametrize(("values", "parameter"), [({"name": "gpus"}, ""), ({}, "gpus")])
+def test_a_name_beside_a_map_is_warned_of_as_the_parameters_leave_it(values, parameter):
+    given = json.dumps([{"name": "config.name", "value": parameter}])
+    values = json.dumps({"config": {"map": {"any": FOUR}, **values}})
+    warnings = read(argo(f"parameters: {given}\nvaluesObject: {values}\n")).warnings
+    assert ["refuse config.name beside" in each for each in warnings] == [True] * bool(parameter)
 
 
 def test_values_that_hold_their_config_take_the_flags_of_a_release_beside_them():
     apps = argo("values: 'migStrategy: mixed'\n", "one"), argo("values: 'gfd: {}'\n", "two")
     assert read(together(helm(any=FOUR), *apps)).mig_strategy == "mixed"
-
-
-def test_values_keep_their_flags_beside_one_release_that_assigns_nothing():
-    values, app = (
-        "{migStrategy: mixed, config: {name: gpus}}\n",
-        argo("values: 'migStrategy: none'\n"),
-    )
-    assert read(together(values, app, config_map(any=FOUR))).mig_strategy == "mixed"
 
 
 def test_all_disabled_is_found_outside_the_config_map_that_is_named():

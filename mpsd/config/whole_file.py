@@ -1,0 +1,173 @@
+"""Read a file of any form: find its sharing config and its MIG layout, and join them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from mpsd.config import (
+    bottlerocket,
+    containers,
+    documents,
+    forms,
+    hints,
+    layers,
+    mig_layouts,
+    mig_parted,
+    releases,
+    shapes,
+)
+from mpsd.config.model import Config
+from mpsd.config.search import Held, Search
+from mpsd.config.tree import Field, Notes, Text, describe
+from mpsd.errors import ConfigError
+
+
+def read(text: Text, notes: Notes, name: str | None) -> Config:
+    if documents.is_toml(text.content):
+        documents.warn_of_name(notes, name)
+        return forms.read_toml(text, notes)
+    first, later = forms.parse(text, notes)
+    found = Search()
+    if forms.is_plugin_form(first) or bottlerocket.holds_table(first):
+        return _read_unwrapped(first, later, found, name)
+    rest = list(later)
+    leading = next((each for each in (first, *rest) if each.value), first)
+    if first.value or not forms.is_plugin_form(leading):  # else the plugin stops at the empty one
+        for document in (first, *rest):
+            found.add(document)
+    if found.containers or found.layouts:
+        for document in (each for each in (first, *rest) if "kind" in each.keys):
+            for stray in document.spellings(*shapes.OWN_SECTIONS):
+                stray.warn("has no effect outside a config; indent it into one")
+        return _read_found(found, name)
+    if found.unreadable:
+        raise found.unreadable[0]
+    if found.elsewhere:
+        field = found.elsewhere[0]
+        field.refuse(
+            hints.in_text(str(field.value))
+            or "the settings may be in these values; pass them instead"
+        )
+    documents.warn_of_name(notes, name)
+    config = forms.read_document(first)
+    documents.warn_of_later(first, iter(rest))
+    return config
+
+
+def _read_unwrapped(
+    first: Field, later: Iterator[Field], found: Search, name: str | None
+) -> Config:
+    """Layouts can be where the plugin does not look: a later document, or a key of their own."""
+    others: list[Field] = []
+    try:
+        others.extend(later)
+    except ConfigError as error:
+        first.warn(f"only this first YAML document has any effect; what follows fails at {error}")
+    if mig_parted.KEY in first.keys:
+        found.layouts.append(Held("", first))
+    ignored = []
+    for document in others:
+        layouts, seen = len(found.layouts), len(found.containers)
+        with suppress(ConfigError):
+            found.add(document)
+        if len(found.layouts) == layouts or any(c.configs for c in found.containers[seen:]):
+            ignored.append(document)
+    config = forms.read_document(first)
+    documents.warn_of_later(first, iter(ignored))
+    if not found.layouts:
+        documents.warn_of_name(first.notes, name)
+        return config
+    sharing_name, layout_name = _split(name, [])
+    documents.warn_of_name(first.notes, sharing_name or None)
+    mig = mig_layouts.read(found, layout_name, optional=sharing_name != "") or config.mig
+    return (
+        Config(config.flags, mig=mig, plugin_form=False)
+        if sharing_name == ""
+        else config._replace(mig=mig)
+    )
+
+
+def _read_found(found: Search, name: str | None) -> Config:
+    layers.apply(found)
+    if found.layouts:  # so the file needs no sharing config, and nothing else is taken for one
+        found.containers = [
+            c for c in found.containers if c.release or any(map(containers.has_settings, c.configs))
+        ]
+    configs = found.configs
+    if found.unreadable and not configs and not found.layouts:
+        raise found.unreadable[0]
+    notes = (found.layouts[0].body if found.layouts else found.containers[0].field).notes
+    for error in found.unreadable:
+        notes.warn(f"{error} (mpsd passes over this text, and any settings in it)")
+    config_name, layout_name = _split(name, configs) if found.layouts else (name, None)
+    if config_name and not found.containers:
+        found.layouts[0].body.refuse(
+            f"holds no sharing config, so none is called {describe(config_name)}"
+        )
+    try:
+        config = _read_sharing(found, config_name) if found.containers else Config()
+    except ConfigError as error:
+        if found.strays and (name or not configs):  # the likely reason why none was found
+            raise ConfigError(f"{error}; also {found.strays[0]}") from None
+        raise
+    if not configs:
+        for field in found.elsewhere[:1]:
+            field.warn("mpsd does not follow this; if the settings are there, pass them instead")
+        for kept in () if found.layouts else mig_layouts.config_maps(found):
+            kept.warn(containers.where_to_look(kept))
+    optional = bool(configs) and config_name != ""
+    mig = mig_layouts.read(found, layout_name, optional=optional) if found.layouts else None
+    flags = {**_flags_beside_layouts(found), **config.flags}
+    return config._replace(flags=flags, mig=mig or config.mig, plugin_form=False)
+
+
+def _flags_beside_layouts(found: Search) -> Mapping[str, object]:
+    """They never compete with a config, and count only where the file has no other."""
+    bodies = (held.body for held in found.layouts if held.chart is None)
+    beside = [b for b in bodies if shapes.has_own_section(b) and not shapes.has_sharing(b)]
+    if len(beside) == 1 and not found.configs:
+        return forms.read_body(beside[0], is_config=True).flags
+    for body in beside:
+        body.warn("flags beside MIG layouts have no effect here; move them into the config")
+    return {}
+
+
+def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | None]:
+    """--config-name as the sharing config's name and the layout's.
+
+    None leaves the choice to the file. An empty half, as in `,LAYOUT`, takes nothing of that kind.
+    """
+    if name is None:
+        return None, None
+    first, comma, second = (part.strip() for part in name.partition(","))
+    if not comma:
+        return (name, None) if containers.called(name, configs) else (None, name)
+    if not first:
+        return "", second or None
+    is_swapped = containers.called(second, configs) and not containers.called(first, configs)
+    return (second, first) if is_swapped else (first, second)
+
+
+def _read_sharing(found: Search, name: str | None) -> Config:
+    held = None
+    if found.layouts and name is None and not found.configs:
+        if elsewhere := containers.kept_elsewhere(found.containers):
+            is_layouts = any(each.owner == elsewhere.value for each in found.layouts)
+            elsewhere.warn(
+                "names mig-parted's ConfigMap, which belongs under `migManager`"
+                if is_layouts
+                else f"nothing is shared: {containers.where_to_look(elsewhere)}"
+            )
+    elif name != "":
+        held = containers.choose(found.containers, name)
+    if held is None or not held.name:
+        return Config(releases.flags(found.releases))
+    is_kept_as_text = held.chart is not None or any(
+        c.is_config_map and held in c.configs for c in found.containers
+    )
+    config = forms.read_body(held.body, is_config=is_kept_as_text)
+    if config.plugin_form and isinstance(held.body.value, dict) and is_kept_as_text:
+        held.body.warn("Kubernetes and Helm need text here; end the line with `|-`")
+    if not config.plugin_form and not held.chart:  # Bottlerocket runs a plugin of its own
+        return config
+    flags = releases.flags(layers.releases_for(held, found))
+    return config._replace(flags={**config.flags, **flags})
