@@ -54,7 +54,9 @@ def dry_run(
         plan = plan._replace(notes=(*plan.notes, *node.faults))
     if config.mig and simulated:
         warnings += _check_partitions(config, node, options)
-    return DryRun(config, options.standalone, layout, gpus, plan, changes, warnings)
+    return DryRun(
+        config, options.standalone, layout, gpus, plan, changes, [*dict.fromkeys(warnings)]
+    )
 
 
 def _check_partitions(config: Config, node: Node, options: Options) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from mpsd.config.model import MigRule
 from mpsd.mig.plan import Action, GpuPlan
 from mpsd.mig.words import title
-from mpsd.plan.single import single_advice
+from mpsd.plan.single import single_advice, standalone_warnings
 
 
 def layout_warnings(
@@ -30,7 +30,9 @@ def layout_warnings(
             f"no entry of mig.profile names the model and size of {name}, so it gets one "
             'whole-GPU instance; correct the entry, or add one with "1" if that is meant'
         )
-    if mig_strategy == "single" and not standalone:
+    if standalone:
+        yield from standalone_warnings((name for p in plans for name in p.slices), mig_strategy)
+    elif mig_strategy == "single":
         yield from single_warnings(plans)
 
 

@@ -15,7 +15,7 @@ from mpsd.plan.limits import (
 )
 from mpsd.plan.model import MissingGpuError, Plan
 from mpsd.plan.offers import daemons_of, offers_of, unoffered
-from mpsd.plan.single import plugin_single_fault, single_advice
+from mpsd.plan.single import plugin_single_fault, single_advice, standalone_warnings
 from mpsd.spec import DaemonSpec, OfferKind
 
 __all__ = [
@@ -91,6 +91,6 @@ def _node_warnings(
             )
         elif strategy == "mixed" and config.mps and not minds_slices:
             yield f"{name_gpus([gpu])} is in MIG mode, so MPS leaves it out"
-    profiles = sorted({piece.profile for gpu in gpus for piece in gpu.mig_devices})
-    if standalone and strategy == "single" and len(profiles) > 1:
-        yield single_advice(f"{' and '.join(profiles)} share a name, so a workload may get either")
+    if standalone:
+        profiles = (piece.profile for gpu in gpus for piece in gpu.mig_devices)
+        yield from standalone_warnings(profiles, strategy)

@@ -83,7 +83,17 @@ def test_what_selects_nothing_or_is_not_selected_is_warned_of():
 def test_single_is_warned_of_unlike_slices_and_of_a_whole_gpu(rules):
     (warning,) = layout_warnings(plans("2xa100", *rules), "single")
     assert "use the strategy mixed" in warning
-    assert not list(layout_warnings(plans("2xa100", *rules), "single", standalone=True))
+
+
+def test_without_the_stock_plugin_single_is_warned_only_of_unlike_slices():
+    def warnings(*rules, strategy="single"):
+        return list(layout_warnings(plans("2xa100", *rules), strategy, standalone=True))
+
+    unlike = rule({"1g.5gb": 1, "3g.20gb": 1})
+    (warning,) = warnings(unlike)
+    assert "1g.5gb and 3g.20gb share a name" in warning
+    assert warnings(unlike, strategy="mixed") == []
+    assert warnings(rule({"7g.40gb": 1}), rule(devices=(1,))) == []
 
 
 @pytest.mark.parametrize(
