@@ -4,14 +4,13 @@ import json
 import re
 import shlex
 import signal
-import subprocess
 import sys
 import textwrap
 
 import pytest
 
 from integration.mig_rig import apply, assert_converged, configure, job, status
-from integration.rig import AS_DEFAULT, MPSD, sharing
+from integration.rig import MPSD, sharing
 from integration.waiting import eventually, wait_gone
 
 
@@ -165,24 +164,20 @@ class TestBesideSharingSettings:
         del node.env["MPSD_ROOT"]
         assert "MPS daemon" in node.mpsd("mig", "status").stdout
 
-    def test_a_piped_config_is_planned_on_the_running_root(self, node):
+    @pytest.mark.parametrize(("names_it", "user"), [(True, "MPS daemon"), (False, "another mpsd")])
+    def test_a_piped_config_names_the_root_as_a_file_does(self, node, names_it, user):
         node.configure(sharing() + f"flags: {{mpsRoot: {node.root}}}\n")
         node.start()
         node.wait_ready()
         del node.env["MPSD_ROOT"]
-        words = ("mig", "status", "--config-file", "-")
-        piped = node.spawn(
-            sys.executable, "-c", AS_DEFAULT, node.config_file, *words, stdin=subprocess.DEVNULL
-        )
+        root = node.root if names_it else node.base / "elsewhere"
+        (path := node.base / "new.yaml").write_text(f"flags: {{mpsRoot: {root}}}")
+        with path.open() as text:
+            words = ("mig", "status", "--config-file", "-")
+            piped = node.spawn(sys.executable, "-m", "mpsd", *words, stdin=text)
         piped.finish()
-        assert "MPS daemon" in piped.log
-        (elsewhere := node.base / "elsewhere.yaml").write_text(f"flags: {{mpsRoot: {node.base}/b}}")
-        with elsewhere.open() as text:  # its own root beats that
-            piped = node.spawn(
-                sys.executable, "-c", AS_DEFAULT, node.config_file, *words, stdin=text
-            )
-        piped.finish()
-        assert "GPU" in piped.log and "another mpsd" in piped.log
+        assert user in piped.log
+        assert piped.log == node.mpsd("mig", "status", "--config-file", path).stdout
 
     def test_the_labels_are_planned_for_the_driver_that_is_loaded(self, node):
         node.nvml.load_driver("590.44.01")  # an older one takes 20 clients on such a slice

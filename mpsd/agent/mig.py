@@ -19,7 +19,6 @@ from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
 from mpsd.mig.warnings import layout_warnings
 from mpsd.mig.words import title
-from mpsd.root.status_file import read_status
 from mpsd.startup import simulated_gpus
 from mpsd.systemd import manager
 from mpsd.text import print_warnings
@@ -28,7 +27,7 @@ _Say = Callable[[str], None]
 
 
 class MigOptions(NamedTuple):
-    shared: Options
+    shared: Options  # `with_pipe_read`
     state_dir: Path = DEFAULT_STATE_DIR
     layout_file: Path | None = None
     layout_name: str | None = None
@@ -39,7 +38,7 @@ class MigOptions(NamedTuple):
 def plan(options: MigOptions) -> tuple[list[GpuPlan], list[str]]:
     """Each GPU's steps, and the warnings."""
     config = _load_config(options)
-    node, planner = _look(options, config, _planner(options, config))
+    node, planner = _look(options, _planner(options, config))
     plans = [planner.plan(seen) for seen in node.gpus]
     return plans, [*_warnings(options, config, plans), *node.faults]
 
@@ -50,7 +49,7 @@ def status(options: MigOptions) -> tuple[list[GpuPlan], Planner, list[str]]:
         config, warnings = _load_config(options), []
     except ConfigError as error:
         config, warnings = Config(), [str(error)]
-    node, planner = _look(options, config, Planner(config.mig))
+    node, planner = _look(options, Planner(config.mig))
     warnings += node.faults
     try:
         plans = list(map(planner.plan, node.gpus))
@@ -63,7 +62,7 @@ def status(options: MigOptions) -> tuple[list[GpuPlan], Planner, list[str]]:
 def apply(options: MigOptions, say: _Say) -> list[MpsdError]:
     """Take the steps, and tell the labels and the plugin. Returns what is left undone."""
     config = _load_config(options)
-    planner, host = _planner(options, config), _host(options, config)
+    planner, host = _planner(options, config), _host(options)
     follower = mig_follow.Follower(options.shared, host.layout, config, say)
     if config.mig is None and not options.disable:
         say('Nothing to do: the partitioning strategy is not "mig", and there is no layout.')
@@ -91,7 +90,7 @@ def apply(options: MigOptions, say: _Say) -> list[MpsdError]:
 
 def watch(options: MigOptions, interval_s: float, say: _Say) -> None:
     config = options.shared.load_config()
-    host = _host(options, config)
+    host = _host(options)
     follower = mig_follow.Follower(options.shared, host.layout, config, say)
     mig_follow.watch(host, follower, interval_s)
 
@@ -142,16 +141,10 @@ def _with_its_layout(config: Config) -> Config:
     return config
 
 
-def _host(options: MigOptions, config: Config | None = None) -> Host:
-    """It works even if the config is broken. `config` is for one that can be read only once."""
+def _host(options: MigOptions) -> Host:
+    """It works even if the config is broken."""
     shared = options.shared
-    if config and not shared.can_read_again:
-        layout = shared.layout_for(config)
-        if not config.mps_root and read_status(layout).pid is None:
-            layout = shared.on_running_node()[0].layout_for(config)
-    else:
-        layout = shared.find_layout()
-    return Host(layout, StateDir(options.state_dir), shared.driver_timeout)
+    return Host(shared.find_layout(), StateDir(options.state_dir), shared.driver_timeout)
 
 
 def _planner(options: MigOptions, config: Config) -> Planner:
@@ -167,11 +160,11 @@ def _planner(options: MigOptions, config: Config) -> Planner:
     return Planner(config.mig, options.disable)
 
 
-def _look(options: MigOptions, config: Config, planner: Planner) -> tuple[MigNode, Planner]:
+def _look(options: MigOptions, planner: Planner) -> tuple[MigNode, Planner]:
     if options.simulate is not None:
         gpus = simulated_gpus.parse_node(options.simulate).gpus
         return MigNode(tuple(map(simulated_gpus.partitions_of, gpus))), planner
-    host = _host(options, config)
+    host = _host(options)
     node = host.survey()
     return node, host.inform(planner, node.gpus)
 

@@ -53,6 +53,7 @@ class Options(NamedTuple):
     holder: bool = False
     watch_xids: bool = False
     cdi_dir: Path | None = None
+    piped: bytes | None = None  # no flag: see `with_pipe_read`
 
     @property
     def config_path(self) -> Path:
@@ -128,19 +129,21 @@ class Options(NamedTuple):
 
     def on_running_node(self) -> tuple[Self, Status]:
         """`as_supervisor_has_them`, with its root, if one has run there."""
-        layout = self.sparing_input().find_layout()
-        status = read_status(layout)
-        options = self._replace(root=layout.root) if status.config_file else self
+        options = self.with_pipe_read()
+        status = read_status(layout := options.find_layout())
+        if status.config_file:
+            options = options._replace(root=layout.root)
         return options.as_supervisor_has_them(status), status
 
-    def sparing_input(self) -> Self:
-        """Without a config that can be read only once."""
-        return self if self.can_read_again else self._replace(config_file=None)
+    def with_pipe_read(self) -> Self:
+        """For a command that needs its config twice. A pipe then means what a file would."""
+        with suppress(ConfigError):  # whoever loads it is told why
+            if not self.can_read_again:
+                return self._replace(piped=self._read())
+        return self
 
     def load_config(self) -> "Config":
-        path = self.config_path
-        data = config_file.read_bytes(path, absent_is_off=self.config_may_be_absent)
-        return config_reader.read_config(data, config_file.name_of(path), name=self.config_name)
+        return self._parse(self._read())
 
     def layout_for(self, config: "Config | None") -> Layout:
         return self._layout(config.mps_root if config else None)
@@ -157,11 +160,12 @@ class Options(NamedTuple):
         status = read_status(layout := Layout(DEFAULT_ROOT))
         if status.pid is not None and Path(status.config_file) == self.config_path.absolute():
             return layout  # the usual case, without the cost of parsing
-        with suppress(ConfigError):
-            return self.layout_for(self.load_config())
-        with suppress(ConfigError):
-            return self.salvaged_layout(config_file.read_bytes(self.config_path, regular_only=True))
-        return layout
+        data = b""
+        try:
+            data = self._read()
+            return self.layout_for(self._parse(data))
+        except ConfigError:
+            return self.salvaged_layout(data)
 
     def spare_config(self, path: Path, flag: str) -> Path:
         """The file that this flag names for writing, unless that would destroy the config."""
@@ -196,6 +200,15 @@ class Options(NamedTuple):
             config_file=rendered or self.config_path,
             mig_strategy=self.mig_strategy,
         )
+
+    def _read(self) -> bytes:
+        if self.piped is not None:
+            return self.piped
+        return config_file.read_bytes(self.config_path, absent_is_off=self.config_may_be_absent)
+
+    def _parse(self, data: bytes) -> "Config":
+        source = config_file.name_of(self.config_path)
+        return config_reader.read_config(data, source, name=self.config_name)
 
     def _layout(self, stated_root: str | None) -> Layout:
         return Layout(Path(self.root or stated_root or DEFAULT_ROOT).absolute())

@@ -108,7 +108,7 @@ def _add_interval(parser: ArgumentParser) -> None:
 
 def _options(args: Namespace) -> MigOptions:
     own = {name: value for name, value in vars(args).items() if name in MigOptions._fields}
-    return MigOptions(options.of(args), **own)
+    return MigOptions(options.of(args).with_pipe_read(), **own)
 
 
 def _plan(args: Namespace) -> int:

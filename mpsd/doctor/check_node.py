@@ -22,9 +22,7 @@ MIN_OPEN_FILES = 16384  # NVIDIA's advice
 
 def check_config(facts: NodeFacts) -> Findings:
     path, last = facts.settings.config_file, facts.status.last_reload
-    words = ("plan", *facts.settings.plan_flags)
-    # A root that the file gives may be just what has to be corrected.
-    explain = facts.mpsd(*words) if facts.settings.is_root_given else shell("mpsd", *words)
+    explain = shell("mpsd", "plan", *facts.settings.plan_flags)
     if facts.config_error:
         yield fail(facts.config_error, f"{explain}  # after correcting the file")
     elif facts.supervised and last and not last.taken:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from mpsd.agent.options import Options
 from mpsd.control import identity, log
 from mpsd.control.connect import try_connect
 from mpsd.control.cuda import cuda_init, trial_uid
@@ -52,11 +51,7 @@ def _unsupervised(facts: NodeFacts) -> Finding:
     flags += ["--compute-mode", "keep"] if last.keeps_compute_modes else []
     flags += [] if last.warm_server is None else ["--warm-server", last.warm_server]
     flags += ["--watch-xids"] if last.watch_xids else []
-    # A needless --root would keep that supervisor from refusing a config that moves the root.
-    is_found = facts.config and facts.layout == Options().layout_for(facts.config)
-    is_pinned = facts.settings.is_root_given or not is_found
-    run = facts.mpsd("run", *flags) if is_pinned else shell("mpsd", "run", *flags)
-    start = f"systemctl restart mpsd  # without systemd: {run}"
+    start = f"systemctl restart mpsd  # without systemd: {shell('mpsd', 'run', *flags)}"
     if running := facts.daemon_pids():
         return fail(f"the daemon of {', '.join(running)} runs, but mpsd does not watch it", start)
     if not facts.wants_mps:

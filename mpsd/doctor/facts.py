@@ -26,8 +26,7 @@ class DoctorOptions(NamedTuple):
     plugin: Plugin
     client: bool
     timeout_s: float
-    plan_flags: tuple[object, ...] = ()  # for the commands that it suggests
-    is_root_given: bool = False
+    plan_flags: tuple[object, ...] = ()  # for a `plan` or a `run` that it suggests
 
 
 class NodeFacts(NamedTuple):

@@ -6,21 +6,21 @@ from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
-from mpsd.root.status_file import read_status
+from mpsd.root.layout import Layout
+from mpsd.status import Status
 from mpsd.stock_plugin.process import Plugin
 
 
 def observe(options: Options, *, client: bool) -> NodeFacts:
     config = node = plan = None
     config_error = driver_error = ""
-    is_root_given = options.root is not None
-    options, _ = options.on_running_node()
+    given_root = options.root
+    options, status = options.on_running_node()
+    layout = options.find_layout()
     try:
         config = options.load_config()
     except ConfigError as error:
         config_error = str(error)
-    layout = options.layout_for(config) if config else options.sparing_input().find_layout()
-    status = read_status(layout)
     try:
         node = call_driver(NvmlDriver().survey, options.driver_timeout).result()
     except HostError as error:
@@ -41,7 +41,14 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         plugin=options.plugin() or Plugin(None, "nvidia-device-plugin", options.config_path),
         client=client,
         timeout_s=options.driver_timeout,
-        plan_flags=options.sparing_input().as_supervisor_has_them(status).plan_flags(),
-        is_root_given=is_root_given,
+        plan_flags=_plan_flags(options._replace(root=given_root), status, layout),
     )
     return NodeFacts(settings, layout, status, config, node, plan, config_error, driver_error)
+
+
+def _plan_flags(options: Options, status: Status, layout: Layout) -> tuple[object, ...]:
+    """A needless --root would hide a wrong `mpsRoot`, and keep mpsd from refusing a moved one."""
+    if not options.can_read_again:
+        options = options._replace(config_file=None, piped=None).as_supervisor_has_them(status)
+    is_needed = options.root or options.find_layout() != layout
+    return (*options.plan_flags(), *(("--root", layout.root) if is_needed else ()))

@@ -67,12 +67,16 @@ def test_a_link_to_dev_null_is_no_pipe(tmp_path):
     assert Options(config_file=link).can_read_again
 
 
-def test_the_search_for_the_root_leaves_a_pipe_unread():
+@pytest.mark.parametrize("root", ["/named", None])
+def test_a_pipe_names_the_root_as_a_file_does_and_is_still_the_config(tmp_path, monkeypatch, root):
+    monkeypatch.setattr("mpsd.host.config_file.DEFAULT_CONFIG_FILE", other := tmp_path / "default")
+    other.write_text("flags: {mpsRoot: /other}")
     out, into = os.pipe()
     with open(out), open(into, "w") as pipe:
-        pipe.write(mps())
+        pipe.write(mps() + f"flags: {{mpsRoot: {root}}}" * bool(root))
         pipe.close()
         given, _ = Options(config_file=Path(f"/dev/fd/{out}")).on_running_node()
+        assert given.find_layout().root == Path(root or DEFAULT_ROOT)
         assert given.load_config().wants_mps
 
 

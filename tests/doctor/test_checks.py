@@ -18,6 +18,7 @@ from mpsd.doctor import examine as checks
 from mpsd.doctor.check_serving import check_client, check_supervisor
 from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.doctor.finding import Verdict, shell
+from mpsd.doctor.observe import observe
 from mpsd.host import selinux
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.status import HolderStatus, ReloadResult, State
@@ -114,15 +115,15 @@ def test_a_holder_needs_shm_on_any_driver(scene):
 
 
 @pytest.mark.parametrize("is_plain", [True, False])
-def test_a_command_that_it_suggests_plans_as_the_node_does(scene, is_plain):
+def test_a_command_that_it_suggests_plans_as_the_node_does(scene, monkeypatch, is_plain):
     given = Options(Path("/a b"), "c", scene.layout.root, "mixed", standalone=True)
     given = Options(root=given.root) if is_plain else given
     status = given.as_status()._replace(pid=7, config_file=str(given.config_file or ""))
-    theirs = Options(root=given.root).as_supervisor_has_them(status)
-    settings = scene.settings._replace(plan_flags=theirs.plan_flags(), is_root_given=True)
-    (finding,) = node.check_config(scene._replace(settings=settings, config_error="broken"))
+    monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
+    facts = observe(Options(root=given.root), client=False)
+    (finding,) = node.check_config(facts._replace(config_error="broken"))
     _, command, *words = shlex.split(finding.fix, comments=True)
-    assert options.of(command_parser(command).parse_args(words)) == theirs == given
+    assert options.of(command_parser(command).parse_args(words)) == given
 
 
 def test_the_advice_to_start_it_keeps_the_modes_if_it_did(scene):
@@ -136,10 +137,13 @@ def test_a_command_names_even_the_default_root(scene):
     assert usual.mpsd("stop") == f"mpsd stop --root {DEFAULT_ROOT}"
 
 
-@pytest.mark.parametrize("is_stated", [True, False])
-def test_the_advice_to_start_it_names_only_a_root_that_the_config_does_not(scene, is_stated):
-    config = read(mps() + f"flags: {{mpsRoot: {scene.layout.root}}}" * is_stated)
-    (finding,) = check_supervisor(
-        scene._replace(status=scene.status._replace(pid=None), config=config)
-    )
-    assert ("--root" in finding.fix) != is_stated
+@pytest.mark.parametrize("tail", ["", "sharing: ["])
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_advice_names_only_a_root_that_its_config_does_not(tmp_path, monkeypatch, is_piped, tail):
+    (path := tmp_path / "config.yaml").write_text(f"{mps()}flags: {{mpsRoot: {tmp_path}}}\n{tail}")
+    with open(path) as piped:
+        monkeypatch.setattr("sys.stdin", piped)
+        facts = observe(Options(Path("-") if is_piped else path), client=False)
+    assert (facts.layout.root, bool(facts.config_error)) == (tmp_path, bool(tail))
+    needed = ("--root", tmp_path) if is_piped else ("--config-file", path)
+    assert facts.settings.plan_flags == needed
