@@ -344,6 +344,12 @@ def test_a_plugin_that_hands_pods_another_root(node, host, flag):
     host.finds("plugin", "fail", f"has --mps-root {node.base},")
 
 
+def test_a_plugin_that_takes_another_root_from_the_config(node, host):
+    node.configure(sharing() + f"flags: {{mpsRoot: {node.base}}}\n")
+    host.start_lookalike("nvidia-device-plugin", mps=node.root)
+    host.finds("plugin", "fail", f"has flags.mpsRoot {node.base},")
+
+
 def test_a_low_descriptor_limit(node, host):
     host.start_daemon(node.pipe_dir())
     subprocess.run(["prlimit", f"--pid={node.daemon_pid()}", "--nofile=1024:"], check=True)

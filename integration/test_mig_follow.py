@@ -9,8 +9,9 @@ import pytest
 from integration.doubles.kubelet import Kubelet
 from integration.doubles.plugin import KINDS, DevicePlugin
 from integration.mig_rig import configure, settings
-from integration.rig import MPSD
+from integration.rig import MPSD, sharing
 from integration.waiting import eventually, wait_gone
+from mpsd.mig.supervisor import supervisor_aside
 
 # What a scheduler that makes slices on demand does: here, a 3g slice on GPU 0.
 MAKE_SLICE = """
@@ -206,3 +207,15 @@ def test_watch_does_not_tell_the_plugin_of_whole_gpus_that_a_drain_still_has(nod
         assert "SIGHUP" not in watch.log
         job.leave()
         watch.wait_log("sent SIGHUP")
+
+
+@pytest.mark.parametrize("flags", [(), ("--standalone",), ("--watch-xids",)])
+def test_mig_apply_waits_for_just_the_supervisors_that_heed_it(node, flags):
+    node.configure(sharing())
+    node.start(*flags)
+    node.wait_ready()
+    with supervisor_aside(node.layout, uuids := node.nvml.uuids[:1]) as listens:
+        if not listens:  # a status that is surely later
+            assert node.mpsd("reload").returncode == 0
+        assert node.status().partitioning == (tuple(uuids) if listens else ())
+    assert listens == bool(flags)

@@ -11,6 +11,7 @@ import pytest
 
 from integration.rig import AS_DEFAULT, GPU, sharing, standalone
 from integration.shares_rig import SMALL, daemon_on, per_gpu, start, tiers
+from integration.waiting import alive, eventually
 from mpsd.host import config_file
 from mpsd.root.holds import Hold, write_hold
 from mpsd.status import State
@@ -264,6 +265,25 @@ def test_a_start_waits_for_no_hold_that_is_past_the_drain_timeout(node):
     node.wait_status(lambda status: status.expired_holds == (hold.key,))
     both = standalone(a=(2, [0]), b=(2, [1]))
     assert changes(node, both)["nvidia.com/b"]["after"] == []
+    assert apply(node, both)["nvidia.com/b"] == "start"
+
+
+def test_a_start_waits_for_no_idle_server_that_a_dead_daemon_has_left(node):
+    node.control.switch("servers-stay")
+    start(node, standalone(a=(2, [0])))
+    paths = node.layout.of("nvidia.com/b")
+    for directory in (paths.pipe_dir, paths.log_dir):
+        directory.mkdir(parents=True)
+    env = node.control.environment(paths.pipe_dir) | {"CUDA_VISIBLE_DEVICES": node.nvml.uuids[1]}
+    as_mpsd_would = ("sh", "-c", 'exec "$0" -f >"$1" 2>&1', node.control.path, paths.control_log)
+    node.spawn(*as_mpsd_would, env=env, start_new_session=True)
+    node.ask(resource="nvidia.com/b")
+    job, daemon = node.connect("nvidia.com/b"), node.daemon_pid("nvidia.com/b")
+    job.leave()
+    os.kill(daemon, signal.SIGKILL)
+    both = standalone(a=(2, [0]), b=(2, [1]))
+    eventually(lambda: changes(node, both)["nvidia.com/b"]["after"] == [])
+    assert alive(job.server)
     assert apply(node, both)["nvidia.com/b"] == "start"
 
 

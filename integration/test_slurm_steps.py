@@ -135,3 +135,8 @@ def test_a_task_waits_out_a_socket_that_is_not_there_yet(node, slurm):
     finally:
         os.kill(supervisor, signal.SIGCONT)
     assert "CUDA_MPS_PIPE_DIRECTORY" in slurm.variables(1)
+
+
+def test_a_share_on_no_gpu_is_not_said_to_be_spread(slurm):
+    slurm.run("prolog", 1, gpus="")
+    assert "Slurm names no GPU" in slurm.call("task-prolog", 1).stdout

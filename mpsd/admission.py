@@ -1,14 +1,12 @@
 """Whether a status still vouches for its offers, and for a share that a workload has. Pure."""
 
 from mpsd.spec import Share
-from mpsd.status import Phase, State, Status
+from mpsd.status import State, Status
 
 
 def is_supervised(status: Status) -> bool:
     """Whether its offers are current. With nothing planned, that takes no process."""
-    if status.pid is None:
-        return status.phase is Phase.IDLE and status.ready
-    return status.phase.serves
+    return status.is_off or status.is_served
 
 
 def why_unsupervised(status: Status) -> str:
@@ -26,6 +24,6 @@ def why_no_start(status: Status, share: Share) -> str:
         return "its control daemon is no longer planned, so the workload has to be replaced"
     if daemon.state not in (State.READY, State.DRAINING) or daemon.pid is None:
         return f"its control daemon is {daemon.state}" + (daemon.reason and f": {daemon.reason}")
-    if daemon.limits and share.uuid not in daemon.limits.uuids:
+    if daemon.lacks(share.uuid):
         return f"its control daemon does not have {share.uuid}"
     return ""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mpsd.config.model import SHARED_SUFFIX, WHOLE_GPU, Config
+from mpsd.config.model import WHOLE_GPU, Config
 from mpsd.gpu.model import Gpu, MigDevice
 from mpsd.plan import Plan
 from mpsd.plan.devices import profile_word
@@ -100,10 +100,11 @@ def _offers_by_label(config: Config, offers: Sequence[Offer]) -> dict[str, Offer
     """
     labelled = {offer.resource: offer for offer in offers}
     for offer in offers:
-        section, name = config.section(offer.kind), offer.resource.removesuffix(SHARED_SUFFIX)
-        is_free = name not in labelled or labelled[name].kind is OfferKind.WHOLE
-        if section and section.rename_by_default and is_free:
-            labelled[name] = labelled.pop(offer.resource)
+        section = config.section(offer.kind)
+        for name in section.by_name() if section else ():
+            is_free = name not in labelled or labelled[name].kind is OfferKind.WHOLE
+            if section and section.offered_as(name) == offer.resource and is_free:
+                labelled[name] = labelled.pop(offer.resource)
     return labelled
 
 

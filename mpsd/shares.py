@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import driver_branch
 from mpsd.nvidia import (
+    DEV_SHM,
     MEMORY_VARIABLE,
     PIPE_DIRECTORY,
     PIPE_VARIABLE,
@@ -15,7 +16,7 @@ from mpsd.nvidia import (
     THREADS_VARIABLE,
     VISIBLE_VARIABLE,
 )
-from mpsd.spec import Priority, Share
+from mpsd.spec import ALL_THREADS, Priority, Share
 
 CLIENT_VARIABLES = (PIPE_VARIABLE, THREADS_VARIABLE, MEMORY_VARIABLE, PRIORITY_VARIABLE)
 # Left unset, CUDA would join whichever daemon is at its default path.
@@ -62,7 +63,7 @@ def client_setup(
         return ClientSetup(env)
     mounts = [Mount(pipe_dir_of(root, share.daemon), pipe_dir)]
     if needs_shared_shm(driver_version):
-        mounts.append(Mount(f"{root.rstrip('/')}/{SHM_DIRECTORY}", "/dev/shm"))
+        mounts.append(Mount(f"{root.rstrip('/')}/{SHM_DIRECTORY}", DEV_SHM))
     return ClientSetup(env, tuple(mounts))
 
 
@@ -102,7 +103,7 @@ def narrowed(
 
 def require_limits(share: Share) -> None:
     """For a workload that asks for one."""
-    if share.active_thread_percentage is None:
+    if not share.has_limits:
         cause = "is from before Volta" if share.daemon else "is not under MPS"
         raise ConfigError(f"GPU {share.index} {cause}, so no limit would hold; ask for none")
 
@@ -119,7 +120,10 @@ def _check_within(asked: int, most: int | None, unit: str) -> None:
 
 def fewer_threads(environment: Mapping[str, str], share: Share) -> dict[str, str]:
     """The caller's own thread variable, as Slurm sets one, if it asks for less than the share."""
-    asked, most = environment.get(THREADS_VARIABLE, ""), share.active_thread_percentage or 100
+    asked, most = (
+        environment.get(THREADS_VARIABLE, ""),
+        share.active_thread_percentage or ALL_THREADS,
+    )
     is_less = re.fullmatch(r"[0-9]+\.?[0-9]*", asked) and 0 < float(asked) < most
     return {THREADS_VARIABLE: asked} if is_less else {}
 

@@ -8,13 +8,17 @@ from mpsd.nvidia import RESOURCE_DOMAIN
 
 DEVICES_DIRECTORY = "devices"  # under the root, for the daemons that have one device each
 PROBE_INTERVAL_S, STOP_TIMEOUT_S = 5.0, 20.0  # unless a flag says otherwise
+MAX_TICK_S = 5.0  # between updates of the services: /healthz and the metrics' heartbeat count on it
+LOG_FORMAT = "text"  # unless a flag says otherwise
 MIN_THREADS, ALL_THREADS = 1, 100  # percent
+MIN_REPLICAS = 2  # fewer share nothing
 MAX_CONFIG_BYTES = 1 << 20
 
 # Patterns.
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 MAX_DNS_NAME = 253
 DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"  # a node's, a domain, or a name that a config gives
+DEVICE_NUMBER = "[0-9]{1,19}(:[0-9]{1,19})?"  # as `device_number` writes it
 SHORT_NAME = "[A-Za-z0-9][A-Za-z0-9._-]*"  # any resource's or daemon's, after its slash
 
 
@@ -64,6 +68,16 @@ class DaemonSpec(NamedTuple):
         return tuple(gpu.uuid for gpu in self.gpus)
 
     @property
+    def several_gpus(self) -> tuple[str, ...]:
+        """For `Share.daemon_gpus`."""
+        return self.uuids if len(self.gpus) > 1 else ()
+
+    @property
+    def is_on_slice(self) -> bool:
+        """Such a daemon steps aside while its GPU is partitioned."""
+        return any(gpu.parent for gpu in self.gpus)
+
+    @property
     def device(self) -> str:
         """As in "GPU 2", for the daemon of one device."""
         if not (self.device_name and self.replicas):
@@ -85,8 +99,7 @@ class DaemonSpec(NamedTuple):
         return gpu.memory_limit_mib if self.limits_enforced else None
 
     def is_slice_of(self, uuids: Container[str]) -> bool:
-        """Such a daemon steps aside while those GPUs are partitioned."""
-        return any(gpu.parent and gpu.parent in uuids for gpu in self.gpus)
+        return self.is_on_slice and any(gpu.gpu_uuid in uuids for gpu in self.gpus)
 
     def can_become(self, wanted: "DaemonSpec") -> bool:
         """Whether a daemon with this spec can take that one with no more than other limits."""
@@ -99,12 +112,21 @@ def title(resource: str, device: str) -> str:
     return f"{resource} on {device}" if device else resource
 
 
+def device_name_in(daemon: str) -> str | None:
+    """`DaemonSpec.name`, backwards. None unless it is one device's own daemon."""
+    directory, _, device = daemon.partition("/")
+    return device if directory == DEVICES_DIRECTORY else None
+
+
+def device_number(index: int, position: int | None) -> str:
+    """As `devices` lists it: 4 for a GPU, and 4:1 for a slice."""
+    return str(index) if position is None else f"{index}:{position}"
+
+
 def found_spec(name: str, uuids: tuple[str, ...], multi_user: bool) -> DaemonSpec:
     """All that is known of a daemon that no record describes."""
-    directory, _, device = name.partition("/")
     gpus = tuple(GpuShare(at, uuid, None) for at, uuid in enumerate(uuids))
-    device_name = device if directory == DEVICES_DIRECTORY else None
-    return DaemonSpec(name, 0, 0, gpus, multi_user, device_name=device_name)
+    return DaemonSpec(name, 0, 0, gpus, multi_user, device_name=device_name_in(name))
 
 
 class OfferKind(StrEnum):
@@ -159,6 +181,11 @@ class Share(NamedTuple):
         return uuid in (self.uuid, self.parent)
 
     @property
+    def has_limits(self) -> bool:
+        """Not so before Volta, nor without MPS."""
+        return self.active_thread_percentage is not None
+
+    @property
     def takes_turns(self) -> bool:
         """Whether its workloads need a context each, which an exclusive GPU does not allow."""
         return self.daemon is None and self.replicas > 1
@@ -173,11 +200,21 @@ class Share(NamedTuple):
         return self._replace(healthy=None, reason="")
 
 
+def has_own_daemon(share: Share) -> bool:
+    """Such are the devices that `mpsd dra` can serve."""
+    return share.daemon is not None and not share.daemon_gpus
+
+
 class Offer(NamedTuple):
     resource: str
     kind: OfferKind
     devices: tuple[Share, ...]
     fail_requests_greater_than_one: bool = False
+
+    def name_of(self, share: Share) -> str:
+        """As CDI allows: gpu-small-4 on GPU 4, and mig-3g.40gb-7.1 on slice 7:1."""
+        place = device_number(share.index, share.position).replace(":", ".")
+        return f"{short_name(self.resource)}-{place}"
 
     def withdrawn(self, reason: str) -> "Offer":
         devices = (share._replace(healthy=False, reason=reason) for share in self.devices)

@@ -101,6 +101,11 @@ def pod_or_container(pod_uid: str | None, container_id: str | None) -> tuple[str
     return (CONTAINER, container_id[:12]) if container_id else ()  # as `docker ps` shows it
 
 
+def pod_name(namespace: str | None, pod: str | None) -> str:
+    """As it is shown, and as `mpsd evict --pod` takes it."""
+    return f"{namespace}/{pod}"
+
+
 class LostClient(NamedTuple):
     """A client whose GPU work has ended for good. Its process may well live on."""
 
@@ -178,6 +183,10 @@ class DaemonStatus(NamedTuple):
     def title(self) -> str:
         return title(self.resource, self.device)
 
+    def lacks(self, uuid: str) -> bool:
+        """Whether its limits have been read back, and without that device."""
+        return self.limits is not None and uuid not in self.limits.uuids
+
     @property
     def why_not_serving(self) -> str:
         if self.state is not State.READY:
@@ -235,6 +244,7 @@ class Status(NamedTuple):
     config_must_exist: bool = False  # it was given --config-file, or has seen the default
     root_from_config: bool = False  # it was not given --root
     announced_digest: str = ""  # of the config that labels may describe
+    turning_off: bool = False  # nothing is planned, but the GPUs are not yet free
 
     @property
     def needs_supervisor(self) -> bool:
@@ -242,10 +252,13 @@ class Status(NamedTuple):
         return self.phase is not Phase.IDLE or self.stays_for_offers
 
     @property
-    def turning_off(self) -> bool:
-        """Nothing is planned, but the GPUs are not yet free."""
-        planned = any(daemon.planned for daemon in self.daemons)
-        return self.phase is Phase.RUNNING and not (planned or self.ready)
+    def is_off(self) -> bool:
+        return self.phase is Phase.IDLE and self.ready
+
+    @property
+    def is_served(self) -> bool:
+        """A supervisor is alive, and neither starting nor leaving."""
+        return self.pid is not None and self.phase.serves
 
     def daemons_of(self, resource: str) -> tuple[DaemonStatus, ...]:
         """Those behind a resource or a tier, and those that still drain under its name."""

@@ -186,3 +186,10 @@ def test_a_resource_named_like_a_capability_keeps_its_labels(name):
     found = made(mps(entry(rename=name)), "t4", standalone=True).text()
     for label in ("replicas=4", "replica-memory=3840", "capable="):
         assert f"nvidia.com/{name}.{label}" in found
+
+
+@pytest.mark.parametrize("by_default", ["true", "false"])
+def test_a_rename_keeps_a_suffix_of_its_own(by_default):
+    text = mps(entry(rename="x.shared"), section=f"renameByDefault: {by_default}")
+    found = labels(text, "t4", standalone=True)
+    assert (found["x.shared.count"], "x.count" in found) == ("1", False)

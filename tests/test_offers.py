@@ -299,3 +299,20 @@ def test_a_uuid_without_dashes_names_its_gpu():
     uuid = gpus_of("2xa100")[1].uuid
     (daemon,) = standalone(mps(entry(devices=f"[GPU-{uuid[4:].replace('-', '')}]"))).daemons
     assert daemon.uuids == (uuid,)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        mps(section=PER_GPU),
+        mps(entry(rename="other")),
+        mps(entry(devices=[1])),
+        mps(tiered("rename: a, replicas: 1", "rename: b, replicas: 3")),
+        mps() + "resources: {gpus: [{pattern: '*T4*', name: small}]}",
+        beside(mps(), entry(name="mig-1g.5gb", devices=[0])),
+    ],
+)
+def test_a_key_that_is_said_to_need_standalone_changes_nothing_without_it(text):
+    result, plain = plan(text, "a100,t4"), plan(mps(), "a100,t4")
+    assert any("pass --standalone" in warning for warning in result.warnings)
+    assert (result.daemons, result.offers) == (plain.daemons, plain.offers)

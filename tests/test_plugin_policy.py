@@ -79,7 +79,7 @@ def test_a_change_of_config_or_gpus_is_signalled_at_once():
 
 
 def test_off_is_signalled_only_once_the_old_daemon_has_drained():
-    draining = node(State.DRAINING, planned=False)
+    draining = node(State.DRAINING, planned=False)._replace(turning_off=True)
     assert times((0, READY), (10, draining, "off"), (50, IDLE, "off")) == [0, 50]
 
 

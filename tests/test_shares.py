@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from mpsd.cdi.spec import share_name
 from mpsd.cli.offers_view import offers_json
 from mpsd.root.layout import Layout
 from mpsd.shares import client_setup, narrowed
@@ -107,7 +106,7 @@ def test_asking_for_more_is_refused(share, asked, said):
 
 def test_names_suit_cdi_and_are_unique():
     text = mps(entry(rename="a-1", devices=[0]), entry(name="mig-3g.20gb", rename="a"))
-    names = [share_name(o, s) for o in offers(text, "t4,a100:2x3g.20gb,t4") for s in o.devices]
+    names = [o.name_of(s) for o in offers(text, "t4,a100:2x3g.20gb,t4") for s in o.devices]
     assert names == ["a-1-0", "a-1.0", "a-1.1", "gpu-2"]
     assert all(re.fullmatch(r"[a-z0-9][\w.-]*[a-z0-9]", name) for name in names)
 

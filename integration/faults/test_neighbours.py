@@ -159,7 +159,7 @@ def test_a_foreign_daemon_on_the_same_gpus_is_reported_while_it_runs(scene, node
 def test_a_root_that_other_users_cannot_enter_is_reported(scene, node):
     scene.start("--metrics-file", node.base / "mpsd.prom", "--probe-interval", "0.1")
     node.base.chmod(0o700)
-    assert hazard(scene, "closed-directory").endswith(f"run `chmod o+x {node.base}`")
+    assert hazard(scene, "closed-directory").endswith(f"run `chmod a+x {node.base}`")
     node.base.chmod(0o755)
     scene.train(lambda daemon: not daemon.hazards)
 

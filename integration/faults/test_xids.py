@@ -71,7 +71,10 @@ def test_a_fatal_xid_takes_its_gpu_out_across_restarts_until_it_is_cleared(scene
     refused = node.mpsd("clear-xids", "0")
     assert (refused.returncode, "are GPU 1" in refused.stderr) == (2, True)
     third = watcher(node)
-    assert node.mpsd("clear-xids", "1").stdout == "GPU 1: cleared Xid 79\n"
+    assert (
+        node.mpsd("clear-xids", uuid.upper().replace("-", "").removeprefix("GPU")).stdout
+        == "GPU 1: cleared Xid 79\n"
+    )
     wait_unhealthy(node)
     assert opened_by(node, watcher(node, other_than=third)) == {0, 1, 2}
 

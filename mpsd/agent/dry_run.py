@@ -10,7 +10,7 @@ from mpsd.config.model import Config
 from mpsd.errors import HostError
 from mpsd.gpu.model import Gpu, Node
 from mpsd.mig.plan import Planner
-from mpsd.mig.warnings import layout_warnings
+from mpsd.mig.warnings import warnings_of
 from mpsd.plan import Plan
 from mpsd.root.layout import Layout
 from mpsd.startup import preview, simulated_gpus
@@ -62,6 +62,4 @@ def dry_run(
 def _check_partitions(config: Config, node: Node, options: Options) -> Iterator[str]:
     """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
     plans = [Planner(config.mig).plan(simulated_gpus.partitions_of(gpu)) for gpu in node.gpus]
-    rules = config.mig.rules if config.mig else ()
-    strategy = config.effective_mig_strategy(options.mig_strategy)
-    return layout_warnings(plans, strategy, rules, standalone=options.standalone)
+    return warnings_of(config, plans, options.mig_strategy, standalone=options.standalone)

@@ -17,7 +17,7 @@ from mpsd.mig.node import Host
 from mpsd.mig.plan import GpuPlan, Planner
 from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
-from mpsd.mig.warnings import layout_warnings
+from mpsd.mig.warnings import warnings_of
 from mpsd.mig.words import title
 from mpsd.startup import simulated_gpus
 from mpsd.systemd import manager
@@ -170,8 +170,5 @@ def _look(options: MigOptions, planner: Planner) -> tuple[MigNode, Planner]:
 
 
 def _warnings(options: MigOptions, config: Config, plans: Sequence[GpuPlan]) -> list[str]:
-    strategy = config.effective_mig_strategy(options.shared.mig_strategy)
-    if config.mig is None:
-        return [*config.warnings]
-    rules, standalone = config.mig.rules, options.shared.standalone
-    return [*config.warnings, *layout_warnings(plans, strategy, rules, standalone=standalone)]
+    strategy, standalone = options.shared.mig_strategy, options.shared.standalone
+    return [*config.warnings, *warnings_of(config, plans, strategy, standalone=standalone)]

@@ -1,6 +1,7 @@
 """What the operator has asked for, by flag or variable, and what follows from it."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -10,7 +11,7 @@ from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.host import config_file
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.root.status_file import may_be_absent, read_status
-from mpsd.spec import PROBE_INTERVAL_S, STOP_TIMEOUT_S
+from mpsd.spec import LOG_FORMAT, MAX_TICK_S, PROBE_INTERVAL_S, STOP_TIMEOUT_S
 from mpsd.startup import config_reader, plugin_process
 from mpsd.status import Status
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from mpsd.config.model import Config
     from mpsd.stock_plugin.process import Plugin
 
-_MAX_TICK_S = 5.0  # /healthz and the heartbeat in the metrics count on ticks
 _OUTPUTS = ("plugin_config", "labels_file", "metrics_file", "cdi_dir")
 
 
@@ -37,7 +37,7 @@ class Options(NamedTuple):
     probe_interval: float = PROBE_INTERVAL_S
     stop_timeout: float = STOP_TIMEOUT_S
     drain_timeout: float | None = None
-    log_format: str = "text"
+    log_format: str = LOG_FORMAT
     selinux_label: str = "off"
     when_idle: str = "exit"
     on_term: str = "stop"
@@ -68,13 +68,13 @@ class Options(NamedTuple):
     def can_read_again(self) -> bool:
         """Not so for standard input, or a pipe such as `<(helm template ...)` gives."""
         path = self.config_path
-        is_pipe = os.path.exists(path) and not config_file.is_plain_file(path)
+        is_pipe = os.path.exists(path) and not (config_file.is_plain_file(path) or path.is_dir())
         return not (is_pipe or path == config_file.STANDARD_INPUT)
 
     @property
     def tick_s(self) -> float:
         """The longest that services go without an update."""
-        return min(self.probe_interval, _MAX_TICK_S)
+        return min(self.probe_interval, MAX_TICK_S)
 
     @property
     def label(self) -> str | None:
@@ -123,7 +123,7 @@ class Options(NamedTuple):
         if not status.config_file:
             return None
         if os.path.exists(theirs := Path(status.config_file)):
-            return theirs if config_file.is_plain_file(theirs) or theirs.is_dir() else None
+            return theirs if Options(theirs).can_read_again else None
         is_current = status.pid is not None or status.phase.serves
         return theirs if is_current and not may_be_absent(status, theirs) else None
 
@@ -212,6 +212,18 @@ class Options(NamedTuple):
 
     def _layout(self, stated_root: str | None) -> Layout:
         return Layout(Path(self.root or stated_root or DEFAULT_ROOT).absolute())
+
+
+def other_flags_of(last: Status) -> Iterator[object]:
+    """Beyond `Options.plan_flags`, those that a status tells of, for a command line."""
+    if last.keeps_compute_modes:
+        yield from ("--compute-mode", "keep")
+    if last.warm_server is not None:
+        yield from ("--warm-server", last.warm_server)
+    if last.watch_xids:
+        yield "--watch-xids"
+    if last.stays_for_offers:
+        yield from ("--when-idle", "wait")
 
 
 def _spelled(flag: str) -> str:

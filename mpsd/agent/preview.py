@@ -16,7 +16,7 @@ from mpsd.host import procfs
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold, read_holds
 from mpsd.root.status_file import counts_our_pids
-from mpsd.spec import DaemonSpec, Offer, Share
+from mpsd.spec import ALL_THREADS, DaemonSpec, Offer, Share
 from mpsd.status import DaemonStatus, Phase, Status
 from mpsd.supervisor.state import peek_state
 from mpsd.workloads.clients import ClientDetails, describe_clients
@@ -131,7 +131,7 @@ class LiveNode:
         paths, is_ours = self._layout.of(wanted.name), wanted.name in self._records
         is_strange = holder is not None and not (is_ours or identity.own_lock_holder(paths))
         if is_strange and has_listener(paths.control_socket):
-            yield f"{identity.describe_holder(holder or 0)}, on its pipe directory, if it answers"
+            yield f"{procfs.describe_holder(holder or 0)}, on its pipe directory, if it answers"
         for name, spec in leaving.items():
             if spec and name != wanted.name and not set(spec.uuids).isdisjoint(wanted.uuids):
                 yield f"the drain of {name}"
@@ -146,7 +146,8 @@ class LiveNode:
         sets_mode = not self._status.keeps_compute_modes
         for gpu in self._surveyed.gpus:
             for pid in gpu.jobs_in_the_way(wanted.uuids, sets_mode=sets_mode):
-                if pid not in servers:
+                is_idle_orphan = gpu.mps_clients == () and identity.dead_daemon_of(pid, paths)
+                if not (pid in servers or is_idle_orphan):  # which the start would end
                     yield procfs.describe(pid)
 
 
@@ -162,7 +163,7 @@ def _differences(have: DaemonSpec, wanted: DaemonSpec) -> tuple[str, ...]:
             "GPUs": ",".join(map(str, _indices(spec))),
             "multiUser": str(spec.multi_user).lower(),
             "replicas": spec.replicas,
-            "threads": f"{spec.thread_limit or 100}%",
+            "threads": f"{spec.thread_limit or ALL_THREADS}%",
             "memory": ",".join(dict.fromkeys(_mib(spec.memory_limit(gpu)) for gpu in gpus)),
             "priority": spec.priority,
         }
@@ -188,7 +189,7 @@ def _tier_differences(daemon: str, now: Iterable[Offer], then: Iterable[Offer]) 
 
 
 def _size(share: Share) -> str:
-    limits = f"{share.active_thread_percentage or 100}%, {_mib(share.memory_limit_mib)}"
+    limits = f"{share.active_thread_percentage or ALL_THREADS}%, {_mib(share.memory_limit_mib)}"
     return f"{share.replicas} x ({limits}, {share.priority})"
 
 

@@ -119,7 +119,7 @@ async def _serve(
             layout,
             supervisor,
             supervisor.changed,
-            interval_s=options.probe_interval,
+            interval_s=options.tick_s,
             timeout_s=options.driver_timeout,
         )
     everyone = services.first(options, layout) | services.standard(layout)

@@ -41,6 +41,7 @@ class FileDraft(NamedTuple):
 
 class FileSource:
     def __init__(self, options: Options) -> None:
+        # A pipe at its path is refused as any bad file is, so that running daemons are adopted.
         if options.config_file == config_file.STANDARD_INPUT:
             raise ConfigError(
                 "the supervisor reads its config again, so it cannot be standard input"

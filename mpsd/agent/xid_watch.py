@@ -28,7 +28,6 @@ from mpsd.status import Status, Xid
 _KEPT = 32
 _REPEAT_S = 1.0  # one fault raises its Xid for each channel, and an ECC error is told twice
 _QUIET_INTERVALS = 12  # after a fatal Xid, and between questions to the driver about it
-_MAX_INTERVAL_S = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ class XidWatch(Service):
         timeout_s: float,
     ) -> None:
         self._layout, self._feedback, self._changed = layout, feedback, changed
-        self._interval_s, self._timeout_s = min(interval_s, _MAX_INTERVAL_S), timeout_s
+        self._interval_s, self._timeout_s = interval_s, timeout_s
         self._policy = XidPolicy(os.environ)
         self._latest: tuple[Xid, ...] = ()
         self._marks: dict[str, Mark] = {}

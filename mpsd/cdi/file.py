@@ -6,6 +6,7 @@ from mpsd.cdi import spec
 from mpsd.host import files
 from mpsd.host.output import remove_output, write_output
 from mpsd.host.shm import is_dev_shm
+from mpsd.nvidia import DEV_SHM
 from mpsd.root.layout import Layout
 from mpsd.service import Service, Snapshot
 
@@ -30,7 +31,7 @@ class CdiFile(Service):
             return
         devices = [
             spec.device(
-                spec.share_name(offer, share),
+                offer.name_of(share),
                 share,
                 self._layout,
                 status.driver_version,
@@ -48,4 +49,4 @@ class CdiFile(Service):
 
     def _servers_shm(self, daemon: int | None) -> str | None:
         """A holder gives them the root's. Else a daemon has ours, unless it was adopted."""
-        return None if self._holder or is_dev_shm(self._layout.shm, daemon) else "/dev/shm"
+        return None if self._holder or is_dev_shm(self._layout.shm, daemon) else DEV_SHM

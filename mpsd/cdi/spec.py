@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from mpsd import codec
-from mpsd.nvidia import CONTAINER_ROOT, VISIBLE_VARIABLE
+from mpsd.nvidia import CONTAINER_ROOT, DEV_SHM, VISIBLE_VARIABLE
 from mpsd.root.layout import Layout
 from mpsd.shares import client_setup
-from mpsd.spec import Offer, Share, short_name
+from mpsd.spec import Share
 
 KIND = "mpsd.local/share"
 REPAIR_WAIT_S = 5
@@ -19,12 +19,6 @@ _HOOK_TIMEOUT_S = 60  # the runtime's, should the hook itself hang
 _MOUNT_OPTIONS = ("bind", "rw", "nosuid", "nodev", "noexec")
 
 CdiDevice = dict[str, object]
-
-
-def share_name(offer: Offer, share: Share) -> str:
-    """A device's name: gpu-small-4 on GPU 4, and mig-3g.40gb-7.1 on slice 7:1."""
-    place = share.index if share.position is None else f"{share.index}.{share.position}"
-    return f"{short_name(offer.resource)}-{place}"
 
 
 def device(
@@ -47,7 +41,7 @@ def device(
     env, mounts = client_setup(
         share, root=str(layout.root), driver_version=driver_version, inside=CONTAINER_ROOT
     )
-    instead = {"/dev/shm": servers_shm}
+    instead = {DEV_SHM: servers_shm}
     paths = layout.of(share.daemon)
     as_published = codec.pack(share._replace(healthy=True, reason="")).decode()
     watched = (layout.status_file, paths.started, paths.control_lock)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from mpsd.cdi.spec import share_name
 from mpsd.shares import pipe_dir_of
-from mpsd.spec import DEVICES_DIRECTORY, Offer, OfferKind, Priority, Share
+from mpsd.spec import Offer, OfferKind, Priority, Share, device_name_in
 
 
 def held_by(limit: int | None, by_variable: bool) -> str | None:
@@ -16,7 +15,7 @@ def say_more_than_daemons(offers: Sequence[Offer]) -> bool:
     """Whether a table of daemons would hide what the config has asked for."""
     is_mixed = {OfferKind.MPS, OfferKind.TIME_SLICING} <= {offer.kind for offer in offers}
     return is_mixed or any(
-        share.priority is Priority.LOW or (share.daemon or "").startswith(f"{DEVICES_DIRECTORY}/")
+        share.priority is Priority.LOW or device_name_in(share.daemon or "")
         for offer in offers
         for share in offer.devices
     )
@@ -39,7 +38,7 @@ def _share_json(offer: Offer, share: Share, root: str) -> dict[str, object]:
         "uuid": share.uuid,
         "index": share.index,
         "parent": share.parent,
-        "name": share_name(offer, share),
+        "name": offer.name_of(share),
         "replicas": share.replicas,
         "active_thread_percentage": share.active_thread_percentage,
         "threads_held_by": held_by(share.active_thread_percentage, share.threads_by_variable),

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 from mpsd.errors import ConfigError
+from mpsd.spec import LOG_FORMAT
 from mpsd.startup import ipaddress
 from mpsd.text import parse_duration, print_warnings
 
@@ -88,7 +89,7 @@ def examples_section(examples: str) -> str:
 def add_log_format(parser: argparse.ArgumentParser) -> None:
     """Not in `options`, whose imports the holder would keep in memory."""
     parser.add_argument(
-        "--log-format", choices=("text", "json"), default="text", help="(default: text)"
+        "--log-format", choices=("text", "json"), default=LOG_FORMAT, help="(default: %(default)s)"
     )
 
 

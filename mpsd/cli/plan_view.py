@@ -7,10 +7,10 @@ from mpsd.cli.offers_view import held_by, offers_json, say_more_than_daemons
 from mpsd.config.model import Config, ranked
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
-from mpsd.plan.devices import Device, device_number, devices_of
+from mpsd.plan.devices import Device, devices_of
 from mpsd.plan.limits import memory_overcommit, thread_overcommit
 from mpsd.root.layout import Layout
-from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
+from mpsd.spec import DaemonSpec, Offer, OfferKind, Share, device_number
 from mpsd.status import LostClient
 from mpsd.text import count, printable, table
 
@@ -167,7 +167,7 @@ def _why_none(config: Config, plan: Plan, standalone: bool) -> str:
     if config.mps:
         return plan.lack
     if sharing := config.time_slicing:
-        entries = sharing.entries if standalone else sharing.for_stock_plugin()
+        entries = sharing.entries if standalone else config.for_stock_plugin().values()
         asked = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
         sliced = (offer for offer in plan.offers if offer.kind is OfferKind.TIME_SLICING)
         given = {o.resource: o.devices[0].replicas for o in sliced} if plan.offers else asked

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mpsd.compare.results import Result, Setup, Spread
 from mpsd.config.model import WHOLE_GPU
 from mpsd.plan.limits import equal_share
+from mpsd.spec import MIN_REPLICAS
 
 # Of two equal setups, a given one leads in all pairs of rounds once in 20 tries with 3 rounds
 # each, and once in 252 with 5.
@@ -71,7 +72,7 @@ def advise(
     text += "."
     if tied:
         text += f" It is the simplest of those within the noise: {'; '.join(map(str, tied))}."
-    if (replicas := winner.copies + neighbours) == 1:
+    if (replicas := winner.copies + neighbours) < MIN_REPLICAS:
         return Advice(f"{text} Sharing this GPU gains nothing.", winner)
     peak = next(result.peak_memory_mib for result in worked if result.setup == winner)
     fits = not (peak and gpu_memory_mib) or peak.most <= equal_share(gpu_memory_mib, replicas)

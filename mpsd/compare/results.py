@@ -7,6 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from mpsd.plan.limits import equal_share
+from mpsd.spec import ALL_THREADS
 
 _TIMING = re.compile(rb"mpsd-ms +([0-9]{1,12}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?)")
 
@@ -55,8 +56,8 @@ def setups_for(copies: Iterable[int], threads: Sequence[int], neighbours: int) -
     """Without `threads`: an equal share, twice that, and no cap."""
     setups = []
     for number in sorted(set(copies)):
-        equal = equal_share(100, number + neighbours)
-        shares = sorted(set(threads or (equal, min(2 * equal, 100), 100)))
+        equal = equal_share(ALL_THREADS, number + neighbours)
+        shares = sorted(set(threads or (equal, min(2 * equal, ALL_THREADS), ALL_THREADS)))
         setups += [Setup(number), *(Setup(number, share) for share in shares)]
     return setups
 

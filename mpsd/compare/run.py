@@ -22,6 +22,7 @@ from mpsd.nvidia import MPS_PREFIX, default_mode_command
 from mpsd.plan.devices import devices_of, name_devices
 from mpsd.root.layout import Layout
 from mpsd.shares import WITHOUT_MPS
+from mpsd.spec import ALL_THREADS
 
 
 class CompareOptions(NamedTuple):
@@ -133,7 +134,7 @@ class Comparison:
             self._warnings.append(f"{busy}, which may have changed the results")
 
     def _plan(self, setup: Setup) -> JobPlan:
-        limits = JobLimits(None if setup.threads == 100 else setup.threads)
+        limits = JobLimits(None if setup.threads == ALL_THREADS else setup.threads)
         return plan_job(self._node, self._environment, limits, self._supervisor_of, is_rank=False)
 
     def _run_once(self, setup: Setup) -> Run:

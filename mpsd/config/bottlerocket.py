@@ -7,6 +7,7 @@ from typing import NoReturn, TypeVar
 from mpsd.config import hints, plugin
 from mpsd.config.model import DYNAMIC, WHOLE_GPU, Config, Entry, MigChoice, MigSettings, Sharing
 from mpsd.config.tree import Field, TreeNode, describe
+from mpsd.spec import MIN_REPLICAS
 
 T = TypeVar("T")
 
@@ -193,7 +194,9 @@ def _strays(field: Field, table: Field | None, name: str = "") -> Iterator[tuple
 
 def _sharing(parent: _Table, kind: str, most: int) -> Sharing:
     table = parent.table(kind)
-    replicas = table.get("replicas", lambda field: field.as_int(2, most, _quotes_refused), 2)
+    replicas = table.get(
+        "replicas", lambda field: field.as_int(MIN_REPLICAS, most, _quotes_refused), 2
+    )
     return Sharing(
         (Entry(WHOLE_GPU, replicas, table.at("replicas").where),),
         table.switch("rename-by-default"),

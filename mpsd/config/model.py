@@ -48,6 +48,10 @@ class Entry(NamedTuple):
         limits = self.active_thread_percentage, memory, self.priority is Priority.LOW
         return self.replicas, limits, [(tier.rename, tier.terms) for tier in self.tiers]
 
+    def without_tiers(self) -> "Entry":
+        """For NVIDIA's plugin, which has none: as many equal replicas."""
+        return self._replace(tiers=())
+
     def counts_beside(self, mps: "Sharing") -> bool:
         """Whether it names `devices`. `all` will do, unless MPS shares some of the same."""
         return self.devices is not None or (self.names_all and self.name not in mps.by_name())
@@ -72,10 +76,6 @@ class Sharing(NamedTuple):
     def by_name(self) -> dict[str, Entry]:
         """The entry that counts for each name."""
         return {entry.name: entry for entry in ranked(self.entries)}
-
-    def for_stock_plugin(self) -> list[Entry]:
-        """Those that count for NVIDIA's plugin, without what it ignores."""
-        return [entry._replace(rename=None, tiers=()) for entry in self.by_name().values()]
 
     def resource_of(self, entry: Entry) -> str:
         return entry.rename or self.offered_as(entry.name)
@@ -179,10 +179,22 @@ class Config(NamedTuple):
         return tuple(e for s in (self.mps, self.time_slicing_in_effect) if s for e in s.entries)
 
     @property
+    def sharing_kind(self) -> OfferKind | None:
+        """Of the section that the stock plugin acts on."""
+        return OfferKind.MPS if self.mps else OfferKind.TIME_SLICING if self.time_slicing else None
+
+    @property
     def sharing(self) -> Sharing | None:
-        """The section that the stock plugin acts on."""
-        return self.mps or self.time_slicing
+        return self.section(self.sharing_kind) if self.sharing_kind else None
 
     @property
     def sharing_strategy(self) -> str:
-        return "mps" if self.mps else "time-slicing" if self.time_slicing else "none"
+        return self.sharing_kind.value if self.sharing_kind else "none"
+
+    def for_stock_plugin(self) -> dict[str, Entry]:
+        """By name, the entries that NVIDIA's plugin can have devices for, less what it ignores."""
+        return {
+            name: entry.without_tiers()._replace(rename=None)
+            for name, entry in (self.sharing.by_name() if self.sharing else {}).items()
+            if name == WHOLE_GPU or (is_slice_name(name) and not self.mps)
+        }

@@ -12,7 +12,7 @@ from mpsd.config import hints, values
 from mpsd.config.model import Config, Entry, Pattern, Sharing, default_name
 from mpsd.config.tree import MAX_INTEGER, Field
 from mpsd.nvidia import MIG_STRATEGIES
-from mpsd.spec import ALL_THREADS, MIN_THREADS, Priority
+from mpsd.spec import ALL_THREADS, MIN_REPLICAS, MIN_THREADS, Priority
 
 ID_STRATEGIES = ("uuid", "index")
 LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
@@ -242,7 +242,7 @@ def _sharing(section: Field, kind: str, beside: Sharing | None = None) -> Sharin
     entries = [(item, _entry(item, kind, renamed, bool(beside))) for item in items.as_list()]
     if not entries:
         items.refuse(f"lists nothing; write `resources: {example}`, or remove sharing.{kind}")
-    entries = [(item, entry) for item, entry in entries if entry.replicas > 1]
+    entries = [(item, entry) for item, entry in entries if entry.replicas >= MIN_REPLICAS]
     if beside:
         _warn_beside_mps(section, entries, beside)
     if not entries:
@@ -313,9 +313,9 @@ def _tiered(entry: Entry, items: Field, beside: Mapping[str, Field]) -> Entry:
         replicas = fields["replicas"].as_int(1, MAX_INTEGER, _unread, "a whole number, 1 or more")
         tiers[rename] = _limited(Entry(entry.name, replicas, item.where, rename), fields)
     total = sum(tier.replicas for tier in tiers.values())
-    if total < 2:
+    if total < MIN_REPLICAS:
         items.refuse(
-            "has fewer than 2 replicas in all, which shares nothing; write, say, "
+            f"has fewer than {MIN_REPLICAS} replicas in all, which shares nothing; write, say, "
             "`tiers: [{rename: gpu-large, replicas: 1}, {rename: gpu-small, replicas: 4}]`"
         )
     values.refused_unless_standalone(
@@ -347,7 +347,7 @@ def _limited(entry: Entry, fields: dict[str, Field]) -> Entry:
 
 def _replicas(field: Field, kind: str) -> int:
     replicas = field.as_int(1, MAX_INTEGER, values.quotes_refused, "a whole number, 2 or more")
-    if replicas == 1:
+    if replicas < MIN_REPLICAS:
         fix = "remove the entry or ask for 2 or more"
         if kind == "mps":
             fix += (

@@ -71,7 +71,7 @@ def plugin_view(config: Config) -> str:
     view: list[object] = [flags, config.imex, config.sharing_strategy]
     if sharing := config.sharing:
         view += [
-            {name: entry.replicas for name, entry in sharing.by_name().items()},
+            {name: entry.replicas for name, entry in config.for_stock_plugin().items()},
             sharing.rename_by_default,
             sharing.one_at_most(under_mps=config.wants_mps),
         ]
@@ -79,7 +79,7 @@ def plugin_view(config: Config) -> str:
 
 
 def _sharing(sharing: Sharing, standalone: bool, beside_mps: bool = False) -> dict[str, Any]:
-    entries = [_entry(e if standalone else e._replace(tiers=())) for e in sharing.entries]
+    entries = [_entry(e if standalone else e.without_tiers()) for e in sharing.entries]
     if beside_mps:
         entries = [entry | {"devices": entry.get("devices", "all")} for entry in entries]
     return _given(

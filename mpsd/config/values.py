@@ -5,11 +5,10 @@ import re
 from mpsd.config.model import MemoryLimit
 from mpsd.config.tree import MAX_INTEGER, Field
 from mpsd.nvidia import BARE_UUID, RESOURCE_DOMAIN, UUID
-from mpsd.spec import DNS_NAME
+from mpsd.spec import DEVICE_NUMBER, DNS_NAME
 
 _PREFIX = f"{RESOURCE_DOMAIN}/"
 _MAX_NAME = 63
-_INDEX = "[0-9]{1,19}(:[0-9]{1,19})?"
 _SIZE = r"([0-9]{1,15})(?:\.([0-9]{1,9}))? ?(?:%|([kKMGT])(i?)B?)"
 _DURATION = r"infinite|[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|[uµμ]s|ms|s|m|h)){1,20})"
 
@@ -51,7 +50,7 @@ def devices(field: Field) -> int | tuple[str, ...] | None:
 
 def _device(field: Field) -> str:
     text = field.value if isinstance(field.value, str) else ""
-    if re.fullmatch(_INDEX, text):
+    if re.fullmatch(DEVICE_NUMBER, text):
         return text
     if re.fullmatch(BARE_UUID, text):
         refused_unless_standalone(field, "a UUID without GPU-", "write GPU- before it")

@@ -13,6 +13,7 @@ from mpsd.status import Client
 
 SENTINEL = "get_default_active_thread_percentage"
 GET_PRIORITY = "get_default_client_priority"
+GET_SERVERS = "get_server_list"
 
 _PRIORITIES = {priority: priority.number for priority in Priority}
 _PERCENTAGE = re.compile(r"[0-9]+\.[0-9]+")
@@ -71,6 +72,18 @@ def set_on_server(spec: DaemonSpec, server: int) -> list[str]:
     ]
 
 
+def start_server(uid: int) -> str:
+    return f"start_server -uid {uid}"
+
+
+def terminate(client: Client) -> str:
+    return f"terminate_client {client.server} {client.pid}"
+
+
+def quit_within(grace_s: float) -> str:
+    return f"quit -t {max(1, int(grace_s))}"
+
+
 def read_back(spec: DaemonSpec) -> list[str]:
     """A GPU without a limit prints nothing, so those are asked after a sentinel of their own."""
     limited: list[str] = []
@@ -78,7 +91,7 @@ def read_back(spec: DaemonSpec) -> list[str]:
     for position, gpu in enumerate(spec.gpus):
         group = limited if gpu.memory_limit_mib else unlimited
         group.append(f"get_default_device_pinned_mem_limit {position}")
-    return [*limited, *([SENTINEL, *unlimited] if unlimited else []), "get_server_list"]
+    return [*limited, *([SENTINEL, *unlimited] if unlimited else []), GET_SERVERS]
 
 
 def interpret(spec: DaemonSpec, reply: list[str]) -> Reading:

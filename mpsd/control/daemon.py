@@ -100,12 +100,12 @@ class ControlDaemon:
         return not (commands.is_ready(reply) or commands.has_ended(server, reply))
 
     async def terminate(self, client: Client) -> str | None:
-        *reply, _ = await self._ask([f"terminate_client {client.server} {client.pid}"])
+        *reply, _ = await self._ask([commands.terminate(client)])
         return None if reply == ["0"] else f"the daemon answered {' '.join(reply)[:200]!r}"
 
     async def quit(self, grace_s: float) -> None:
         self._check_sockets()
-        await self._front_end.tell([f"quit -t {max(1, int(grace_s))}"], extra_s=grace_s)
+        await self._front_end.tell([commands.quit_within(grace_s)], extra_s=grace_s)
 
     async def _read(self, spec: DaemonSpec, *, apply: bool) -> Reading:
         self._quiet.begin()
@@ -128,8 +128,8 @@ class ControlDaemon:
     async def _warm_up(self, warm: WarmServer, servers: tuple[int, ...]) -> int:
         """Start a server unless one is starting, and wait until it can take a client."""
         deadline = anyio.current_time() + warm.timeout_s
-        batch = [] if servers else [f"start_server -uid {warm.uid}"]
-        while servers := commands.pids_in(await self._ask([*batch, "get_server_list"])):
+        batch = [] if servers else [commands.start_server(warm.uid)]
+        while servers := commands.pids_in(await self._ask([*batch, commands.GET_SERVERS])):
             reply = await self._ask(commands.readiness(servers[0]))
             if commands.is_ready(reply):
                 return servers[0]

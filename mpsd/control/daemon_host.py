@@ -70,7 +70,7 @@ class LinuxDaemonHost:
             return ""  # it holds the lock and serves nobody; `spawn` takes the name away from it
         except BusyError:
             pass
-        return identity.describe_holder(pid)
+        return procfs.describe_holder(pid)
 
     def servers(self, daemon: Identity) -> list[Identity]:
         return identity.servers_of(daemon)

@@ -13,6 +13,7 @@ from mpsd.root.layout import Layout, root_error
 from mpsd.startup import shell
 
 _DAEMON_FILES = (*SOCKETS, CONTROL_LOCK, "log", f"{CONTROL_BINARY}.pid")
+_ENTER = 0o111  # the group's too, which is root's, and that of many a pod
 
 
 def prepare(layout: Layout, resource: str, label: str | None) -> None:
@@ -22,8 +23,8 @@ def prepare(layout: Layout, resource: str, label: str | None) -> None:
         try:
             files.make_dirs(directory)
             mode = stat.S_IMODE(directory.stat().st_mode)
-            if mode & 0o111 != 0o111:
-                directory.chmod(mode | 0o111)
+            if _is_closed(mode):
+                directory.chmod(mode | _ENTER)
         except OSError as error:
             raise root_error(f"prepare {directory}", error) from None
     if label is not None:
@@ -63,7 +64,7 @@ def closed_directories(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
     for directory in sorted(steps):
         with suppress(OSError):
             mode = os.lstat(directory).st_mode
-            if stat.S_ISDIR(mode) and not mode & stat.S_IXOTH:
+            if stat.S_ISDIR(mode) and _is_closed(mode):
                 yield (
                     Path(directory),
                     f"other users cannot enter {directory} (mode {stat.S_IMODE(mode):04o}), so "
@@ -72,4 +73,8 @@ def closed_directories(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
 
 
 def open_command(closed: Path) -> str:
-    return shell.shell("chmod", "o+x", closed)
+    return shell.shell("chmod", "a+x", closed)
+
+
+def _is_closed(mode: int) -> bool:
+    return mode & _ENTER != _ENTER

@@ -96,10 +96,6 @@ def own_lock_holder(paths: ResourceLayout, program: str = CONTROL_BINARY) -> Sig
     return None if owner and Path(owner.name).name != paths.base.name else seen  # through a link
 
 
-def describe_holder(pid: int) -> str:
-    return procfs.describe(pid) if pid else "a process in another PID namespace"
-
-
 def lock_holders(layout: Layout) -> dict[str, int]:
     """By name, the running daemons, whoever started them. 0 is one in another PID namespace."""
     holders = {

@@ -7,7 +7,7 @@ from mpsd.doctor.check_neighbours import root_inside, sees_root
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, ok, shell, skip, warn
 from mpsd.root.served import STARTING, read_served
-from mpsd.stock_plugin.process import given_root, search
+from mpsd.stock_plugin.process import search
 from mpsd.text import count
 
 
@@ -32,7 +32,8 @@ def check_plugin(facts: NodeFacts) -> Findings:
     found = search(settings.plugin).result()
     if not found:
         yield skip(f"{settings.plugin.unit or settings.plugin.process_name} is not running")
-    for pid in (process.pid for process in found):
+    for process in found:
+        pid, handed = process.pid, process.root_for(facts.config)
         who = f"the device plugin (pid {pid})"
         if not os.access(f"/proc/{pid}/root", os.X_OK):
             yield skip(f"only root can see the mounts of {who}")
@@ -46,10 +47,11 @@ def check_plugin(facts: NodeFacts) -> Findings:
                 else f"findmnt --task {pid} {root_inside(pid)}  "
                 "# then correct the hostPath or BindPaths",
             )
-        elif (handed := given_root(pid)) and _differ(Path(f"/proc/1/root/{handed}"), root):
+        elif handed and _differ(Path(f"/proc/1/root/{handed}"), root):
+            setting = "--mps-root" if process.root else "flags.mpsRoot"
             yield fail(
-                f"{who} has --mps-root {handed}, so pods get a pipe directory with no daemon in it",
-                f"systemctl status {pid}  # names its unit or pod; correct --mps-root there",
+                f"{who} has {setting} {handed}, so pods get a pipe directory with no daemon in it",
+                f"systemctl status {pid}  # names its unit or pod; correct {setting} there",
             )
         else:
             yield ok(f"{who} sees this root")

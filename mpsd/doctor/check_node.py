@@ -14,6 +14,7 @@ from mpsd.gpu.model import ComputeMode
 from mpsd.host import procfs
 from mpsd.host.pid_namespace import in_host_pid_namespace
 from mpsd.nvidia import CONTROL_BINARY, SERVER_BINARY, default_mode_command, mig_off_command
+from mpsd.root.status_file import counts_our_pids
 from mpsd.status import ReloadResult
 from mpsd.text import count
 
@@ -126,7 +127,7 @@ def check_pid_namespace(facts: NodeFacts) -> Findings:
     if pid == 0:
         yield skip("mpsd is in a PID namespace that is not visible from here")
         return
-    if not in_host_pid_namespace() or (pid and not procfs.counts_pids_as_we_do(pid)):
+    if not in_host_pid_namespace() or (pid and not counts_our_pids(facts.status)):
         patch = '{"spec":{"template":{"spec":{"hostPID":true}}}}'
         yield warn(
             f"{'mpsd' if pid else 'this process'} is not in the host's PID namespace, so it can "

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from mpsd.agent.options import other_flags_of
 from mpsd.control import identity, log
 from mpsd.control.connect import try_connect
 from mpsd.control.cuda import cuda_init, trial_uid
@@ -47,10 +48,7 @@ def check_supervisor(facts: NodeFacts) -> Findings:
 
 
 def _unsupervised(facts: NodeFacts) -> Finding:
-    last, flags = facts.status, [*facts.settings.plan_flags]
-    flags += ["--compute-mode", "keep"] if last.keeps_compute_modes else []
-    flags += [] if last.warm_server is None else ["--warm-server", last.warm_server]
-    flags += ["--watch-xids"] if last.watch_xids else []
+    flags = (*facts.settings.plan_flags, *other_flags_of(facts.status))
     start = f"systemctl restart mpsd  # without systemd: {shell('mpsd', 'run', *flags)}"
     if running := facts.daemon_pids():
         return fail(f"the daemon of {', '.join(running)} runs, but mpsd does not watch it", start)

@@ -27,7 +27,7 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         driver_error = str(error)
     if config and node:
         try:
-            plan = plan_node(options, config, node)
+            plan = plan_node(options, config, node, status.held)
         except HostError:
             pass  # the check of the driver names the GPU
         except ConfigError as error:

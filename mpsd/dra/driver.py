@@ -19,9 +19,10 @@ from mpsd.host.peer import listener
 from mpsd.host.timing import Broadcast
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet import process
-from mpsd.kubelet.offers import RETRY_S, LiveOffers, chosen, has_own_daemon
+from mpsd.kubelet.offers import RETRY_S, LiveOffers, chosen
 from mpsd.root.holds import DRA
 from mpsd.root.served import ServedRecord
+from mpsd.spec import has_own_daemon
 
 # In an upgrade the old driver and the new may overlap, each with sockets and a record of its own.
 _SUFFIXES = ("", ".1", ".2")

@@ -4,10 +4,11 @@ from mpsd.admission import why_unsupervised
 from mpsd.dra.options import DraOptions
 from mpsd.dra.slices import Json, devices_of, slice_of
 from mpsd.errors import HostError
-from mpsd.kubelet.offers import chosen, has_own_daemon, without
+from mpsd.kubelet.offers import chosen, without
 from mpsd.root.holds import DRA
 from mpsd.root.served import taken_by_others
 from mpsd.root.status_file import read_status
+from mpsd.spec import has_own_daemon
 
 
 def current_slices(options: DraOptions) -> list[Json]:

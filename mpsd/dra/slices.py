@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mpsd.plan.limits import equal_share, highest, loosest
-from mpsd.spec import MAX_DNS_NAME, Offer, Share
+from mpsd.spec import ALL_THREADS, MAX_DNS_NAME, Offer, Share
 
 DRIVER = "mpsd.local"
 API_VERSION = "resource.k8s.io/v1"
@@ -85,8 +85,9 @@ def _describe(device: DraDevice) -> Json:
         texts |= {"product": facts.product, "migProfile": facts.mig_profile}
         attributes["computeCapability"] = {"version": f"{facts.compute_capability}.0"}
         attributes["multiUser"] = {"bool": facts.multi_user}
-    if share.active_thread_percentage:  # else the GPU is from before Volta, and no limit holds
-        capacity["threads"] = _capacity(100, share.active_thread_percentage, share.replicas)
+    if share.has_limits:
+        threads = share.active_thread_percentage or ALL_THREADS
+        capacity["threads"] = _capacity(ALL_THREADS, threads, share.replicas)
         if total := (facts and facts.memory_mib):
             most = share.memory_limit_mib or total
             capacity["memory"] = _capacity(total, most, share.replicas, in_mib=True)

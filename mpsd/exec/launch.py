@@ -13,7 +13,7 @@ from mpsd.exec.request import ShareRequest
 from mpsd.gpu import visible
 from mpsd.host import procfs
 from mpsd.host.linux import PYTHON_IGNORES
-from mpsd.nvidia import PRIORITY_VARIABLE
+from mpsd.nvidia import DEV_SHM, PRIORITY_VARIABLE
 from mpsd.root.layout import Layout
 from mpsd.root.status_file import counts_our_pids
 from mpsd.root.waiting import await_status, why_not_ready
@@ -74,7 +74,7 @@ class Launch(NamedTuple):
         return self._variables(usable, status.driver_version)
 
     def _candidates(self, status: Status) -> tuple[str, Sequence[Share]]:
-        if status.phase is Phase.IDLE and status.ready:
+        if status.is_off:
             raise HostError(
                 "MPS is off on this node; give a resource 2 or more replicas under sharing.mps"
             )
@@ -123,8 +123,8 @@ class Launch(NamedTuple):
         if (uid := seats.other_user(daemon)) is not None:
             self.say(f"the command will queue until the clients of uid {uid} have left {resource}")
         # Not a refusal: no driver before 580 has been tried with the two apart.
-        theirs = needs_shared_shm(driver_version) and procfs.mounted_at(daemon.pid or 0, "/dev/shm")
-        if theirs and theirs != procfs.mounted_at(os.getpid(), "/dev/shm"):
+        theirs = needs_shared_shm(driver_version) and procfs.mounted_at(daemon.pid or 0, DEV_SHM)
+        if theirs and theirs != procfs.mounted_at(os.getpid(), DEV_SHM):
             self.say(
                 "the MPS servers have another /dev/shm than this command, which may then fail to "
                 "connect; run it with theirs, or on a node without the device plugin's pods, give "

@@ -37,14 +37,15 @@ def _as_offer(daemon: DaemonStatus) -> Offer:
     spec = daemon.limits
     if spec is None or daemon.state is not State.READY:
         return Offer(daemon.resource, OfferKind.MPS, ())
-    several = spec.uuids if len(spec.gpus) > 1 else ()
     limits = (spec.replicas, spec.active_thread_percentage)
     shares = (
         Share(gpu.index, gpu.uuid, *limits, gpu.memory_limit_mib, spec.priority, daemon.key)
         for gpu in spec.gpus
     )
     reason = daemon.why_not_serving
-    judged = (s._replace(healthy=not reason, reason=reason, daemon_gpus=several) for s in shares)
+    judged = (
+        s._replace(healthy=not reason, reason=reason, daemon_gpus=spec.several_gpus) for s in shares
+    )
     return Offer(daemon.resource, OfferKind.MPS, tuple(judged))
 
 

@@ -107,6 +107,12 @@ def is_slice(uuid: str) -> bool:
     return uuid.startswith("MIG-")
 
 
+def names_one_of(typed: str, *uuids: str) -> bool:
+    """A Jetson's UUID lacks the prefix, and a user may leave out the dashes."""
+    bare, *others = (each.lower().removeprefix("gpu-").replace("-", "") for each in (typed, *uuids))
+    return bare in others
+
+
 def has_own_mode(uuid: str) -> bool:
     """Whether there is a compute mode to set for this device."""
     return not is_slice(uuid)

@@ -22,7 +22,7 @@ class Request(NamedTuple):
     # For START.
     name: str = ""
     uuids: tuple[str, ...] = ()
-    active_thread_percentage: int = 100
+    active_thread_percentage: int = ALL_THREADS
     multi_user: bool = False
 
     def spec(self) -> DaemonSpec:

@@ -178,6 +178,11 @@ def describe(pid: int) -> str:
     return f"pid {pid} ({found.name})" if found else f"pid {pid}"
 
 
+def describe_holder(pid: int) -> str:
+    """Of a lock, whose holder has no pid here if it is in another namespace."""
+    return describe(pid) if pid else "a process in another PID namespace"
+
+
 @cache
 def boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").strip()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mpsd.errors import HostError
 from mpsd.host import files, linux
+from mpsd.nvidia import DEV_SHM
 
 DEFAULT_SIZE = "50%"
 
@@ -54,9 +55,9 @@ def is_mounted(path: Path) -> bool:
 
 def is_dev_shm(path: Path, pid: int | None = None) -> bool:
     """Whether that process has this directory as its /dev/shm. This one, if that cannot be seen."""
-    theirs = f"/proc/{pid}/root/dev/shm"
+    theirs = f"/proc/{pid}/root{DEV_SHM}"
     with suppress(OSError):
-        return path.samefile(theirs if os.path.exists(theirs) else "/dev/shm")
+        return path.samefile(theirs if os.path.exists(theirs) else DEV_SHM)
     return False
 
 
@@ -75,7 +76,7 @@ def unshare_mounts(*, follow_host: bool) -> None:
 
 def bind(path: Path) -> None:
     """Make it /dev/shm. Only after `unshare_mounts`."""
-    linux.libc("mount", os.fsencode(path), b"/dev/shm", None, _MS_BIND, None)
+    linux.libc("mount", os.fsencode(path), DEV_SHM.encode(), None, _MS_BIND, None)
 
 
 def _is_mount_point(target: int, parent: int) -> bool:

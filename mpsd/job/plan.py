@@ -74,11 +74,6 @@ def plan_job(
     for device in mine:
         if obstacle := _obstacle(device, supervisor_of):
             raise HostError(obstacle)
-    if len(mine) > 1 and any(device.piece for device in mine):
-        raise ConfigError(
-            f"a daemon serves one MIG slice, and this process sees {name_devices(mine)}; name one "
-            f"in {visible.VARIABLE}, as `nvidia-smi -L` lists it"
-        )
     devices = mine
     if is_rank and not mine[0].piece:
         devices = [
@@ -123,6 +118,11 @@ def _divide(
         standalone=True,
         driver_version=node.driver_version,
     )
+    if len(plan.daemons) > 1:
+        raise ConfigError(
+            f"a daemon serves one MIG slice, and this process sees {name_devices(devices)}; name "
+            f"one in {visible.VARIABLE}, as `nvidia-smi -L` lists it"
+        )
     (spec,) = plan.daemons
     asks_memory = limits.memory and (limits.memory.mib or limits.memory.basis_points)
     shares = {share.uuid: share for offer in plan.offers for share in offer.devices}

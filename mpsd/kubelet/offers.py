@@ -27,11 +27,6 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-def has_own_daemon(share: Share) -> bool:
-    """Such are the devices that `mpsd dra` can serve."""
-    return share.daemon is not None and not share.daemon_gpus
-
-
 def chosen(
     offers: Iterable[Offer], resources: Collection[str], takes: Callable[[Share], bool]
 ) -> tuple[Offer, ...]:

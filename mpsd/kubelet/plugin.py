@@ -10,13 +10,14 @@ from mpsd.host.timing import Broadcast
 from mpsd.host.watch import FileWatch
 from mpsd.kubelet import api, process
 from mpsd.kubelet.endpoint import Endpoint
-from mpsd.kubelet.offers import LiveOffers, has_own_daemon
+from mpsd.kubelet.offers import LiveOffers
 from mpsd.kubelet.options import PluginOptions
 from mpsd.kubelet.pods import PodHolds
 from mpsd.kubelet.rivals import Rivals
 from mpsd.kubelet.service import ResourceService
 from mpsd.root.holds import DEVICE_PLUGIN
 from mpsd.root.served import ServedRecord
+from mpsd.spec import has_own_daemon
 
 _LAST_LIST_S = 0.2  # for a removed resource's empty list to reach the kubelet
 _RIVAL_POLL_S = 0.5

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from mpsd import __version__
 from mpsd.gpu.model import Node
 from mpsd.host.output import write_output
+from mpsd.spec import ALL_THREADS
 from mpsd.status import JOB, DaemonStatus, Hazard, Phase, ReloadResult, State, Status
 from mpsd.text import printable
 from mpsd.workloads.clients import describe_clients
@@ -180,7 +181,7 @@ def _resource_samples(daemon: DaemonStatus) -> Iterator[_Sample]:
         yield "mpsd_resource_last_recovery_seconds", {}, daemon.recovery_s
     if spec := daemon.limits:
         yield "mpsd_resource_replicas", {}, spec.replicas
-        yield "mpsd_resource_active_thread_ratio", {}, (spec.thread_limit or 100) / 100
+        yield "mpsd_resource_active_thread_ratio", {}, (spec.thread_limit or ALL_THREADS) / 100
         for gpu in spec.gpus:
             mib = spec.memory_limit(gpu)
             limit = float("inf") if mib is None else mib * _MIB

@@ -35,7 +35,7 @@ class Host(NamedTuple):
         """
         yielding = [] if aside else will_step_aside(self.layout)
         holders: dict[str, list[str]] = {}
-        for hold in read_holds(self.layout):
+        for hold in read_holds(self.layout):  # --drain-timeout is no leave to destroy a slice
             holders.setdefault(hold.share.gpu_uuid, []).append(hold.holder)
         others = Reservations(self.layout, read_status(self.layout).pid)
         for gpu in (seen.gpu for seen in gpus):

@@ -101,7 +101,7 @@ class StateDir(NamedTuple):
             try:
                 fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError:
-                holder = procfs.describe(files.lock_holder(fd) or 0)
+                holder = procfs.describe_holder(files.lock_holder(fd) or 0)
                 raise HostError(f"{holder} is changing MIG partitions; let it finish") from None
             yield
         finally:

@@ -16,7 +16,7 @@ def will_step_aside(layout: Layout) -> list[DaemonStatus]:
     """The daemons of slices, under a live supervisor."""
     status = read_status(layout)
     daemons = status.daemons if _listens(status) else ()
-    return [daemon for daemon in daemons if daemon.limits and daemon.limits.gpus[0].parent]
+    return [daemon for daemon in daemons if daemon.limits and daemon.limits.is_on_slice]
 
 
 @contextmanager
@@ -37,5 +37,4 @@ def supervisor_aside(layout: Layout, uuids: Collection[str]) -> Iterator[bool]:
 
 
 def _listens(status: Status) -> bool:
-    running = status.pid is not None and status.phase.serves
-    return running and (status.standalone or status.watch_xids)
+    return status.is_served and (status.standalone or status.watch_xids)

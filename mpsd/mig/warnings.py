@@ -2,10 +2,19 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from mpsd.config.model import MigRule
+from mpsd.config.model import Config, MigRule
 from mpsd.mig.plan import Action, GpuPlan
 from mpsd.mig.words import title
 from mpsd.plan.single import single_advice, standalone_warnings
+
+
+def warnings_of(
+    config: Config, plans: Collection[GpuPlan], mig_strategy: str | None, *, standalone: bool
+) -> Iterator[str]:
+    """`layout_warnings` of the config's layout, under these flags."""
+    if config.mig is not None:
+        strategy = config.effective_mig_strategy(mig_strategy)
+        yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
 
 
 def layout_warnings(

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from mpsd.config.model import SLICE_PREFIX, WHOLE_GPU, Pattern
-from mpsd.gpu.model import Gpu, MigDevice
+from mpsd.gpu.model import Gpu, MigDevice, names_one_of
+from mpsd.spec import DEVICE_NUMBER, device_number
 
 
 class Device(NamedTuple):
@@ -38,15 +39,10 @@ class Device(NamedTuple):
 
     def answers_to(self, reference: str) -> bool:
         """An item of `devices`. A slice also answers to its GPU's index and UUID."""
-        if re.fullmatch(r"[0-9]+(:[0-9]+)?", reference):
+        if re.fullmatch(DEVICE_NUMBER, reference):
             number = ":".join(str(int(part)) for part in reference.split(":"))
             return number in (self.number, str(self.gpu.index))
-        return _bare(reference) in (_bare(self.uuid), _bare(self.gpu.uuid))
-
-
-def device_number(index: int, position: int | None) -> str:
-    """As `devices` lists it: 4 for a GPU, and 4:1 for a slice."""
-    return str(index) if position is None else f"{index}:{position}"
+        return names_one_of(reference, self.uuid, self.gpu.uuid)
 
 
 def devices_of(gpus: Iterable[Gpu], strategy: str, patterns: Sequence[Pattern]) -> list[Device]:
@@ -92,8 +88,3 @@ def name_devices(devices: Sequence[Device]) -> str:
 
 def name_gpus(gpus: Iterable[Gpu]) -> str:
     return name_devices([Device(WHOLE_GPU, gpu) for gpu in gpus])
-
-
-def _bare(uuid: str) -> str:
-    """A Jetson's UUID lacks the prefix, and a config may leave out the dashes."""
-    return uuid.lower().removeprefix("gpu-").replace("-", "")

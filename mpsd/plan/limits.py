@@ -9,7 +9,7 @@ from mpsd.gpu.model import Gpu, driver_branch
 from mpsd.nvidia import mig_off_command
 from mpsd.plan.devices import Device, name_devices, name_gpus
 from mpsd.plan.model import EntryClaim
-from mpsd.spec import Priority, Share
+from mpsd.spec import ALL_THREADS, Priority, Share
 
 MAX_GPUS_PER_DAEMON = 32
 MAX_CLIENTS = 48
@@ -28,7 +28,7 @@ def equal_share(total: int, replicas: int) -> int:
 
 
 def thread_percentage(entry: Entry, tier: Entry) -> int:
-    return tier.active_thread_percentage or equal_share(100, entry.replicas)
+    return tier.active_thread_percentage or equal_share(ALL_THREADS, entry.replicas)
 
 
 def memory_limit_mib(entry: Entry, tier: Entry, device: Device) -> int | None:
@@ -48,7 +48,10 @@ def part_of(total_mib: int, basis_points: int) -> int:
 
 def thread_overcommit(tiers: Sequence[Share]) -> float:
     """What the replicas of all of a device's tiers may take together, in devices."""
-    return sum(tier.replicas * (tier.active_thread_percentage or 100) for tier in tiers) / 100
+    return (
+        sum(tier.replicas * (tier.active_thread_percentage or ALL_THREADS) for tier in tiers)
+        / ALL_THREADS
+    )
 
 
 def memory_overcommit(tiers: Sequence[Share], total_mib: int | None) -> float | None:
@@ -159,8 +162,8 @@ def warnings(claim: EntryClaim, driver_version: str) -> Iterator[str]:
     if limited := [device for device in claim.devices if device not in old]:
         for tier in claim.tiers:
             yield from _memory_warnings(entry, tier, limited)
-        each = equal_share(100, entry.replicas)
-        idle = 100 - each * entry.replicas
+        each = equal_share(ALL_THREADS, entry.replicas)
+        idle = ALL_THREADS - each * entry.replicas
         stated = any(tier.active_thread_percentage for tier in claim.tiers)
         if idle > _TOLERABLE_IDLE_PERCENTAGE and not stated:
             yield (
@@ -184,7 +187,7 @@ def _memory_warnings(entry: Entry, tier: Entry, devices: Sequence[Device]) -> It
         )
     threads = thread_percentage(entry, tier)
     # A line through what an H200 took: 59 MiB at 2 %, 79 at 12, 270 at 50 and 517 at 100.
-    context_mib = max(59, CUDA_CONTEXT_MIB - 5 * (100 - threads))
+    context_mib = max(59, CUDA_CONTEXT_MIB - 5 * (ALL_THREADS - threads))
     shares = [memory_limit_mib(entry, tier, device) or context_mib for device in devices]
     if (least := min(shares)) < context_mib:
         tight = [device for device, mib in zip(devices, shares, strict=True) if mib == least]

@@ -6,7 +6,16 @@ from mpsd.config.model import Entry
 from mpsd.plan import limits
 from mpsd.plan.devices import Device, name_devices
 from mpsd.plan.model import EntryClaim
-from mpsd.spec import DaemonSpec, DeviceFacts, GpuShare, Offer, OfferKind, Priority, Share
+from mpsd.spec import (
+    ALL_THREADS,
+    DaemonSpec,
+    DeviceFacts,
+    GpuShare,
+    Offer,
+    OfferKind,
+    Priority,
+    Share,
+)
 
 
 def daemons_of(claim: EntryClaim, short_names: Mapping[str, str]) -> Iterator[DaemonSpec]:
@@ -26,7 +35,7 @@ def _daemon(claim: EntryClaim, devices: Sequence[Device], device_name: str | Non
     return DaemonSpec(
         claim.resources[0],
         entry.replicas,
-        limits.loosest(limits.thread_percentage(entry, tier) for tier in tiers) or 100,
+        limits.loosest(limits.thread_percentage(entry, tier) for tier in tiers) or ALL_THREADS,
         tuple(GpuShare(d.gpu.index, d.uuid, memory_limit_mib(d), d.parent) for d in devices),
         claim.section.multi_user,
         limits.highest(tier.priority for tier in tiers),
@@ -88,7 +97,7 @@ def _under_mps(entry: Entry, tier: Entry, device: Device, daemon: DaemonSpec) ->
     share = _share(device, tier.replicas)._replace(
         priority=tier.priority or Priority.NORMAL,
         daemon=daemon.name,
-        daemon_gpus=daemon.uuids if len(daemon.gpus) > 1 else (),
+        daemon_gpus=daemon.several_gpus,
         facts=DeviceFacts(
             device.gpu.name,
             f"{device.gpu.compute_major}.{device.gpu.compute_minor}",

@@ -24,15 +24,13 @@ def devices(gpus: Sequence[Gpu], strategy: str) -> list[Device]:
 def claims(
     config: Config, gpus: Sequence[Gpu], devices: Sequence[Device], strategy: str
 ) -> list[EntryClaim]:
-    if (section := config.sharing) is None:
+    kind, section, entries = config.sharing_kind, config.sharing, config.for_stock_plugin()
+    if kind is None or section is None:
         return []
-    kind, entries = OfferKind.TIME_SLICING, {e.name: e for e in section.for_stock_plugin()}
-    if config.mps:
+    if kind is OfferKind.MPS:
         if WHOLE_GPU not in entries:
             first = section.entries[0]
-            cause = _NO_SLICES if is_slice_name(first.name) else _no_such_resource(first)
-            raise ConfigError(f"{first.where}: MPS would serve nothing: {cause}")
-        kind, entries = OfferKind.MPS, {WHOLE_GPU: entries[WHOLE_GPU]}
+            raise ConfigError(f"{first.where}: MPS would serve nothing: {_why_ignored(first)}")
         if strategy != "mixed":
             limits.refuse_mig_mode(entries[WHOLE_GPU], gpus, strategy)
     section = section._replace(daemon_per_gpu=False)
@@ -48,16 +46,13 @@ def warnings(config: Config, strategy: str | None) -> Iterator[str]:
     if config.sharing is None:
         return
     yield from refusal_of_mixed(config, strategy)
-    winners = config.sharing.by_name()
+    winners, counted = config.sharing.by_name(), config.for_stock_plugin()
     for entry in config.sharing.entries:
         winner = winners[entry.name]
-        is_slice = is_slice_name(entry.name)
-        if is_slice and config.mps:
-            yield f"{entry.where}: has no effect: {_NO_SLICES}"
-        elif is_slice and strategy in ("none", "single"):
+        if entry.name not in counted:
+            yield f"{entry.where}: has no effect: {_why_ignored(entry)}"
+        elif is_slice_name(entry.name) and strategy in ("none", "single"):
             yield needs_mixed(entry, strategy)
-        elif not is_slice and entry.name != WHOLE_GPU:
-            yield f"{entry.where}: has no effect: {_no_such_resource(entry)}"
         elif entry.terms != winner.terms:
             yield listed_twice(entry, winner)
 
@@ -76,7 +71,9 @@ def listed_twice(entry: Entry, winner: Entry) -> str:
     )
 
 
-def _no_such_resource(entry: Entry) -> str:
+def _why_ignored(entry: Entry) -> str:
+    if is_slice_name(entry.name):
+        return _NO_SLICES
     fix = f"write `name: {WHOLE_GPU}`"
     if entry.name.endswith(SHARED_SUFFIX):
         fix += ", with `renameByDefault: true` for the suffix"

@@ -5,17 +5,16 @@ the supervisor publishes a withdrawal and then reads the holds. So one always se
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from mpsd import codec
 from mpsd.host import files
-from mpsd.root.layout import Layout, root_error
+from mpsd.root.layout import Layout, writing
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
-from mpsd.status import DaemonStatus
+from mpsd.status import DaemonStatus, pod_name
 
 DEVICE_PLUGIN, DRA = "device-plugin", "dra"
 
@@ -74,7 +73,7 @@ class Hold(NamedTuple):
 
     @property
     def holder(self) -> str:
-        return f"pod {self.namespace}/{self.pod}" if self.pod else "a pod that is starting"
+        return f"pod {pod_name(self.namespace, self.pod)}" if self.pod else "a pod that is starting"
 
 
 def terms_of(offer: Offer | Hold, share: Share) -> tuple[object, ...]:
@@ -123,12 +122,3 @@ def remove_hold(layout: Layout, hold: Hold) -> None:
 def _path(layout: Layout, hold: Hold) -> Path:
     name = quote(hold.key, safe=",:")
     return holds_dir(layout) / f"{name}.json"
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        files.make_dirs(path.parent)
-        yield
-    except OSError as error:
-        raise root_error(f"write to {path.parent}", error) from None

@@ -2,13 +2,16 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from mpsd import nvidia
 from mpsd.errors import ConfigError, HostError
+from mpsd.host import files
 from mpsd.host.descriptors import fix_for
-from mpsd.spec import DEVICES_DIRECTORY
+from mpsd.spec import DEVICES_DIRECTORY, device_name_in
 
 DEFAULT_ROOT = Path(nvidia.HOST_ROOT)
 
@@ -36,6 +39,16 @@ def root_error(action: str, error: OSError) -> HostError:
     """For a failure on a file under the root."""
     fix = _FIXES.get(error.errno or 0, "check that path, or pass another --root")
     return HostError(f"cannot {action}: {error.strerror}; {fix_for(error, fix)}")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A file under the root, whose directory may not be there yet."""
+    try:
+        files.make_dirs(path.parent)
+        yield
+    except OSError as error:
+        raise root_error(f"write to {path.parent}", error) from None
 
 
 class ResourceLayout(NamedTuple):
@@ -105,7 +118,7 @@ class Layout(NamedTuple):
     def check_fits(self, resource: str) -> None:
         pipe_dir = self.of(resource).pipe_dir
         excess = len(os.fsencode(pipe_dir)) - MAX_PIPE_DIR_BYTES
-        named = "" if resource.startswith(DEVICES_DIRECTORY) else " or the resource's name"
+        named = "" if device_name_in(resource) else " or the resource's name"
         if excess > 0:
             raise ConfigError(
                 f"the pipe directory {pipe_dir} is longer than the {MAX_PIPE_DIR_BYTES} bytes that "

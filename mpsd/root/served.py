@@ -9,8 +9,8 @@ from typing import NamedTuple
 from mpsd import codec
 from mpsd.errors import HostError
 from mpsd.host import files
-from mpsd.root.holds import read_holds, writing
-from mpsd.root.layout import Layout
+from mpsd.root.holds import read_holds
+from mpsd.root.layout import Layout, writing
 
 STARTING = "it is starting"  # among a server's problems
 

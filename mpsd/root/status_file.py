@@ -123,7 +123,9 @@ def _without_supervisor(last: Status, layout: Layout) -> Status:
             )
         )
     last = last._replace(
-        offers=tuple(offer.withdrawn(reason) for offer in last.offers), holder=None
+        offers=tuple(offer.withdrawn(reason) for offer in last.offers),
+        holder=None,
+        turning_off=False,
     )
     phase = Phase.DETACHED if last.phase is Phase.DETACHED else Phase.STOPPED
     return last._replace(ready=False, phase=phase, reason=reason, pid=None, daemons=tuple(daemons))

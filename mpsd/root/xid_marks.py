@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from mpsd import codec
 from mpsd.errors import ConfigError
+from mpsd.gpu.model import names_one_of
 from mpsd.host import files, procfs
 from mpsd.root.layout import Layout, root_error
 
@@ -40,7 +41,11 @@ def read_marks(layout: Layout) -> dict[str, Mark]:
 def marks_on(layout: Layout, device: str) -> list[Mark]:
     """For a UUID, a GPU's index or "all". Raises ConfigError if only other devices have one."""
     marks = read_marks(layout).values()
-    chosen = [m for m in marks if device in ("all", m.uuid, m.gpu, str(m.gpu_index))]
+    chosen = [
+        m
+        for m in marks
+        if device in ("all", str(m.gpu_index)) or names_one_of(device, m.uuid, m.gpu)
+    ]
     if marks and not chosen:
         names = ", ".join(mark.device for mark in marks)
         raise ConfigError(f"{device!r} has had no fatal Xid; those that have are {names}")

@@ -9,6 +9,7 @@ from mpsd import codec
 from mpsd.errors import ConfigError
 from mpsd.gpu import visible
 from mpsd.host.output import write_output
+from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.root.layout import Layout
 from mpsd.spec import Share
 
@@ -40,12 +41,18 @@ class SlurmState(NamedTuple):
     def job(self, job_id: int) -> Job | None:
         return _read(self._file(job_id))
 
-    def jobs_on(self, gpu: int) -> list[Job]:
+    def sharers_of(self, gpu: int) -> list[Job]:
+        """The jobs that have a share of it."""
         jobs = filter(None, map(_read, self.path.glob("job*.json")))
-        return sorted((job for job in jobs if gpu in job.gpus), key=lambda job: job.id)
+        return sorted((job for job in jobs if job.share and gpu in job.gpus), key=lambda j: j.id)
 
     def _file(self, job_id: int) -> Path:
         return self.path / f"job{job_id}.json"
+
+
+def is_mps_job(environment: Mapping[str, str]) -> bool:
+    """Slurm sets that variable for those alone."""
+    return THREADS_VARIABLE in environment
 
 
 def job_from(environment: Mapping[str, str]) -> Job:

@@ -17,7 +17,7 @@ from mpsd.plan import make_plan
 from mpsd.plan.limits import has_multi_user, part_of
 from mpsd.shares import narrowed
 from mpsd.slurm import supervisors
-from mpsd.slurm.jobs import Job, SlurmState, job_from, number
+from mpsd.slurm.jobs import Job, SlurmState, is_mps_job, job_from, number
 from mpsd.spec import ALL_THREADS, MIN_THREADS
 
 
@@ -32,14 +32,19 @@ class PrologOptions(NamedTuple):
 def prolog(options: PrologOptions, environment: Mapping[str, str]) -> None:
     job, state = job_from(environment), options.state
     with _alone(state):
-        if THREADS_VARIABLE not in environment:  # Slurm sets it for `mps` jobs alone
+        if not is_mps_job(environment):
             for gpu in job.gpus:
                 # Slurm never gives a GPU as both, so these have ended without their epilog.
-                for earlier in filter(lambda other: other.share, state.jobs_on(gpu)):
+                for earlier in state.sharers_of(gpu):
                     state.forget(earlier.id)
                 supervisors.stop(state, gpu)
         elif len(job.gpus) == 1:
             job = _with_share(job, number(environment, THREADS_VARIABLE), options)
+        elif not job.gpus:
+            job = job._replace(
+                refusal="Slurm names no GPU for its `mps` share; ask the node's administrator to "
+                "check `File=` in gres.conf"
+            )
         else:
             job = job._replace(
                 refusal=f"its `mps` share is spread over {len(job.gpus)} GPUs, and a process can "
@@ -53,7 +58,7 @@ def epilog(state: SlurmState, environment: Mapping[str, str]) -> None:
     with _alone(state):
         state.forget(job.id)
         for gpu in job.gpus:
-            if not any(other.share for other in state.jobs_on(gpu)):
+            if not state.sharers_of(gpu):
                 supervisors.stop(state, gpu)
 
 
@@ -70,7 +75,7 @@ def _with_share(job: Job, percentage: int, options: PrologOptions) -> Job:
     config = supervisors.config_for(gpu.uuid, multi_user=multi_user)
     plan = make_plan(read_config(config.encode(), "gres.conf's mps"), [gpu], standalone=True)
     share = plan.offers[0].devices[0]
-    if share.active_thread_percentage:  # not before Volta
+    if share.has_limits:
         percentage = min(max(percentage, MIN_THREADS), ALL_THREADS)
         total = gpu.memory_mib if options.limit_memory else None
         share = narrowed(share, percentage, part_of(total, percentage * 100) if total else None)

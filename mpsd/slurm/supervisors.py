@@ -14,6 +14,7 @@ from mpsd.host.process import MPSD, Process
 from mpsd.root.status_file import read_status
 from mpsd.root.waiting import await_status, why_not_ready
 from mpsd.slurm.jobs import SlurmState
+from mpsd.spec import ALL_THREADS, MIN_REPLICAS
 from mpsd.status import State, Status
 from mpsd.systemd import manager
 from mpsd.text import SAID_BY
@@ -28,8 +29,8 @@ def config_for(uuid: str, *, multi_user: bool) -> str:
     entry = {
         "name": WHOLE_GPU,
         "devices": [uuid],
-        "replicas": 2,  # the fewest that mean sharing; Slurm does the counting
-        "activeThreadPercentage": 100,
+        "replicas": MIN_REPLICAS,  # Slurm does the counting
+        "activeThreadPercentage": ALL_THREADS,
         "pinnedDeviceMemoryLimit": "none",
     }
     mps = {"multiUser": multi_user, "resources": [entry]}

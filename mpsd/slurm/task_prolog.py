@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping
 from mpsd.admission import why_no_start
 from mpsd.control.connect import why_unreachable
 from mpsd.errors import HostError
-from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.root.waiting import await_status
 from mpsd.shares import client_setup, fewer_threads
-from mpsd.slurm.jobs import Job, SlurmState, number
+from mpsd.slurm.jobs import Job, SlurmState, is_mps_job, number
 from mpsd.status import Status
 from mpsd.text import SAID_BY, printable
 
@@ -24,7 +23,7 @@ def task_prolog(
     state: SlurmState, environment: Mapping[str, str], timeout_s: float
 ) -> Iterator[str]:
     """Its lines. Raises HostError rather than let an `mps` job's task run without MPS."""
-    if THREADS_VARIABLE not in environment:
+    if not is_mps_job(environment):
         return
     job = state.job(number(environment, "SLURM_JOB_ID"))
     if job and job.refusal:
@@ -55,7 +54,7 @@ def _queue(state: SlurmState, job: Job, status: Status) -> Iterator[str]:
     if any(daemon.multi_user for daemon in status.daemons):
         return
     (gpu,) = job.gpus
-    if others := [str(o.id) for o in state.jobs_on(gpu) if o.share and o.uid != job.uid]:
+    if others := [str(o.id) for o in state.sharers_of(gpu) if o.uid != job.uid]:
         yield (
             f"GPU {gpu} serves one user at a time, as it runs without multiUser (driver "
             f"{job.driver_version}); this job waits in its first CUDA call while another user's "

@@ -44,15 +44,19 @@ class Found(NamedTuple):
     pid: int
     stat: procfs.ProcessStat
     own_root: bool | None  # whether its --mps-root or MPS_ROOT has a value; None if it has neither
+    root: str = ""  # that value, if it may be read
 
     @property
     def safe_at(self) -> float:
         """The uptime from which it survives the signal."""
         return self.stat.started_at + SAFE_AGE_S
 
+    def root_for(self, config: Config | None) -> str:
+        """What it hands to pods, if that is known. Even an empty MPS_ROOT beats the file."""
+        return (config and config.mps_root) or "" if self.own_root is None else self.root
+
     def has_root(self, config: Config) -> bool:
-        """Even an empty MPS_ROOT beats the file."""
-        return bool(config.mps_root) if self.own_root is None else self.own_root
+        return bool(self.own_root or self.root_for(config))
 
 
 def signal_plugin(plugin: Plugin) -> list[int]:
@@ -148,7 +152,7 @@ def _search(plugin: Plugin) -> list[Found]:
         if stat is None or not procfs.handles(pid, signal.SIGHUP):
             continue
         if plugin.unit or _goes_by(pid, plugin.process_name):
-            found.append(Found(pid, stat, _own_root(pid)))
+            found.append(Found(pid, stat, *_own_root(pid)))
     return found
 
 
@@ -163,13 +167,13 @@ def _goes_by(pid: int, name: str | None) -> bool:
     return [os.path.basename(word) for word in procfs.command_line(pid)[:1]] == [name]
 
 
-def _own_root(pid: int) -> bool | None:
-    if (root := given_root(pid)) is not None:
-        return bool(root)
-    return None if procfs.environment(pid) else True  # if we may not read that, we assume the best
+def _own_root(pid: int) -> tuple[bool | None, str]:
+    if (root := _given_root(pid)) is not None:
+        return bool(root), root
+    return None if procfs.environment(pid) else True, ""  # if we may not read it, assume the best
 
 
-def given_root(pid: int) -> str | None:
+def _given_root(pid: int) -> str | None:
     """The plugin's --mps-root, or else its MPS_ROOT. Go takes a flag with one dash too."""
     words = [part for word in procfs.command_line(pid) for part in word.split("=", 1)]
     given = [value for flag, value in pairwise(words) if flag in ("--mps-root", "-mps-root")]

@@ -31,7 +31,7 @@ from mpsd.text import count, some_of
 _PROBES_PER_REFRESH = 12
 _SERVER_EXIT_S = 0.25  # a server followed its daemon within 32 ms on an H200
 
-FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
+_FAULT_CAUSE = "a fatal GPU error put their MPS server in FAULT"
 
 T = TypeVar("T")
 
@@ -212,6 +212,12 @@ class DaemonRun:
             self.roster.in_fault(server)
         return server
 
+    def lose_all_to_fault(self) -> bool:
+        """False if it has several GPUs: the clients on the others may be healthy."""
+        if self.has_one_gpu:
+            self.roster.lose_all(_FAULT_CAUSE)
+        return self.has_one_gpu
+
     async def occupants(self, *, ask_daemon: bool, until: float = math.inf) -> str:
         """Whose work would end with this daemon and its servers. Empty only if surely nobody's."""
         if ask_daemon and (daemon := self.live):
@@ -223,8 +229,7 @@ class DaemonRun:
                 if self.has_one_gpu or not is_known:
                     # No sooner: a trial that is cut short proves nothing, and would be repeated.
                     with anyio.CancelScope(deadline=until):
-                        if await self.server_in_fault(answered=True) and self.has_one_gpu:
-                            self.roster.lose_all(FAULT_CAUSE)
+                        if await self.server_in_fault(answered=True) and self.lose_all_to_fault():
                             return ""
                 return self.name_clients()
         if not await self._has_servers():

@@ -74,9 +74,15 @@ class GpuClaims:
             return self.node
         return await self._survey()
 
+    def is_lost(self, device: GpuShare | Share) -> bool:
+        return device.gpu_uuid in self.lost
+
+    def reachable(self, spec: DaemonSpec) -> tuple[GpuShare, ...]:
+        return tuple(gpu for gpu in spec.gpus if not self.is_lost(gpu))
+
     def describe_losses(self, spec: DaemonSpec) -> str:
         """Which of its GPUs are gone, or that the node has one that was never reached."""
-        if lost := [gpu.index for gpu in spec.gpus if gpu.gpu_uuid in self.lost]:
+        if lost := [gpu.index for gpu in spec.gpus if self.is_lost(gpu)]:
             return describe_lost(lost)
         return self.unseen_fault
 
@@ -86,7 +92,7 @@ class GpuClaims:
 
     def why_gone(self, device: GpuShare | Share) -> str:
         """Of a slice that the driver has stopped listing, or a GPU that has been cut up."""
-        if self.node is None or device.gpu_uuid in self.lost:
+        if self.node is None or self.is_lost(device):
             return ""
         found = self.node.device(device.uuid)
         if device.parent and found is None:

@@ -71,9 +71,7 @@ class Launcher:
     async def spawn(self, wanted: DaemonSpec) -> tuple[DaemonRun, Daemon]:
         hardware, last = self._hardware, self.run
         # CUDA stops reading its list of devices at the first that it cannot find.
-        spec = wanted._replace(
-            gpus=tuple(g for g in wanted.gpus if g.gpu_uuid not in hardware.lost)
-        )
+        spec = wanted._replace(gpus=hardware.reachable(wanted))
         if not spec.gpus:
             raise HostError(hardware.describe_losses(wanted))
         await hardware.claim(self.resource, spec.uuids)

@@ -273,6 +273,7 @@ class Supervisor:
             held=self._node.held,
             expired_holds=self.offers.expired_holds,
             announced_digest=self._announced_digest,
+            turning_off=phase is Phase.RUNNING and self._is_turning_off(),
         )
 
     def _save(self) -> None:

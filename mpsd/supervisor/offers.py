@@ -69,7 +69,7 @@ class Offers:
 
     def _obstacle(self, share: Share, daemons: Mapping[str, DaemonStatus]) -> str:
         hardware, gpu = self._hardware, share.gpu_uuid
-        if gpu in hardware.lost:
+        if hardware.is_lost(share):
             return describe_lost([share.index])
         if gpu in self.partitioning:
             return f"`mpsd mig apply` is changing GPU {share.index}"
@@ -118,6 +118,6 @@ def _why_not_serving(daemon: DaemonStatus | None, share: Share) -> str:
         return "its daemon is yet to start"
     if reason := daemon.why_not_serving:
         return reason
-    if daemon.limits is None or share.uuid not in daemon.limits.uuids:
+    if daemon.limits is None or daemon.lacks(share.uuid):
         return f"{daemon.title} was started without GPU {share.index}"
     return ""

@@ -15,7 +15,7 @@ from mpsd.gpu.driver import DRIVER_TIMEOUT_S
 from mpsd.gpu.model import ComputeMode, Gpu, Node
 from mpsd.plan import Plan
 from mpsd.root.holds import Hold
-from mpsd.spec import PROBE_INTERVAL_S, STOP_TIMEOUT_S, DaemonSpec
+from mpsd.spec import MAX_TICK_S, PROBE_INTERVAL_S, STOP_TIMEOUT_S, DaemonSpec
 from mpsd.status import Client, LostClient, Status
 from mpsd.supervisor.state import SavedState
 
@@ -24,7 +24,7 @@ keep_released_names(__name__)
 
 class Settings(NamedTuple):
     probe_interval_s: float = PROBE_INTERVAL_S
-    tick_s: float = 5.0  # how often the services are updated when nothing changes
+    tick_s: float = MAX_TICK_S  # how often the services are updated when nothing changes
     start_timeout_s: float = 30.0
     server_start_s: float = DRIVER_TIMEOUT_S  # a server initialises its GPUs, as NVML does
     drain_timeout_s: float | None = None

@@ -16,7 +16,6 @@ from mpsd.root.layout import SEE_ITS_LOG
 from mpsd.service import IncidentKind
 from mpsd.spec import DaemonSpec
 from mpsd.supervisor.daemon_run import (
-    FAULT_CAUSE,
     DaemonRun,
     LimitsError,
     TamperedError,
@@ -84,7 +83,7 @@ class Probe:
         await self._check_servers(run, daemon, news)
         if not (doubt or run.clients) and (why := self._outdated(run, wanted)):
             return Outcome(Event.LOST, f"replacing the control daemon, which has no clients: {why}")
-        if self._hardware.lost.issuperset(gpu.gpu_uuid for gpu in run.record.spec.gpus):
+        if not self._hardware.reachable(run.record.spec):
             return Outcome(Event.OBSTRUCTED, self._hardware.describe_losses(wanted))
         if self._hardware.has_gone(run.record.spec):
             return Outcome(Event.OBSTRUCTED, self._hardware.why_gone(run.record.spec.gpus[0]))
@@ -155,9 +154,9 @@ class Probe:
         """It refuses every new client until the last that the error has struck has exited."""
         fault = f"MPS server {server} is in FAULT after a fatal GPU error"
         self._withdraw(fault)
-        if run.has_one_gpu:
-            run.roster.lose_all(FAULT_CAUSE)
-        elif occupants := run.name_clients() or await run.occupants(ask_daemon=False):
+        if not run.lose_all_to_fault() and (
+            occupants := run.name_clients() or await run.occupants(ask_daemon=False)
+        ):
             return Outcome(
                 Event.OBSTRUCTED,
                 f"{fault}, and takes no new client until those on the faulty GPU have exited; the "
@@ -221,7 +220,7 @@ class Probe:
 
     def _outdated(self, run: DaemonRun, wanted: DaemonSpec) -> str:
         record, hardware = run.record, self._hardware
-        have, reachable = set(record.spec.uuids), set(wanted.uuids) - hardware.lost
+        have, reachable = set(record.spec.uuids), {gpu.uuid for gpu in hardware.reachable(wanted)}
         if hardware.node and record.driver_version not in ("", hardware.driver_version):
             return f"the driver is {hardware.driver_version}, and its was {record.driver_version}"
         if back := self._come_back(run, wanted):
@@ -233,5 +232,5 @@ class Probe:
     def _come_back(self, run: DaemonRun, wanted: DaemonSpec) -> str:
         if not (run.record.short_of_gpus and run.fits(wanted)):
             return ""
-        accounted_for = self._hardware.lost.union(run.record.spec.uuids)
-        return ", ".join(str(gpu.index) for gpu in wanted.gpus if gpu.uuid not in accounted_for)
+        reachable, have = self._hardware.reachable(wanted), run.record.spec.uuids
+        return ", ".join(str(gpu.index) for gpu in reachable if gpu.uuid not in have)

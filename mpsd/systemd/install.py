@@ -63,6 +63,7 @@ def with_settled_paths(given: units.Installation, *, for_this_host: bool) -> uni
     return given._replace(
         executable=Path(os.path.abspath(given.executable)),
         root=root,
+        # Named or not, so that the units are the package's own, which start on a node without it.
         config_file=None if config == DEFAULT_CONFIG_FILE else config,
     )
 
@@ -89,7 +90,7 @@ def _check_default_pipe_is_free() -> None:
     # One that is still mounted from an earlier installation shows mpsd's own daemon.
     if holder is not None and manager.state_of(_PIPE_MOUNT).active != "active":
         raise HostError(
-            f"{procfs.describe(holder) if holder else 'a container'} serves {pipe_dir}, and the "
+            f"{procfs.describe_holder(holder)} serves {pipe_dir}, and the "
             "mount would hide it; let its jobs finish, stop it, and run this again"
         )
 

@@ -12,7 +12,7 @@ import anyio
 
 from mpsd.errors import HostError
 from mpsd.host.process import MAY_NOT_SIGNAL, Process, unkillable
-from mpsd.status import Client
+from mpsd.status import Client, pod_name
 from mpsd.workloads.members import Member
 from mpsd.workloads.orders import Answer, Order
 from mpsd.workloads.tally import Group
@@ -42,7 +42,7 @@ def _is_meant(order: Order, member: Member) -> bool:
     if order.pid:
         return member.pid == order.pid
     if order.pod:
-        return bool(member.name and order.pod == f"{member.name.namespace}/{member.name.pod}")
+        return bool(member.name and order.pod == pod_name(member.name.namespace, member.name.pod))
     if order.container:
         return (member.cgroup.container_id or "").startswith(order.container)
     return bool(order.job) and member.job == order.job

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mpsd.plan.limits import loosest
 from mpsd.root.holds import DEVICE_PLUGIN, Hold
 from mpsd.spec import DaemonSpec
-from mpsd.status import JOB, POD, PROCESS, pod_or_container
+from mpsd.status import JOB, POD, PROCESS, pod_name, pod_or_container
 from mpsd.workloads.clients import ClientDetails, Uses
 from mpsd.workloads.members import Member
 from mpsd.workloads.usage import DeviceUse, Workload
@@ -89,7 +89,7 @@ def _named(member: Member) -> Workload:
 
 
 def _as_pod(known: Workload, namespace: str | None, pod: str | None, own: str | None) -> Workload:
-    name = f"{namespace}/{pod}"
+    name = pod_name(namespace, pod)
     return known._replace(kind=POD, name=name, namespace=namespace, pod=pod, container=own)
 
 

@@ -62,7 +62,8 @@ def test_a_broken_config_names_no_root_that_would_be_refused_or_is_a_placeholder
     assert salvage_root(f"flags:\n  mpsRoot: {value}\nsharing: [".encode()) is None
 
 
-def test_a_link_to_dev_null_is_no_pipe(tmp_path):
+def test_neither_a_directory_nor_a_link_to_dev_null_is_a_pipe(tmp_path):
+    assert Options(config_file=tmp_path).can_read_again
     (link := tmp_path / "config.yaml").symlink_to(os.devnull)
     assert Options(config_file=link).can_read_again
 

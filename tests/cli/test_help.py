@@ -12,6 +12,9 @@ from mpsd.cdi.spec import KIND
 from mpsd.cli import control_daemon
 from mpsd.cli.main import COMMANDS, command_parser, main
 from mpsd.dra.slices import DRIVER
+from mpsd.spec import MAX_TICK_S
+from mpsd.supervisor.stop_budget import CLIENTS, DAEMONS
+from mpsd.workloads.eviction import GRACE_S
 
 
 def commands_under(name):
@@ -61,6 +64,9 @@ def test_a_default_that_help_spells_out_is_the_flags_own():
         ("run", str(Options(cdi_dir=Path("DIR")).cdi_file)),
         ("run", KIND),
         ("dra", DRIVER),
+        ("evict", f"SIGKILL after {GRACE_S:g} s"),
+        ("clear-xids", f"within {MAX_TICK_S:g} s"),
+        *((command, {0.5: "half"}.get(CLIENTS.of(DAEMONS.of(1)))) for command in ("run", "stop")),
     ],
 )
 def test_help_names_what_the_code_uses(command, value, capsys):

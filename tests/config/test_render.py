@@ -60,6 +60,7 @@ def test_text_stays_text(text):
         "# a comment\n" + mps(entry(name="gpu")),
         mps(entry(activeThreadPercentage=9, pinnedDeviceMemoryLimit="1Gi", devices=1, rename="a")),
         mps(entry(2), entry(4), section="multiUser: true"),
+        mps(entry(), entry(3, name="absent"), entry(3, name="mig-1g.5gb")),
         mps(section="failRequestsGreaterThanOne: true"),
         mps() + "flags: {migStrategy: none, plugin: {}, gfd: {oneshot: true}}",
     ],

@@ -12,6 +12,7 @@ import pytest
 from mpsd.agent.options import Options
 from mpsd.cli import options
 from mpsd.cli.main import command_parser
+from mpsd.control.directories import closed_directories, open_command
 from mpsd.doctor import check_node as node
 from mpsd.doctor import check_paths as paths
 from mpsd.doctor import examine as checks
@@ -128,8 +129,9 @@ def test_a_command_that_it_suggests_plans_as_the_node_does(scene, monkeypatch, i
 
 def test_the_advice_to_start_it_keeps_the_modes_if_it_did(scene):
     last = scene.status._replace(pid=None, keeps_compute_modes=True, warm_server=0)
+    last = last._replace(stays_for_offers=True)
     (finding,) = check_supervisor(scene._replace(status=last, config=read(mps())))
-    assert "--compute-mode keep --warm-server 0" in finding.fix
+    assert "--compute-mode keep --warm-server 0 --when-idle wait" in finding.fix
 
 
 def test_a_command_names_even_the_default_root(scene):
@@ -147,3 +149,11 @@ def test_advice_names_only_a_root_that_its_config_does_not(tmp_path, monkeypatch
     assert (facts.layout.root, bool(facts.config_error)) == (tmp_path, bool(tail))
     needed = ("--root", tmp_path) if is_piped else ("--config-file", path)
     assert facts.settings.plan_flags == needed
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o701, 0o710])
+def test_the_advice_for_a_closed_directory_opens_it_to_group_and_others(tmp_path, mode):
+    (path := tmp_path / "closed").mkdir(mode)
+    assert path in dict(closed_directories([path]))
+    subprocess.run(open_command(path), shell=True, check=True)
+    assert path.stat().st_mode & 0o777 == 0o711

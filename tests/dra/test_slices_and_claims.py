@@ -5,7 +5,8 @@ import pytest
 from mpsd.dra.allocation import allocation_of
 from mpsd.dra.slices import devices_of, name_of, slice_of
 from mpsd.errors import ConfigError
-from mpsd.kubelet.offers import chosen, has_own_daemon
+from mpsd.kubelet.offers import chosen
+from mpsd.spec import has_own_daemon
 from tests.configs import entry, mps, plan, tiered
 
 PER_GPU = "daemonPerGpu: true"
@@ -111,3 +112,14 @@ def test_the_claim_s_priority_beats_the_class_s(configs, priority):
 def test_admin_access_is_refused():
     with pytest.raises(ConfigError, match="adminAccess"):
         allocation(adminAccess=True)
+
+
+def test_the_largest_claim_on_tiers_has_the_limits_of_their_daemon():
+    (daemon,) = plan(mps(tiered()), "a100.40gb", standalone=True).daemons
+    ((_, largest),) = devices(mps(tiered()))
+    assert largest[2:6] == (
+        daemon.replicas,
+        daemon.active_thread_percentage,
+        daemon.gpus[0].memory_limit_mib,
+        daemon.priority,
+    )
