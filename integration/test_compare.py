@@ -172,3 +172,10 @@ def test_running_out_of_descriptors_is_a_failed_setup(node):
     program = node.spawn("prlimit", "--nofile=64:64", *MPSD, "compare", *flags, "true")
     assert program.finish() == 1
     assert "Too many open files" in program.log and "Traceback" not in program.log
+
+
+@real
+def test_a_run_leaves_no_descriptor_of_the_reservations_open(node):
+    script = "ls -l /proc/$PPID/fd | grep -c ' pid:' >> counts"
+    assert node.mpsd("compare", *ONCE, "--", "sh", "-c", script).returncode == 0
+    assert set((node.base / "counts").read_text().split()) == {"1"}

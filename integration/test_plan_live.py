@@ -204,7 +204,8 @@ def test_the_flags_are_published_alike_with_and_without_a_supervisor(node):
 def test_off_is_published_alike_with_and_without_an_event_loop(node):
     def published(*flags):
         node.layout.status_file.unlink(missing_ok=True)
-        assert node.mpsd("run", "--when-idle=exit", "--compute-mode=keep", *flags).returncode == 0
+        recorded = ("--compute-mode=keep", "--watch-xids", "--warm-server=0")
+        assert node.mpsd("run", "--when-idle=exit", *recorded, *flags).returncode == 0
         status = node.status()
         return status._replace(last_reload=status.last_reload._replace(read_at=0, read_uptime=0))
 

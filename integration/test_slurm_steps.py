@@ -34,7 +34,12 @@ class Slurm:
 
     def variables(self, job, **more):
         lines = self.run("task-prolog", job, **more).splitlines()
-        return dict(line.removeprefix("export ").split("=", 1) for line in lines)
+        given = {name: value for name, value in self.node.env.items() if "CUDA_" in name}
+        for verb, _, what in (line.partition(" ") for line in lines):
+            name, _, given[name] = what.partition("=")
+            if verb == "unset":
+                del given[name]
+        return given
 
     def status(self):
         return read_status(Layout(self.state / "gpu1"))

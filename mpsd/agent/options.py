@@ -97,6 +97,7 @@ class Options(NamedTuple):
             standalone=self.standalone,
             keeps_compute_modes=not self.sets_compute_modes,
             warm_server=self.warm_server,
+            watch_xids=self.watch_xids,
             config_must_exist=not self.config_may_be_absent,
             root_from_config=self.root is None,
         )
@@ -150,8 +151,7 @@ class Options(NamedTuple):
 
     def salvaged_layout(self, refused: bytes) -> Layout:
         """`layout_for`, given a config that cannot be read as a whole."""
-        # In a file of several configs, the root that it finds may be another's.
-        return self._layout(None if self.config_name else config_reader.salvage_root(refused))
+        return self._layout(config_reader.salvage_root(refused, self.config_name))
 
     def find_layout(self) -> Layout:
         """The root of a running node, for commands that must work even if its config is broken."""
@@ -160,6 +160,10 @@ class Options(NamedTuple):
         status = read_status(layout := Layout(DEFAULT_ROOT))
         if status.pid is not None and Path(status.config_file) == self.config_path.absolute():
             return layout  # the usual case, without the cost of parsing
+        return self.stated_layout()
+
+    def stated_layout(self) -> Layout:
+        """Where a supervisor would start now, even under a broken config."""
         data = b""
         try:
             data = self._read()

@@ -60,7 +60,7 @@ class XidWatch(Service):
             status = status._replace(partitioning=())
         elif not status.standalone:  # the supervisor has no slices, and does not look
             status = status._replace(partitioning=self._partitioning)
-        return status._replace(xids=self._latest, watch_xids=True)
+        return status._replace(xids=self._latest)
 
     def update(self, snapshot: Snapshot) -> None:
         if snapshot.node and snapshot.node.gpus is not self._gpus:

@@ -88,7 +88,7 @@ def _installation(args: Namespace) -> units.Installation:
     if args.config_file and not options.of(args).can_read_again:
         raise ConfigError("a service has no standard input or pipe; give --config-file a file")
     given = units.Installation(
-        root=options.find_layout(args).root,
+        root=options.of(args).stated_layout().root,
         config_file=options.of(args).config_path,
         executable=args.executable or own_executable(),
         config_name=args.config_name,

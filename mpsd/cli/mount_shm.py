@@ -29,7 +29,8 @@ def add_size(parser: ArgumentParser, flag: str) -> None:
         type=_size,
         default=shm.DEFAULT_SIZE,
         metavar="SIZE",
-        help="the most that the tmpfs holds: 512M, 16Gi or a share of the memory (default: 50%%)",
+        help="the most that the tmpfs holds: 512M, 16Gi or a share of the memory "
+        "(default: %(default)s)",
     )
 
 

@@ -56,7 +56,9 @@ def execute(args: Namespace) -> int:
             said["changes"] = codec.encode(changes)
         print(json.dumps(view.as_json(found.layout) | said, indent=2))
     else:
-        text = view.as_text(found.config, standalone=found.standalone)
+        text = view.as_text(
+            found.config, standalone=found.standalone, mig_strategy=args.mig_strategy
+        )
         print(text if changes is None else f"{text}\n\n{changes_text(changes)}", flush=True)
         offline.warn(warnings)
         for note in plan.notes:

@@ -69,7 +69,7 @@ class PlanView:
             for share in offer.devices:
                 self._tiers.setdefault(share.uuid, []).append(share)
 
-    def as_text(self, config: Config, *, standalone: bool) -> str:
+    def as_text(self, config: Config, *, standalone: bool, mig_strategy: str | None) -> str:
         plan = self._plan
         if say_more_than_daemons(plan.offers) or (
             plan.offers and standalone and _picks_devices(config)
@@ -78,7 +78,7 @@ class PlanView:
         return (
             self.daemons_table()
             if plan.daemons
-            else f"No MPS daemon: {_why_none(config, plan, standalone)}."
+            else f"No MPS daemon: {_why_none(config, plan, standalone, mig_strategy)}."
         )
 
     def daemons_table(self) -> str:
@@ -163,11 +163,12 @@ class PlanView:
         return memory_overcommit(self._tiers[uuid], self._devices[uuid].memory_mib)
 
 
-def _why_none(config: Config, plan: Plan, standalone: bool) -> str:
+def _why_none(config: Config, plan: Plan, standalone: bool, mig_strategy: str | None) -> str:
     if config.mps:
         return plan.lack
     if sharing := config.time_slicing:
-        entries = sharing.entries if standalone else config.for_stock_plugin().values()
+        stock = config.for_stock_plugin(config.stated_mig_strategy(mig_strategy))
+        entries = sharing.entries if standalone else stock.values()
         asked = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
         sliced = (offer for offer in plan.offers if offer.kind is OfferKind.TIME_SLICING)
         given = {o.resource: o.devices[0].replicas for o in sliced} if plan.offers else asked

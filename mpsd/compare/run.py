@@ -11,6 +11,7 @@ from mpsd.compare.copies import RunError, Trial, processes_on, run_copies
 from mpsd.compare.results import Result, Run, Setup, in_turn, setups_for, summarize
 from mpsd.control.cuda import cuda_init
 from mpsd.control.log import whole_news
+from mpsd.control.reservations import Reservations
 from mpsd.errors import HostError, MpsdError
 from mpsd.gpu import visible
 from mpsd.gpu.driver import DRIVER_TIMEOUT_S
@@ -52,7 +53,7 @@ class Comparison:
 
     def __init__(self, options: CompareOptions, progress: Callable[[str], None]) -> None:
         self._options, self._progress = options, progress
-        self._node, self._supervisor_of = look_at_node()
+        self._node, self._supervisor_of = look_at_node(), Reservations().other_supervisor
         self._device = visible_devices(self._node, os.environ)[0]
         self._name = name_devices([self._device])
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(MPS_PREFIX)}
@@ -116,7 +117,7 @@ class Comparison:
             pass
 
     def _check_idle(self, *, first: bool = False) -> None:
-        node = self._node if first else look_at_node()[0]
+        node = self._node if first else look_at_node()
         others = processes_on(node, self._device.uuid)
         if others is None:
             self._warnings.append(

@@ -45,17 +45,16 @@ def releases_for(held: Held, found: Search) -> list[Release]:
     if not choosers:
         containers.warn_of_other_map(held, containers.kept_elsewhere(found.containers))
         return [release for each, release in layers if not each.configs]
-    lone = _has_lone_owner(found)
-    return [
-        release
-        for each, release in layers
-        if any(
-            each is chooser
-            or _are_paired(release, own, lone)
-            or (_may_join(release, own) and not _is_rival(each, chooser))
-            for chooser, own in choosers
-        )
-    ]
+    lone, kept = _has_lone_owner(found), set[int]()
+    for chooser, own in choosers:
+        rivals = [release for each, release in layers if _is_rival(each, chooser)]
+        elsewhere = {release.owner for release in rivals} - {"", own.owner}
+        for each, release in layers:
+            is_apart = _is_rival(each, chooser) or release.owner in elsewhere
+            joins = _may_join(release, own) and not is_apart
+            if each is chooser or joins or _are_paired(release, own, lone):
+                kept.add(id(release))
+    return [release for _, release in layers if id(release) in kept]
 
 
 def _may_join(one: Release, other: Release) -> bool:
@@ -65,7 +64,7 @@ def _may_join(one: Release, other: Release) -> bool:
 
 
 def _is_rival(layer: Container, chooser: Container) -> bool:
-    """With other configs, it is rather for other nodes."""
+    """With other configs, it is rather for other nodes, and so is all of its object."""
     names = {each.config_map.value for each in (layer, chooser) if each.config_map}
     return bool(layer.configs) or len(names) > 1
 

@@ -191,10 +191,14 @@ class Config(NamedTuple):
     def sharing_strategy(self) -> str:
         return self.sharing_kind.value if self.sharing_kind else "none"
 
-    def for_stock_plugin(self) -> dict[str, Entry]:
-        """By name, the entries that NVIDIA's plugin can have devices for, less what it ignores."""
+    def for_stock_plugin(self, strategy: str | None) -> dict[str, Entry]:
+        """By name, the entries that NVIDIA's plugin can have devices for, less what it ignores.
+
+        Where no `strategy` is stated, it may have one in its environment.
+        """
+        has_slices = not self.mps and strategy in (None, "mixed")
         return {
             name: entry.without_tiers()._replace(rename=None)
             for name, entry in (self.sharing.by_name() if self.sharing else {}).items()
-            if name == WHOLE_GPU or (is_slice_name(name) and not self.mps)
+            if name == WHOLE_GPU or (has_slices and is_slice_name(name))
         }

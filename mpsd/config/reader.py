@@ -1,6 +1,8 @@
 """Read a config of any form."""
 
+import json
 import re
+from contextlib import suppress
 from itertools import starmap
 
 from mpsd.config import decoding, documents
@@ -38,9 +40,28 @@ def read_config(
     )
 
 
-def salvage_root(data: bytes) -> str | None:
-    """`flags.mpsRoot` of a file that is refused, if its line is whole and no other differs."""
-    lines = set(re.findall(_ROOT_LINE, data.decode(errors="surrogateescape")))
+def salvage_root(data: bytes, name: str | None = None) -> str | None:
+    """The root of a file that is refused: as if it were whole, if its config can still be picked.
+
+    Else that of its only `mpsRoot` line, which under a `name` may be another config's.
+    """
+    with suppress(ConfigError):
+        content, _ = decoding.plain_spaces(decoding.decode(data, ""))
+        if chosen := config_forms.chosen_in(Text(content), Notes("", None), name or None):
+            body, of_releases = chosen
+            return of_releases or _stated_root(body)
+    return None if name else _root_line(data.decode(errors="surrogateescape"))
+
+
+def _stated_root(body: Field) -> str | None:
+    if isinstance(body.value, str):
+        return _root_line(body.value)
+    stated = (root for flags in body.spellings("flags") for root in flags.spellings("mpsroot"))
+    return next((_root_in("", json.dumps(root.as_text())) for root in stated), None)
+
+
+def _root_line(text: str) -> str | None:
+    lines = set(re.findall(_ROOT_LINE, text))
     roots = set(filter(None, starmap(_root_in, lines))) if len(lines) <= _MAX_ROOT_LINES else set()
     return roots.pop() if len(roots) == 1 else None
 

@@ -169,9 +169,14 @@ def flags(releases: Sequence[Release]) -> dict[str, str]:
     found = {}
     if strategy := agreed(r.values.get(*r.dialect.strategy) for r in releases):
         found["migStrategy"] = strategy.as_choice(MIG_STRATEGIES)
-    if root := agreed(r.values.get(*r.dialect.root) for r in releases):
-        found["mpsRoot"] = plugin.mps_root(root)
+    if (mps_root := root(releases)) is not None:
+        found["mpsRoot"] = mps_root
     return found
+
+
+def root(releases: Sequence[Release]) -> str | None:
+    stated = agreed(each.values.get(*each.dialect.root) for each in releases)
+    return plugin.mps_root(stated) if stated else None
 
 
 def agreed(settings: Iterable[Field | None]) -> Field | None:

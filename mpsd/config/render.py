@@ -71,7 +71,8 @@ def plugin_view(config: Config) -> str:
     view: list[object] = [flags, config.imex, config.sharing_strategy]
     if sharing := config.sharing:
         view += [
-            {name: entry.replicas for name, entry in config.for_stock_plugin().items()},
+            # Its environment may beat the file's MIG strategy.
+            {name: entry.replicas for name, entry in config.for_stock_plugin(None).items()},
             sharing.rename_by_default,
             sharing.one_at_most(under_mps=config.wants_mps),
         ]

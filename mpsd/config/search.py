@@ -59,6 +59,7 @@ class Search:
         self.unreadable: list[ConfigError] = []  # of text that seems to hold settings
         self.elsewhere: list[Field] = []  # references to values that are not in the file
         self.strays: list[str] = []  # warnings of settings that stand where nothing reads them
+        self.chosen: Held | None = None  # once the reader has picked a config
         self._spent = yaml_tree.Extent()
 
     @property

@@ -22,11 +22,26 @@ from mpsd.errors import ConfigError
 
 
 def read(text: Text, notes: Notes, name: str | None) -> Config:
+    return _read(text, notes, name, Search())
+
+
+def chosen_in(text: Text, notes: Notes, name: str | None) -> tuple[Field, str | None] | None:
+    """The config that `read` picks, even if it then refuses it, and the root of its releases."""
+    found, root = Search(), None
+    with suppress(ConfigError):
+        _read(text, notes, name, found)
+    if found.chosen is None:
+        return None
+    with suppress(ConfigError):
+        root = releases.root(layers.releases_for(found.chosen, found))
+    return found.chosen.body, root
+
+
+def _read(text: Text, notes: Notes, name: str | None, found: Search) -> Config:
     if documents.is_toml(text.content):
         documents.warn_of_name(notes, name)
         return forms.read_toml(text, notes)
     first, later = forms.parse(text, notes)
-    found = Search()
     if forms.is_plugin_form(first) or bottlerocket.holds_table(first):
         return _read_unwrapped(first, later, found, name)
     rest = list(later)
@@ -158,7 +173,7 @@ def _read_sharing(found: Search, name: str | None) -> Config:
                 else f"nothing is shared: {containers.where_to_look(elsewhere)}"
             )
     elif name != "":
-        held = containers.choose(found.containers, name)
+        held = found.chosen = containers.choose(found.containers, name)
     if held is None or not held.name:
         return Config(releases.flags(found.releases))
     is_kept_as_text = held.chart is not None or any(

@@ -48,10 +48,16 @@ def check_plugin(facts: NodeFacts) -> Findings:
                 "# then correct the hostPath or BindPaths",
             )
         elif handed and _differ(Path(f"/proc/1/root/{handed}"), root):
-            setting = "--mps-root" if process.root else "flags.mpsRoot"
+            setting, fix = (
+                "flags.mpsRoot",
+                shell("grep", "-in", "mpsRoot", settings.config_file) + "  # correct that line",
+            )
+            if process.root:
+                setting = "--mps-root"
+                fix = f"systemctl status {pid}  # names its unit or pod; correct --mps-root there"
             yield fail(
                 f"{who} has {setting} {handed}, so pods get a pipe directory with no daemon in it",
-                f"systemctl status {pid}  # names its unit or pod; correct {setting} there",
+                fix,
             )
         else:
             yield ok(f"{who} sees this root")

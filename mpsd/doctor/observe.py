@@ -1,5 +1,7 @@
 """Gathering the facts that the checks start from."""
 
+from pathlib import Path
+
 from mpsd.agent.options import Options
 from mpsd.agent.planning import plan_node
 from mpsd.doctor.facts import DoctorOptions, NodeFacts
@@ -7,7 +9,6 @@ from mpsd.errors import ConfigError, HostError
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.root.layout import Layout
-from mpsd.status import Status
 from mpsd.stock_plugin.process import Plugin
 
 
@@ -41,14 +42,14 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         plugin=options.plugin() or Plugin(None, "nvidia-device-plugin", options.config_path),
         client=client,
         timeout_s=options.driver_timeout,
-        plan_flags=_plan_flags(options._replace(root=given_root), status, layout),
+        plan_flags=_plan_flags(options._replace(root=given_root), layout),
     )
     return NodeFacts(settings, layout, status, config, node, plan, config_error, driver_error)
 
 
-def _plan_flags(options: Options, status: Status, layout: Layout) -> tuple[object, ...]:
+def _plan_flags(options: Options, layout: Layout) -> tuple[object, ...]:
     """A needless --root would hide a wrong `mpsRoot`, and keep mpsd from refusing a moved one."""
-    if not options.can_read_again:
-        options = options._replace(config_file=None, piped=None).as_supervisor_has_them(status)
     is_needed = options.root or options.find_layout() != layout
+    if not options.can_read_again:
+        options = options._replace(config_file=Path("FILE"))  # once it has been saved
     return (*options.plan_flags(), *(("--root", layout.root) if is_needed else ()))

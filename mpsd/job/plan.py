@@ -10,7 +10,7 @@ from mpsd.gpu.model import Node
 from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.plan import make_plan
 from mpsd.plan.devices import Device, devices_of, name_devices
-from mpsd.plan.limits import most_clients, too_many
+from mpsd.plan.limits import most_clients, too_many, why_not_together
 from mpsd.shares import client_setup, require_limits
 from mpsd.spec import DaemonSpec, Share
 
@@ -74,13 +74,19 @@ def plan_job(
     for device in mine:
         if obstacle := _obstacle(device, supervisor_of):
             raise HostError(obstacle)
+    if apart := why_not_together(mine):
+        raise ConfigError(f"{apart}; name GPUs of one kind in {visible.VARIABLE}")
     devices = mine
-    if is_rank and not mine[0].piece:
+    if is_rank and not any(device.piece for device in mine):
         devices = [
             device
             for device in devices_of(node.gpus, _STRATEGY, ())
             if device in mine
-            or (_is_in_step(device, node, environment) and not _obstacle(device, supervisor_of))
+            or (
+                _is_in_step(device, node, environment)
+                and not _obstacle(device, supervisor_of)
+                and not why_not_together([*mine, device])
+            )
         ]
     spec, shares = _divide(node, devices, limits)
     share = shares[mine[0].uuid]

@@ -14,7 +14,7 @@ from mpsd.gpu.model import Node
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.host import linux
 from mpsd.job import command
-from mpsd.job.plan import JobLimits, SupervisorOf, plan_job
+from mpsd.job.plan import JobLimits, plan_job
 from mpsd.job.rank import Rank
 from mpsd.job.step import misplaced_launcher, step_of
 from mpsd.text import print_warnings, say
@@ -26,17 +26,17 @@ class JobOptions(NamedTuple):
     control_binary: Path | None
 
 
-def look_at_node() -> tuple[Node, SupervisorOf]:
+def look_at_node() -> Node:
     linux.require_pidfds()
     survey = call_driver(NvmlDriver().survey)
     startup.load_event_loop()  # while the driver wakes up; a steward will need it
-    return callers_part(survey.result()), Reservations().other_supervisor
+    return callers_part(survey.result())
 
 
 def run_job(options: JobOptions) -> int:
     with ExitStack() as stack:
         try:
-            node, supervisor_of = look_at_node()
+            node, supervisor_of = look_at_node(), Reservations().other_supervisor
             step = step_of(os.environ)
             plan = plan_job(node, os.environ, options.limits, supervisor_of, is_rank=bool(step))
             rank = stack.enter_context(Rank(plan, options.control_binary, step))

@@ -97,18 +97,26 @@ def check(claim: EntryClaim, driver_version: str) -> None:
         fix += ", or share by time-slicing"
         refusal = too_many(entry.replicas, "replicas", least, driver_version, fix)
         raise ConfigError(f"{entry.where}: {asked}, but {refusal}")
-    if 0 < len(old := list(filter(before_volta, together))) < len(together):
-        newer = [device for device in together if device not in old]
+    if apart := why_not_together(together):
         raise ConfigError(
-            f"{entry.where}: one daemon cannot serve {name_devices(old)}, from before Volta, "
-            f"beside {name_devices(newer)}: its server would drop the older; set "
-            "`daemonPerGpu: true` with --standalone, or share by time-slicing"
+            f"{entry.where}: {apart}; set `daemonPerGpu: true` with --standalone, or share by "
+            "time-slicing"
         )
     if len(together) > MAX_GPUS_PER_DAEMON:
         raise ConfigError(
             f"{entry.where}: {len(together)} GPUs, but one daemon takes at most "
             f"{MAX_GPUS_PER_DAEMON}; set `daemonPerGpu: true` with --standalone"
         )
+
+
+def why_not_together(devices: Sequence[Device]) -> str:
+    old = list(filter(before_volta, devices))
+    if not old or not (newer := [device for device in devices if device not in old]):
+        return ""
+    return (
+        f"one daemon cannot serve {name_devices(old)}, from before Volta, beside "
+        f"{name_devices(newer)}: its server would drop the older"
+    )
 
 
 def too_many(number: int, noun: str, device: Device, driver_version: str, fix: str) -> str:

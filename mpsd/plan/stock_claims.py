@@ -24,7 +24,7 @@ def devices(gpus: Sequence[Gpu], strategy: str) -> list[Device]:
 def claims(
     config: Config, gpus: Sequence[Gpu], devices: Sequence[Device], strategy: str
 ) -> list[EntryClaim]:
-    kind, section, entries = config.sharing_kind, config.sharing, config.for_stock_plugin()
+    kind, section, entries = config.sharing_kind, config.sharing, config.for_stock_plugin(strategy)
     if kind is None or section is None:
         return []
     if kind is OfferKind.MPS:
@@ -42,17 +42,16 @@ def claims(
 
 
 def warnings(config: Config, strategy: str | None) -> Iterator[str]:
-    """Where no `strategy` is stated, the plugin may have one in its environment."""
     if config.sharing is None:
         return
     yield from refusal_of_mixed(config, strategy)
-    winners, counted = config.sharing.by_name(), config.for_stock_plugin()
+    winners, counted = config.sharing.by_name(), config.for_stock_plugin(strategy)
     for entry in config.sharing.entries:
         winner = winners[entry.name]
         if entry.name not in counted:
-            yield f"{entry.where}: has no effect: {_why_ignored(entry)}"
-        elif is_slice_name(entry.name) and strategy in ("none", "single"):
-            yield needs_mixed(entry, strategy)
+            is_sliced = is_slice_name(entry.name) and not config.mps
+            ignored = f"{entry.where}: has no effect: {_why_ignored(entry)}"
+            yield needs_mixed(entry, str(strategy)) if is_sliced else ignored
         elif entry.terms != winner.terms:
             yield listed_twice(entry, winner)
 

@@ -1,6 +1,7 @@
 """The task prolog, which runs as the job's user before each task. If it fails, only the task does.
 
-Slurm reads its output: `export` sets a variable, `print` reaches the user, and the rest is dropped.
+Slurm reads its output: `export` and `unset` change a variable, `print` reaches the user, and the
+rest is dropped.
 """
 
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from mpsd.admission import why_no_start
 from mpsd.control.connect import why_unreachable
 from mpsd.errors import HostError
+from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.root.waiting import await_status
 from mpsd.shares import client_setup, fewer_threads
 from mpsd.slurm.jobs import Job, SlurmState, is_mps_job, number
@@ -48,6 +50,8 @@ def task_prolog(
     # A memory variable is merely inherited, perhaps from the job that submitted this one.
     env = setup.env | fewer_threads(environment, share)
     yield from (f"export {name}={value}" for name, value in env.items())
+    if MEMORY_VARIABLE not in env:
+        yield f"unset {MEMORY_VARIABLE}"
 
 
 def _queue(state: SlurmState, job: Job, status: Status) -> Iterator[str]:

@@ -1,13 +1,16 @@
+import json
 import os
 from argparse import Namespace
 from pathlib import Path
 
 import pytest
+import yaml
 
 from mpsd.agent.options import Options
 from mpsd.cli import options
 from mpsd.cli.main import main
 from mpsd.config.reader import read_config, salvage_root
+from mpsd.errors import ConfigError
 from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.status import Phase, Status
 from tests.configs import mps
@@ -116,3 +119,24 @@ def test_a_command_that_needs_the_config_later_refuses_a_pipe(tmp_path, monkeypa
     os.mkfifo("pipe")
     assert main([*words, "--config-file=pipe", "--root", str(tmp_path)]) == 2
     assert "pipe; give --config-file a file" in capsys.readouterr().err
+
+
+INNER = mps() + "flags: {mpsRoot: /inner}\n"
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "root"),
+    [
+        ({"mps": {"root": "/chart"}, "config": {"map": {"a": INNER}}}, None, "/chart"),
+        ({"mps": {"root": "/chart"}, "config": {"map": {"a": mps()}}}, None, "/chart"),
+        ({"config": {"default": "a", "map": {"a": mps(), "b": INNER}}}, None, None),
+        ({"config": {"default": "a", "map": {"a": mps(), "b": INNER}}}, "b", "/inner"),
+        ({"config": {"map": {"a": yaml.safe_load(INNER)}}}, None, "/inner"),
+    ],
+)
+def test_a_broken_config_among_values_has_the_root_that_it_would_if_whole(values, name, root):
+    whole = json.dumps(values).encode()
+    broken = whole.replace(b"replicas", b"replica")
+    with pytest.raises(ConfigError):
+        read_config(broken, "f", name=name)
+    assert salvage_root(broken, name) == read_config(whole, "f", name=name).mps_root == root

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from mpsd.cli.main import command_parser, main
+from mpsd.status import Status
 from mpsd.systemd import manager, units
 from tests.cli.installed import tree
 
@@ -52,6 +53,16 @@ def test_the_root_comes_from_the_config(run, dest, tmp_path):
     assert "Where=/run/a/shm\n" in written["run-a-shm.mount"]
     assert f"PathChanged={config}\n" in written["mpsd-config.path"]
     assert f'wait --root="/run/a" --config-file="{config}"' in written[DROP_IN]
+
+
+def test_a_changed_root_counts_though_mpsd_still_runs_on_the_default(
+    run, dest, tmp_path, monkeypatch
+):
+    (config := tmp_path / "config.yaml").write_text("flags: {mpsRoot: /run/a}\n")
+    status = Status(ready=True, pid=7, config_file=str(config))
+    monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
+    run(f"--config-file={config}")
+    assert "run-a-shm.mount" in tree(dest)
 
 
 def test_spaces_percent_signs_and_placeholders_stay_text(run, dest):
@@ -206,3 +217,11 @@ def test_the_mig_unit_takes_disable_from_its_own_file_alone(run, dest, tmp_path,
     assert subprocess.run(argv, env=env, check=False).returncode == 1
     own.write_text(f"{name}=true\n")
     assert subprocess.run(argv, env=env, check=False).returncode == 0
+
+
+def test_the_mig_unit_guards_each_variable_that_asks_for_disable(run, dest):
+    run()
+    (verbs,) = command_parser("mig")._subparsers._group_actions
+    apply = verbs.choices["apply"]
+    names = apply.variables(apply._option_string_actions["--disable"])
+    assert f"for name in {' '.join(reversed(names))};" in tree(dest)["mpsd-mig.service"]

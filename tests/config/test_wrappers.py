@@ -435,6 +435,13 @@ def test_values_that_may_be_either_of_two_releases_must_agree_with_them(config, 
     assert "cannot tell which counts" in refusal(read, file(migStrategy="mixed"))
 
 
+def test_a_release_of_another_config_map_lends_none_of_its_layers():
+    theirs = "valuesObject: {config: {name: other}}\nparameters: [{name: mps.root, value: /y}]\n"
+    apps = argo("valuesObject: {migStrategy: single}\n", "one"), argo(theirs, "two")
+    config = read(together("config: {name: gpus}\n", *apps, config_map(any=FOUR)))
+    assert config.flags == {"migStrategy": "single"}
+
+
 def test_one_releases_parameter_does_not_beat_the_flag_of_another():
     one = argo("parameters: [{name: migStrategy, value: none}]\n", "one")
     two = argo("valuesObject: {migStrategy: mixed}\n", "two")

@@ -141,14 +141,13 @@ def test_a_command_names_even_the_default_root(scene):
 
 @pytest.mark.parametrize("tail", ["", "sharing: ["])
 @pytest.mark.parametrize("is_piped", [False, True])
-def test_advice_names_only_a_root_that_its_config_does_not(tmp_path, monkeypatch, is_piped, tail):
+def test_advice_leaves_out_a_root_that_its_config_names(tmp_path, monkeypatch, is_piped, tail):
     (path := tmp_path / "config.yaml").write_text(f"{mps()}flags: {{mpsRoot: {tmp_path}}}\n{tail}")
     with open(path) as piped:
         monkeypatch.setattr("sys.stdin", piped)
         facts = observe(Options(Path("-") if is_piped else path), client=False)
     assert (facts.layout.root, bool(facts.config_error)) == (tmp_path, bool(tail))
-    needed = ("--root", tmp_path) if is_piped else ("--config-file", path)
-    assert facts.settings.plan_flags == needed
+    assert facts.settings.plan_flags == ("--config-file", Path("FILE") if is_piped else path)
 
 
 @pytest.mark.parametrize("mode", [0o700, 0o701, 0o710])
@@ -157,3 +156,11 @@ def test_the_advice_for_a_closed_directory_opens_it_to_group_and_others(tmp_path
     assert path in dict(closed_directories([path]))
     subprocess.run(open_command(path), shell=True, check=True)
     assert path.stat().st_mode & 0o777 == 0o711
+
+
+def test_advice_names_a_root_that_the_supervisors_config_does_not(tmp_path, monkeypatch):
+    (path := tmp_path / "config.yaml").write_text("flags: {mpsRoot: /elsewhere}")
+    status = status_with()._replace(pid=None, config_file=str(path))
+    monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
+    flags = observe(Options(), client=False).settings.plan_flags
+    assert flags == ("--config-file", path, "--root", DEFAULT_ROOT)

@@ -82,3 +82,10 @@ def test_a_gpu_that_nvml_describes_but_that_may_not_be_opened_is_not_the_callers
 
 def test_no_memory_limit_is_not_a_limit_that_would_not_hold():
     assert plan(parse_node("p100"), JobLimits(memory=MemoryLimit("none"))).spec.uuids
+
+
+def test_a_gpu_from_before_volta_is_in_the_way_only_of_a_job_that_sees_it():
+    node = parse_node("p100,v100")
+    assert plan(node, CUDA_VISIBLE_DEVICES="1").spec.uuids == (node.gpus[1].uuid,)
+    with pytest.raises(ConfigError, match="name GPUs of one kind in CUDA_VISIBLE_DEVICES"):
+        plan(node)
