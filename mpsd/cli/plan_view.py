@@ -167,7 +167,7 @@ def _why_none(config: Config, plan: Plan, standalone: bool, mig_strategy: str | 
     if config.mps:
         return plan.lack
     if sharing := config.time_slicing:
-        stock = config.for_stock_plugin(config.stated_mig_strategy(mig_strategy))
+        stock = config.for_stock_plugin(config.effective_mig_strategy(mig_strategy))
         entries = sharing.entries if standalone else stock.values()
         asked = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
         sliced = (offer for offer in plan.offers if offer.kind is OfferKind.TIME_SLICING)

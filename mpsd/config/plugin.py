@@ -124,6 +124,13 @@ def read(document: Field) -> Config:
     return config
 
 
+def stated_root(document: Field) -> str | None:
+    """`flags.mpsRoot` alone, whatever is wrong with the rest."""
+    flags = _struct(document, "").get("flags")
+    root = flags and _struct(flags, "flags").get("mpsRoot")
+    return (mps_root(root) or None) if root and root.value is not None else None
+
+
 def refusal_of_mixed(config: Config, mig_strategy: str | None) -> list[str]:
     """The plugin's, if any. `mig_strategy` is its flag, which beats the file."""
     if config.mps and config.effective_mig_strategy(mig_strategy) == "mixed":

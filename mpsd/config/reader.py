@@ -1,11 +1,10 @@
 """Read a config of any form."""
 
-import json
 import re
 from contextlib import suppress
 from itertools import starmap
 
-from mpsd.config import decoding, documents
+from mpsd.config import decoding, documents, plugin
 from mpsd.config.model import Config
 from mpsd.config.tree import NAME_FLAG, Field, Notes, Text, TreeNode
 from mpsd.errors import ConfigError
@@ -54,10 +53,14 @@ def salvage_root(data: bytes, name: str | None = None) -> str | None:
 
 
 def _stated_root(body: Field) -> str | None:
-    if isinstance(body.value, str):
-        return _root_line(body.value)
-    stated = (root for flags in body.spellings("flags") for root in flags.spellings("mpsroot"))
-    return next((_root_in("", json.dumps(root.as_text())) for root in stated), None)
+    if isinstance(text := body.value, str):
+        try:
+            body = next(documents.parse(body.as_document(), body.notes), body)
+        except ConfigError:
+            return _root_line(text)
+    with suppress(ConfigError):
+        return plugin.stated_root(body)
+    return None
 
 
 def _root_line(text: str) -> str | None:

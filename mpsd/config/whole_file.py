@@ -43,7 +43,8 @@ def _read(text: Text, notes: Notes, name: str | None, found: Search) -> Config:
         return forms.read_toml(text, notes)
     first, later = forms.parse(text, notes)
     if forms.is_plugin_form(first) or bottlerocket.holds_table(first):
-        return _read_unwrapped(first, later, found, name)
+        found.chosen = Held("", first)
+        return _read_unwrapped(first, later, name)
     rest = list(later)
     leading = next((each for each in (first, *rest) if each.value), first)
     if first.value or not forms.is_plugin_form(leading):  # else the plugin stops at the empty one
@@ -68,11 +69,9 @@ def _read(text: Text, notes: Notes, name: str | None, found: Search) -> Config:
     return config
 
 
-def _read_unwrapped(
-    first: Field, later: Iterator[Field], found: Search, name: str | None
-) -> Config:
+def _read_unwrapped(first: Field, later: Iterator[Field], name: str | None) -> Config:
     """Layouts can be where the plugin does not look: a later document, or a key of their own."""
-    others: list[Field] = []
+    found, others = Search(), list[Field]()
     try:
         others.extend(later)
     except ConfigError as error:

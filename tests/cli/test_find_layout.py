@@ -13,6 +13,7 @@ from mpsd.config.reader import read_config, salvage_root
 from mpsd.errors import ConfigError
 from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.status import Phase, Status
+from tests.config.forms import config_map
 from tests.configs import mps
 
 
@@ -139,4 +140,23 @@ def test_a_broken_config_among_values_has_the_root_that_it_would_if_whole(values
     broken = whole.replace(b"replicas", b"replica")
     with pytest.raises(ConfigError):
         read_config(broken, "f", name=name)
+    assert salvage_root(broken, name) == read_config(whole, "f", name=name).mps_root == root
+
+
+@pytest.mark.parametrize("hold", [str, lambda text: config_map(x=text)])
+@pytest.mark.parametrize("name", [None, "x"])
+@pytest.mark.parametrize(
+    ("flags", "root"),
+    [
+        ("flags:\n  mpsRoot:\n    /a", "/a"),
+        ("flags:\n  mpsRoot: >-\n    /a", "/a"),
+        ("flags: {nvidiaDevRoot: &a /a, mpsRoot: *a}", "/a"),
+        ("flags: {MpsRoot: /a, mpsRoot: /b}", "/b"),
+        ("flags: {plugin: {mpsRoot: /a}}", None),
+        ("flags: {mpsRoot: relative}", "relative"),
+    ],
+)
+def test_a_refused_value_elsewhere_does_not_move_the_root(hold, name, flags, root):
+    whole = hold(f"{mps()}{flags}\n").encode()
+    broken = whole.replace(b"replicas: 4", b"replicas: x")
     assert salvage_root(broken, name) == read_config(whole, "f", name=name).mps_root == root

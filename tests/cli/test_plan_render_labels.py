@@ -211,7 +211,7 @@ def test_strict_checks_the_mig_settings_too(mpsd, line, node, code, said):
     [
         (sliced(entry(name="foo")), ["--simulate=t4"], "time-slicing (of no device of this node)"),
         (sliced(entry(name="foo"), entry()), [], "time-slicing (nvidia.com/gpu at 4 replicas)"),
-        (sliced(entry(name="mig-1g.5gb")), ["--mig-strategy=none"], "(of no device of this node)"),
+        (sliced(entry(name="mig-1g.5gb")), [], "(of no device of this node)"),
         (mps(), ["--simulate=a100:mig", "--standalone", "--mig-strategy=single"], "no such slice"),
     ],
 )
