@@ -19,6 +19,7 @@ from mpsd.startup import preview, simulated_gpus
 class DryRun(NamedTuple):
     config: Config
     standalone: bool  # as given, or as the supervisor has it
+    mig_strategy: str | None  # likewise
     layout: Layout
     gpus: tuple[Gpu, ...]
     plan: Plan
@@ -54,8 +55,9 @@ def dry_run(
         plan = plan._replace(notes=(*plan.notes, *node.faults))
     if config.mig and simulated:
         warnings += _check_partitions(config, node, options)
+    warnings = [*dict.fromkeys(warnings)]
     return DryRun(
-        config, options.standalone, layout, gpus, plan, changes, [*dict.fromkeys(warnings)]
+        config, options.standalone, options.mig_strategy, layout, gpus, plan, changes, warnings
     )
 
 

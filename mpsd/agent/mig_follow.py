@@ -36,8 +36,8 @@ class Follower:
         # `run` would render another form for the plugin. Here the host does, as Bottlerocket does.
         plugin_file = options.plugin_config or (None if config.plugin_form else DEFAULT_CONFIG_FILE)
         self._plugin = options.plugin(plugin_file)
-        path = options.labels_file and options.spare_config(options.labels_file, "labels_file")
-        self._labels = LabelsFile.of(options, path) if path else None
+        options.check_files(only_read="plugin_config")
+        self._labels = options.labels_file and LabelsFile.of(options, options.labels_file)
 
     def follow(self, node: Node, *, force: bool = False) -> list[MpsdError]:
         """Returns what failed. Neither the labels nor the plugin wait for the other."""

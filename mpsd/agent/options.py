@@ -180,12 +180,17 @@ class Options(NamedTuple):
             )
         return path
 
-    def check_files(self) -> None:
-        """Raises ConfigError if one output would write over the config, or over another."""
+    def check_files(self, *, only_read: str = "") -> None:
+        """Raises ConfigError if one output would write over the config, or over another.
+
+        The file of the flag `only_read` is another program's output, and so may be the config.
+        """
         writers: dict[str, str] = {}
         for flag in _OUTPUTS:
             if path := self.cdi_file if flag == "cdi_dir" else getattr(self, flag):
-                first = writers.setdefault(os.path.realpath(self.spare_config(path, flag)), flag)
+                if flag != only_read:
+                    self.spare_config(path, flag)
+                first = writers.setdefault(os.path.realpath(path), flag)
                 if first != flag:
                     raise ConfigError(
                         f"{_spelled(first)} and {_spelled(flag)} both name {path}; give each its "

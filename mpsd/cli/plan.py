@@ -57,7 +57,7 @@ def execute(args: Namespace) -> int:
         print(json.dumps(view.as_json(found.layout) | said, indent=2))
     else:
         text = view.as_text(
-            found.config, standalone=found.standalone, mig_strategy=args.mig_strategy
+            found.config, standalone=found.standalone, mig_strategy=found.mig_strategy
         )
         print(text if changes is None else f"{text}\n\n{changes_text(changes)}", flush=True)
         offline.warn(warnings)

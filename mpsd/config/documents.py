@@ -23,6 +23,11 @@ def parse(text: Text, notes: Notes, spent: yaml_tree.Extent | None = None) -> It
     )
 
 
+def first_in(body: Field) -> Field:
+    """A look at the first document of a text, which warns of nothing."""
+    return next(parse(body.as_document(), Notes(body.notes.source, None)), body)
+
+
 def _unindent(text: Text, notes: Notes) -> Text:
     """YAML takes a document with a margin as it is, unless the margin is tabs or moves a `---`."""
     margin = re.search(r"^([ \t]*+)[^#\n]", text.content, re.MULTILINE)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NoReturn
 
 from mpsd.config import (
@@ -86,6 +87,16 @@ def is_plugin_form(document: Field) -> bool:
     )
 
 
+def is_bottlerocket(body: Field) -> bool:
+    """Of data or text, by its shape alone, so also of settings that are then refused."""
+    if isinstance(body.value, str):
+        if documents.is_toml(body.value):
+            return True
+        with suppress(ConfigError):
+            body = documents.first_in(body)
+    return bool(body.keys) and not is_plugin_form(body) and bottlerocket.holds_settings(body)
+
+
 def _has_only_stray_keys(document: Field) -> bool:
     """The plugin's version, beside keys that hold no config. It ignores them, a chart's too."""
     version = document.get("version")
@@ -98,9 +109,9 @@ def _has_only_stray_keys(document: Field) -> bool:
 
 def read_document(document: Field, *, is_config: bool = False) -> Config:
     """A document that wraps nothing. `is_config`: its place says so, whatever its keys."""
+    if document.keys and is_bottlerocket(document):
+        return bottlerocket.read(document, needs_prefix=False)
     if not is_plugin_form(document) and document.value:
-        if document.keys and bottlerocket.holds_settings(document):
-            return bottlerocket.read(document, needs_prefix=False)
         if (kind := document.get("kind")) and not document.spellings("sharing"):
             if kind.value == "Secret" and (data := document.get("data")):
                 data.refuse("is base64, which mpsd does not read; decode it with `base64 -d`")

@@ -46,21 +46,21 @@ def salvage_root(data: bytes, name: str | None = None) -> str | None:
     """
     with suppress(ConfigError):
         content, _ = decoding.plain_spaces(decoding.decode(data, ""))
-        if chosen := config_forms.chosen_in(Text(content), Notes("", None), name or None):
-            body, of_releases = chosen
-            return of_releases or _stated_root(body)
+        body, of_releases = config_forms.chosen_in(Text(content), Notes("", None), name or None)
+        if of_releases:
+            return of_releases
+        if body:
+            return _stated_root(body)
     return None if name else _root_line(data.decode(errors="surrogateescape"))
 
 
 def _stated_root(body: Field) -> str | None:
-    if isinstance(text := body.value, str):
-        try:
-            body = next(documents.parse(body.as_document(), body.notes), body)
-        except ConfigError:
-            return _root_line(text)
-    with suppress(ConfigError):
+    if not isinstance(body.value, str):
         return plugin.stated_root(body)
-    return None
+    try:
+        return plugin.stated_root(documents.first_in(body))
+    except ConfigError:
+        return _root_line(body.value)
 
 
 def _root_line(text: str) -> str | None:

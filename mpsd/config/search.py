@@ -60,6 +60,7 @@ class Search:
         self.elsewhere: list[Field] = []  # references to values that are not in the file
         self.strays: list[str] = []  # warnings of settings that stand where nothing reads them
         self.chosen: Held | None = None  # once the reader has picked a config
+        self.has_chosen = False  # it may also pick none
         self._spent = yaml_tree.Extent()
 
     @property

@@ -1,6 +1,6 @@
 """Read a file of any form: find its sharing config and its MIG layout, and join them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from mpsd.config import (
@@ -25,16 +25,20 @@ def read(text: Text, notes: Notes, name: str | None) -> Config:
     return _read(text, notes, name, Search())
 
 
-def chosen_in(text: Text, notes: Notes, name: str | None) -> tuple[Field, str | None] | None:
-    """The config that `read` picks, even if it then refuses it, and the root of its releases."""
+def chosen_in(text: Text, notes: Notes, name: str | None) -> tuple[Field | None, str | None]:
+    """The config that `read` picks, even if it then refuses it, and the root of its releases.
+
+    If it cannot pick, the root is one that the releases would give whichever it picked.
+    """
     found, root = Search(), None
     with suppress(ConfigError):
         _read(text, notes, name, found)
-    if found.chosen is None:
-        return None
     with suppress(ConfigError):
-        root = releases.root(layers.releases_for(found.chosen, found))
-    return found.chosen.body, root
+        one_of_each = [c.configs[0] for c in found.containers if c.configs and not found.has_chosen]
+        possible: Sequence[Held | None] = one_of_each or (found.chosen,)
+        roots = {releases.root(_in_force(held, found)) for held in possible}
+        root = roots.pop() if len(roots) == 1 else None
+    return found.chosen and found.chosen.body, root
 
 
 def _read(text: Text, notes: Notes, name: str | None, found: Search) -> Config:
@@ -172,16 +176,23 @@ def _read_sharing(found: Search, name: str | None) -> Config:
                 else f"nothing is shared: {containers.where_to_look(elsewhere)}"
             )
     elif name != "":
-        held = found.chosen = containers.choose(found.containers, name)
+        held = containers.choose(found.containers, name)
+    found.chosen, found.has_chosen = held, True
     if held is None or not held.name:
-        return Config(releases.flags(found.releases))
+        return Config(releases.flags(_in_force(held, found)))
     is_kept_as_text = held.chart is not None or any(
         c.is_config_map and held in c.configs for c in found.containers
     )
     config = forms.read_body(held.body, is_config=is_kept_as_text)
     if config.plugin_form and isinstance(held.body.value, dict) and is_kept_as_text:
         held.body.warn("Kubernetes and Helm need text here; end the line with `|-`")
-    if not config.plugin_form and not held.chart:  # Bottlerocket runs a plugin of its own
-        return config
-    flags = releases.flags(layers.releases_for(held, found))
-    return config._replace(flags={**config.flags, **flags})
+    return config._replace(flags={**config.flags, **releases.flags(_in_force(held, found))})
+
+
+def _in_force(held: Held | None, found: Search) -> list[releases.Release]:
+    """The releases whose flags beat those of the config that was picked, if one was."""
+    if held is None or not held.name:
+        return found.releases
+    if not held.chart and forms.is_bottlerocket(held.body):  # which runs a plugin of its own
+        return []
+    return layers.releases_for(held, found)

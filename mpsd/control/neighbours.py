@@ -15,7 +15,7 @@ def who(pid: int) -> LostClient | None:
     found = procfs.stat(pid)
     if found is None or found.is_dead:
         return None
-    return LostClient(pid, found.name, *workload_of(procfs.cgroups(pid)))
+    return LostClient(pid, found.name, *workload_of(procfs.cgroups(pid)), found.start_ticks)
 
 
 def describe_foreign(seen: Sighting, competes: bool | None, root: Path | None = None) -> str:

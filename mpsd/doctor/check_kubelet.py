@@ -50,7 +50,7 @@ def check_plugin(facts: NodeFacts) -> Findings:
         elif handed and _differ(Path(f"/proc/1/root/{handed}"), root):
             setting, fix = (
                 "flags.mpsRoot",
-                shell("grep", "-in", "mpsRoot", settings.config_file) + "  # correct that line",
+                shell("grep", "-in", "mpsRoot", settings.saved_config) + "  # correct that line",
             )
             if process.root:
                 setting = "--mps-root"

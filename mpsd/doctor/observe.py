@@ -34,6 +34,7 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         except ConfigError as error:
             if status.pid is None:  # else its own verdict counts: it may have other flags
                 config_error = str(error)
+    in_advice = options.config_file if options.can_read_again else Path("FILE")  # once it is saved
     settings = DoctorOptions(
         config_file=options.config_path,
         standalone=options.standalone,
@@ -42,14 +43,14 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         plugin=options.plugin() or Plugin(None, "nvidia-device-plugin", options.config_path),
         client=client,
         timeout_s=options.driver_timeout,
-        plan_flags=_plan_flags(options._replace(root=given_root), layout),
+        plan_flags=_plan_flags(options._replace(root=given_root), layout, in_advice),
+        saved_config=in_advice or options.config_path,
     )
     return NodeFacts(settings, layout, status, config, node, plan, config_error, driver_error)
 
 
-def _plan_flags(options: Options, layout: Layout) -> tuple[object, ...]:
+def _plan_flags(options: Options, layout: Layout, file: Path | None) -> tuple[object, ...]:
     """A needless --root would hide a wrong `mpsRoot`, and keep mpsd from refusing a moved one."""
     is_needed = options.root or options.find_layout() != layout
-    if not options.can_read_again:
-        options = options._replace(config_file=Path("FILE"))  # once it has been saved
-    return (*options.plan_flags(), *(("--root", layout.root) if is_needed else ()))
+    flags = options._replace(config_file=file).plan_flags()
+    return (*flags, *(("--root", layout.root) if is_needed else ()))

@@ -2,6 +2,7 @@ import pytest
 
 from mpsd.agent.mig_follow import Follower, is_being_applied
 from mpsd.agent.options import Options
+from mpsd.errors import ConfigError
 from mpsd.host import config_file
 from mpsd.mig.node import Host
 from mpsd.mig.record import StateDir
@@ -89,3 +90,12 @@ def test_the_watch_pauses_for_an_apply_with_another_state_directory(tmp_path, mo
     assert not is_being_applied(host)
     monkeypatch.setattr("mpsd.agent.mig_follow.being_partitioned", lambda _: ("GPU-aa",))
     assert is_being_applied(host)
+
+
+def test_the_plugin_may_read_the_config_but_not_the_labels(tmp_path):
+    (path := tmp_path / "settings.yaml").write_text(mps())
+    options = Options(path, plugin_config=path, labels_file=(labels := tmp_path / "labels"))
+    config, layout = options.load_config(), Layout(tmp_path)
+    assert Follower(options, layout, config).follow(parse_node("t4")) == []
+    with pytest.raises(ConfigError, match="both name"):
+        Follower(options._replace(plugin_config=labels), layout, config)

@@ -13,7 +13,7 @@ from mpsd.config.reader import read_config, salvage_root
 from mpsd.errors import ConfigError
 from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.status import Phase, Status
-from tests.config.forms import config_map
+from tests.config.forms import TOML, config_map
 from tests.configs import mps
 
 
@@ -160,3 +160,30 @@ def test_a_refused_value_elsewhere_does_not_move_the_root(hold, name, flags, roo
     whole = hold(f"{mps()}{flags}\n").encode()
     broken = whole.replace(b"replicas: 4", b"replicas: x")
     assert salvage_root(broken, name) == read_config(whole, "f", name=name).mps_root == root
+
+
+VALUES = "mps: {root: /chart}\n"
+NODE_CLASS = "kind: EC2NodeClass\nspec:\n  userData: {}\n"
+TWO = json.dumps({"default": "a", "map": {"a": mps(), "b": INNER}})
+LAYOUTS = "version: v1\nmig-configs: {a: [{devices: all, mig-enabled: false}]}"
+OPERATOR = {"devicePlugin": {"mps": {"root": "/chart"}}}
+OPERATOR["migManager"] = {"config": {"default": "a", "data": {"config.yaml": LAYOUTS}}}
+
+
+@pytest.mark.parametrize(
+    ("whole", "right", "wrong", "root"),
+    [
+        (f"{VALUES}---\n{NODE_CLASS.format(json.dumps(TOML))}", "= 4", "= 0", None),
+        (json.dumps(OPERATOR), "devices: all", "devices: al", "/chart"),
+        (f"{VALUES}config: {TWO}", '"default": "a"', '"default": "c"', "/chart"),
+        (f"{VALUES}config: {TWO}", '"default": "a", ', "", "/chart"),
+        (f"{mps()}flags:\n  mpsRoot: /a\n", "  mpsRoot", "  - mpsRoot", "/a"),
+        (f"{mps()}flags:\n  mpsRoot: /a\n", "Root: ", "Root:", "/a"),
+        (config_map(x=f"{mps()}flags:\n  mpsRoot: /a\n"), "  mpsRoot", "  - mpsRoot", "/a"),
+    ],
+)
+def test_a_typo_does_not_move_the_root(whole, right, wrong, root):
+    broken = whole.replace(right, wrong).encode()
+    with pytest.raises(ConfigError):
+        read_config(broken, "f")
+    assert salvage_root(broken) == read_config(whole.encode(), "f").mps_root == root

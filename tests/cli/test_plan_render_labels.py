@@ -7,6 +7,7 @@ import pytest
 from mpsd.cli.main import main
 from mpsd.gpu.model import Node
 from mpsd.nvidia import MIG_STRATEGIES
+from mpsd.status import Status
 from tests.configs import GPU, TWO_MODELS, entry, gpus_of, mps, settings, sliced, tiered
 
 
@@ -217,6 +218,13 @@ def test_strict_checks_the_mig_settings_too(mpsd, line, node, code, said):
 )
 def test_why_there_is_no_daemon_agrees_with_the_plan(mpsd, config, flags, why):
     assert why in mpsd(config, "plan", *flags)[1]
+
+
+def test_why_there_is_no_daemon_goes_by_the_supervisors_strategy(mpsd, monkeypatch, tmp_path):
+    status = Status(ready=True, pid=os.getpid(), config_file="/f", mig_strategy="mixed")
+    monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
+    _, out, _ = mpsd(sliced(entry(name="mig-1g.5gb")), "plan", "--live", "--root", tmp_path)
+    assert "nvidia.com/mig-1g.5gb at 4 replicas" in out
 
 
 def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):

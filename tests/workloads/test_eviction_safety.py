@@ -5,6 +5,7 @@ import subprocess
 import anyio
 import pytest
 
+from mpsd.control.neighbours import who
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
 from mpsd.status import Client
@@ -53,3 +54,9 @@ def test_nobody_is_signalled_until_all_are_safe(layout, process):
     answer = anyio.run(evict, [member, member._replace(client=Client(process.pid, 9))], terminate)
     assert (len(answer.done), answer.error) == (1, "no confirmation; no signal was sent")
     assert process.poll() is None
+
+
+def test_a_reused_pid_is_not_taken_for_a_lost_client(process):
+    now = who(process.pid)
+    assert now._replace(command="renamed", container_id="moved").lives(who)
+    assert not now._replace(start_ticks=now.start_ticks - 1).lives(who)
