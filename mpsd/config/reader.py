@@ -56,7 +56,8 @@ def salvage_root(data: bytes, name: str | None = None) -> str | None:
 
 def _stated_root(body: Field) -> str | None:
     if not isinstance(body.value, str):
-        return plugin.stated_root(body)
+        # If it is refused, the file's lines are searched, and they may be another config's.
+        return plugin.stated_root(body) if "mpsroot" in repr(body.node).casefold() else None
     try:
         return plugin.stated_root(documents.first_in(body))
     except ConfigError:

@@ -48,10 +48,8 @@ def check_plugin(facts: NodeFacts) -> Findings:
                 "# then correct the hostPath or BindPaths",
             )
         elif handed and _differ(Path(f"/proc/1/root/{handed}"), root):
-            setting, fix = (
-                "flags.mpsRoot",
-                shell("grep", "-in", "mpsRoot", settings.saved_config) + "  # correct that line",
-            )
+            setting, file = "flags.mpsRoot", settings.saved_as or settings.config_file
+            fix = shell("grep", "-in", "mpsRoot", file) + "  # correct that line"
             if process.root:
                 setting = "--mps-root"
                 fix = f"systemctl status {pid}  # names its unit or pod; correct --mps-root there"

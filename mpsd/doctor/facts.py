@@ -26,8 +26,8 @@ class DoctorOptions(NamedTuple):
     plugin: Plugin
     client: bool
     timeout_s: float
-    saved_config: Path  # the config in advice, where a pipe will not do
     plan_flags: tuple[object, ...] = ()  # for a `plan` or a `run` that it suggests
+    saved_as: Path | None = None  # what advice calls a piped config
 
 
 class NodeFacts(NamedTuple):

@@ -34,7 +34,7 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         except ConfigError as error:
             if status.pid is None:  # else its own verdict counts: it may have other flags
                 config_error = str(error)
-    in_advice = options.config_file if options.can_read_again else Path("FILE")  # once it is saved
+    saved_as = None if options.can_read_again else Path("FILE")
     settings = DoctorOptions(
         config_file=options.config_path,
         standalone=options.standalone,
@@ -43,14 +43,14 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         plugin=options.plugin() or Plugin(None, "nvidia-device-plugin", options.config_path),
         client=client,
         timeout_s=options.driver_timeout,
-        plan_flags=_plan_flags(options._replace(root=given_root), layout, in_advice),
-        saved_config=in_advice or options.config_path,
+        plan_flags=_plan_flags(options._replace(root=given_root), layout, saved_as),
+        saved_as=saved_as,
     )
     return NodeFacts(settings, layout, status, config, node, plan, config_error, driver_error)
 
 
-def _plan_flags(options: Options, layout: Layout, file: Path | None) -> tuple[object, ...]:
+def _plan_flags(options: Options, layout: Layout, saved_as: Path | None) -> tuple[object, ...]:
     """A needless --root would hide a wrong `mpsRoot`, and keep mpsd from refusing a moved one."""
     is_needed = options.root or options.find_layout() != layout
-    flags = options._replace(config_file=file).plan_flags()
+    flags = options._replace(config_file=saved_as or options.config_file).plan_flags()
     return (*flags, *(("--root", layout.root) if is_needed else ()))

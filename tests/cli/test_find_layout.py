@@ -179,6 +179,7 @@ OPERATOR["migManager"] = {"config": {"default": "a", "data": {"config.yaml": LAY
         (f"{VALUES}config: {TWO}", '"default": "a", ', "", "/chart"),
         (f"{mps()}flags:\n  mpsRoot: /a\n", "  mpsRoot", "  - mpsRoot", "/a"),
         (f"{mps()}flags:\n  mpsRoot: /a\n", "Root: ", "Root:", "/a"),
+        (f"{mps()}flags:\n  migStrategy: none\n---\n{INNER}", ": none", ":none", None),
         (config_map(x=f"{mps()}flags:\n  mpsRoot: /a\n"), "  mpsRoot", "  - mpsRoot", "/a"),
     ],
 )

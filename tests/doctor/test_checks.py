@@ -32,9 +32,7 @@ from tests.statuses import HOSTILE, RESOURCE, status_with
 def scene(tmp_path):
     config_file = tmp_path / "config.yaml"
     plugin = Plugin(None, "absent", config_file)
-    settings = DoctorOptions(
-        config_file, False, None, selinux.DEFAULT_LABEL, plugin, False, 60, config_file
-    )
+    settings = DoctorOptions(config_file, False, None, selinux.DEFAULT_LABEL, plugin, False, 60)
     return NodeFacts(settings, Layout(tmp_path), status_with(), None, None, None, "", "")
 
 
@@ -149,8 +147,8 @@ def test_advice_leaves_out_a_root_that_its_config_names(tmp_path, monkeypatch, i
         monkeypatch.setattr("sys.stdin", piped)
         facts = observe(Options(Path("-") if is_piped else path), client=False)
     assert (facts.layout.root, bool(facts.config_error)) == (tmp_path, bool(tail))
-    assert facts.settings.saved_config == (Path("FILE") if is_piped else path)
-    assert facts.settings.plan_flags == ("--config-file", facts.settings.saved_config)
+    assert facts.settings.saved_as == (Path("FILE") if is_piped else None)
+    assert facts.settings.plan_flags == ("--config-file", facts.settings.saved_as or path)
 
 
 @pytest.mark.parametrize("mode", [0o700, 0o701, 0o710])

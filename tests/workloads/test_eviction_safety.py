@@ -59,4 +59,5 @@ def test_nobody_is_signalled_until_all_are_safe(layout, process):
 def test_a_reused_pid_is_not_taken_for_a_lost_client(process):
     now = who(process.pid)
     assert now._replace(command="renamed", container_id="moved").lives(who)
+    assert now._replace(start_ticks=None).lives(who)  # as an older mpsd saved it
     assert not now._replace(start_ticks=now.start_ticks - 1).lives(who)
