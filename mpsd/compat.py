@@ -89,6 +89,7 @@ NAMES = {
     "cli.serve.load_event_loop": "startup.load_event_loop",
     "config.containers.chart_flags": "compat._chart_flags",
     "config.containers.find": "compat._find",
+    "config.reader.salvage_root": "config.salvage.salvage_root",
     "config.tree.Node": "config.tree.TreeNode",
     "control.instance.has_leftovers": "control.leftovers.has_leftovers",
     "control.knock.knock": "control.connect.try_connect",

@@ -16,6 +16,7 @@ __all__ = [
     "cli_main",
     "config_forms",
     "config_reader",
+    "config_salvage",
     "ctypes",
     "difflib",
     "dra_driver",
@@ -83,6 +84,7 @@ if TYPE_CHECKING:
     from mpsd.cli import main as cli_main
     from mpsd.cli import offers_view
     from mpsd.config import reader as config_reader
+    from mpsd.config import salvage as config_salvage
     from mpsd.config import whole_file as config_forms
     from mpsd.dra import driver as dra_driver
     from mpsd.gpu import calls as driver_calls
@@ -117,6 +119,7 @@ else:
     cli_main = _Deferred("mpsd.cli.main")
     config_forms = _Deferred("mpsd.config.whole_file")  # all but the plugin's own form
     config_reader = _Deferred("mpsd.config.reader")  # YAML is most of a quick command's time
+    config_salvage = _Deferred("mpsd.config.salvage")
     dra_driver = _Deferred("mpsd.dra.driver")  # its API client is an extra
     driver_calls = _Deferred("mpsd.gpu.calls")
     file_watch = _Deferred("mpsd.host.watch")

@@ -12,7 +12,7 @@ from mpsd.host import config_file
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.root.status_file import may_be_absent, read_status
 from mpsd.spec import LOG_FORMAT, MAX_TICK_S, PROBE_INTERVAL_S, STOP_TIMEOUT_S
-from mpsd.startup import config_reader, plugin_process
+from mpsd.startup import config_reader, config_salvage, plugin_process
 from mpsd.status import Status
 
 if TYPE_CHECKING:
@@ -151,14 +151,16 @@ class Options(NamedTuple):
 
     def salvaged_layout(self, refused: bytes) -> Layout:
         """`layout_for`, given a config that cannot be read as a whole."""
-        return self._layout(config_reader.salvage_root(refused, self.config_name))
+        return self._layout(config_salvage.salvage_root(refused, self.config_name))
 
     def find_layout(self) -> Layout:
         """The root of a running node, for commands that must work even if its config is broken."""
         if self.root is not None:
             return self._layout(None)
         status = read_status(layout := Layout(DEFAULT_ROOT))
-        if status.pid is not None and Path(status.config_file) == self.config_path.absolute():
+        is_its_file = Path(status.config_file) == self.config_path.absolute()
+        is_its_config = is_its_file and self.config_name in (None, status.config_name)
+        if status.pid is not None and is_its_config:
             return layout  # the usual case, without the cost of parsing
         return self.stated_layout()
 

@@ -78,8 +78,25 @@ class PlanView:
         return (
             self.daemons_table()
             if plan.daemons
-            else f"No MPS daemon: {_why_none(config, plan, standalone, mig_strategy)}."
+            else f"No MPS daemon: {self._why_none(config, standalone, mig_strategy)}."
         )
+
+    def _why_none(self, config: Config, standalone: bool, mig_strategy: str | None) -> str:
+        if config.mps:
+            return self._plan.lack
+        if sharing := config.time_slicing:
+            if self._devices:
+                sliced = (o for o in self._plan.offers if o.kind is OfferKind.TIME_SLICING)
+                given = {offer.resource: offer.devices[0].replicas for offer in sliced}
+            else:  # without the driver there are no offers, only what the config asks for
+                stock = config.for_stock_plugin(config.effective_mig_strategy(mig_strategy))
+                entries = sharing.entries if standalone else stock.values()
+                given = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
+            shares = ", ".join(f"{name} at {replicas} replicas" for name, replicas in given.items())
+            return f"the config uses time-slicing ({shares or 'of no device of this node'})"
+        if config.mig:
+            return "the config uses MIG (see `mpsd mig plan`)"
+        return "the config shares no GPU"
 
     def daemons_table(self) -> str:
         """For a plan in which each resource has one daemon, and that holds all its limits."""
@@ -161,22 +178,6 @@ class PlanView:
 
     def _memory_overcommit(self, uuid: str) -> float | None:
         return memory_overcommit(self._tiers[uuid], self._devices[uuid].memory_mib)
-
-
-def _why_none(config: Config, plan: Plan, standalone: bool, mig_strategy: str | None) -> str:
-    if config.mps:
-        return plan.lack
-    if sharing := config.time_slicing:
-        stock = config.for_stock_plugin(config.effective_mig_strategy(mig_strategy))
-        entries = sharing.entries if standalone else stock.values()
-        asked = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
-        sliced = (offer for offer in plan.offers if offer.kind is OfferKind.TIME_SLICING)
-        given = {o.resource: o.devices[0].replicas for o in sliced} if plan.offers else asked
-        shares = ", ".join(f"{name} at {replicas} replicas" for name, replicas in given.items())
-        return f"the config uses time-slicing ({shares or 'of no device of this node'})"
-    if config.mig:
-        return "the config uses MIG (see `mpsd mig plan`)"
-    return "the config shares no GPU"
 
 
 def _picks_devices(config: Config) -> bool:

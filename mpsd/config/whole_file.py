@@ -38,7 +38,7 @@ def chosen_in(text: Text, notes: Notes, name: str | None) -> tuple[Field | None,
         possible: Sequence[Held | None] = one_of_each or (found.chosen,)
         roots = {releases.root(_in_force(held, found)) for held in possible}
         root = roots.pop() if len(roots) == 1 else None
-    return found.chosen and found.chosen.body, root
+    return found.chosen.body if found.chosen else _only_settings(found), root
 
 
 def _read(text: Text, notes: Notes, name: str | None, found: Search) -> Config:
@@ -139,14 +139,24 @@ def _read_found(found: Search, name: str | None) -> Config:
 
 
 def _flags_beside_layouts(found: Search) -> Mapping[str, object]:
-    """They never compete with a config, and count only where the file has no other."""
-    bodies = (held.body for held in found.layouts if held.chart is None)
-    beside = [b for b in bodies if shapes.has_own_section(b) and not shapes.has_sharing(b)]
-    if len(beside) == 1 and not found.configs:
-        return forms.read_body(beside[0], is_config=True).flags
-    for body in beside:
+    if only := _only_settings(found):
+        return forms.read_body(only, is_config=True).flags
+    for body in _settings_beside_layouts(found):
         body.warn("flags beside MIG layouts have no effect here; move them into the config")
     return {}
+
+
+def _only_settings(found: Search) -> Field | None:
+    """Those beside layouts never compete with a config: they count where the file has no other."""
+    beside = _settings_beside_layouts(found)
+    return beside[0] if len(beside) == 1 and not found.configs else None
+
+
+def _settings_beside_layouts(found: Search) -> list[Field]:
+    bodies = (held.body for held in found.layouts if held.chart is None)
+    return [
+        body for body in bodies if shapes.has_own_section(body) and not shapes.has_sharing(body)
+    ]
 
 
 def _split(name: str | None, configs: list[Held]) -> tuple[str | None, str | None]:

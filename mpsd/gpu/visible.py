@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
@@ -72,3 +72,25 @@ def devices_seen(words: tuple[str, ...], gpus: Sequence[Gpu]) -> set[str]:
     return found | {
         uuid for uuid in slices for word in words if not word.isdecimal() and _begins(uuid, word)
     }
+
+
+class Guess(NamedTuple):
+    devices: tuple[tuple[Gpu, str], ...]  # each GPU, with its own UUID or that of one of its slices
+    is_sure: bool
+
+
+def guess_devices(words: tuple[str, ...], gpus: Sequence[Gpu]) -> Guess:
+    """What a daemon that another program has started was given, in its own order.
+
+    CUDA may number the GPUs otherwise, and a word that names nothing may once have.
+    """
+    seen = [devices_seen((word,), gpus) for word in words]
+    found = (
+        (gpu, uuid)
+        for uuids in seen
+        for gpu in gpus
+        for uuid in ([gpu.uuid] if gpu.uuid in uuids else [s.uuid for s in gpu.mig_devices])
+        if uuid in uuids
+    )
+    is_sure = bool(seen) and all(seen) and not any(word.isdecimal() for word in words)
+    return Guess(tuple(dict.fromkeys(found)), is_sure)

@@ -66,11 +66,6 @@ class Host(NamedTuple):
 
 
 def _served(words: tuple[str, ...], gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-    """Where `devices_seen` is in doubt, all: a wrong guess here would end jobs.
-
-    CUDA may number the GPUs otherwise, and a word that names nothing may once have.
-    """
-    seen = [visible.devices_seen((word,), gpus) for word in words]
-    if not (seen and all(seen)) or any(word.isdecimal() for word in words):
-        return gpus
-    return [g for g in gpus if {g.uuid, *(s.uuid for s in g.mig_devices)} & set().union(*seen)]
+    """In doubt, all: a wrong guess here would end jobs."""
+    guess = visible.guess_devices(words, gpus)
+    return [gpu for gpu, _ in guess.devices] if guess.is_sure else gpus

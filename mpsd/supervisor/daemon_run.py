@@ -117,13 +117,15 @@ class DaemonRun:
     def learn_its_gpus(self) -> None:
         """After a survey."""
         spec = self.record.spec
-        named = visible.resolve(spec.uuids, self._hardware.gpus) if spec.uuids else []
-        # Unlike a warning of a stranger, an adoption must err towards claiming too much.
-        gpus = named or [gpu for gpu in self._hardware.gpus if not gpu.mig_enabled]
-        spec = spec._replace(gpus=tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in gpus))
-        # CUDA numbers unlike GPUs fastest first, so limits by position may reach the wrong one.
+        guess = visible.guess_devices(spec.uuids, self._hardware.gpus)
+        whole = [gpu for gpu in self._hardware.gpus if not gpu.mig_enabled]
+        # Not all in doubt, as `mig` has it: a GPU that the daemon lacks would pass for ready.
+        devices = guess.devices or [(gpu, gpu.uuid) for gpu in whole]
+        spec = spec._replace(gpus=tuple(GpuShare(gpu.index, uuid, None) for gpu, uuid in devices))
+        # CUDA numbers unlike GPUs fastest first, so a number or a limit may mean another one.
         # A version that no driver has gets such a daemon replaced once it has no clients.
-        version = "unknown" if len({gpu.name for gpu in gpus}) > 1 else ""
+        possible = [*(gpu for gpu, _ in devices), *(() if guess.is_sure else whole)]
+        version = "unknown" if len({gpu.name for gpu in possible}) > 1 else ""
         self.record = self.record._replace(spec=spec, driver_version=version)
         self._hardware.inherit(spec.name, spec.uuids, recorded=False)
 

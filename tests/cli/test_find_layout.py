@@ -9,7 +9,8 @@ import yaml
 from mpsd.agent.options import Options
 from mpsd.cli import options
 from mpsd.cli.main import main
-from mpsd.config.reader import read_config, salvage_root
+from mpsd.config.reader import read_config
+from mpsd.config.salvage import salvage_root
 from mpsd.errors import ConfigError
 from mpsd.root.layout import DEFAULT_ROOT
 from mpsd.status import Phase, Status
@@ -188,3 +189,20 @@ def test_a_typo_does_not_move_the_root(whole, right, wrong, root):
     with pytest.raises(ConfigError):
         read_config(broken, "f")
     assert salvage_root(broken) == read_config(whole.encode(), "f").mps_root == root
+
+
+@pytest.mark.parametrize("name", [None, "a", ",a"])
+def test_a_typo_in_a_layout_does_not_move_the_root_beside_it(name):
+    whole = config_map(x=f"{LAYOUTS}\nflags: {{mpsRoot: /a}}\n").encode()
+    broken = whole.replace(b"false", b"fals")
+    with pytest.raises(ConfigError):
+        read_config(broken, "f", name=name)
+    assert salvage_root(broken, name) == read_config(whole, "f", name=name).mps_root == "/a"
+
+
+@pytest.mark.parametrize(("name", "root"), [(None, DEFAULT_ROOT), ("b", Path("/inner"))])
+def test_another_config_of_a_running_file_has_its_own_root(tmp_path, monkeypatch, name, root):
+    (path := tmp_path / "values.yaml").write_text(f"config: {TWO}")
+    status = Status(ready=True, pid=7, config_file=str(path), config_name="a")
+    monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
+    assert Options(path, config_name=name).find_layout().root == root

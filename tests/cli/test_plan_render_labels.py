@@ -214,6 +214,11 @@ def test_strict_checks_the_mig_settings_too(mpsd, line, node, code, said):
         (sliced(entry(name="foo"), entry()), [], "time-slicing (nvidia.com/gpu at 4 replicas)"),
         (sliced(entry(name="mig-1g.5gb")), [], "(of no device of this node)"),
         (mps(), ["--simulate=a100:mig", "--standalone", "--mig-strategy=single"], "no such slice"),
+        (
+            sliced(entry(name="mig-1g.5gb")),
+            ["--simulate=a100:7x1g.5gb", "--standalone"],
+            "(of no device of this node)",
+        ),
     ],
 )
 def test_why_there_is_no_daemon_agrees_with_the_plan(mpsd, config, flags, why):
