@@ -245,9 +245,10 @@ def test_a_parent_that_others_cannot_enter_whatever_its_name(node, host):
     host.cures("permissions", "fail", f"cannot enter {private} (mode 0700)")
 
 
-def test_a_socket_that_others_cannot_write(node, host):
+@pytest.mark.parametrize("mode", [0o660, 0o606])
+def test_a_socket_that_others_cannot_write(node, host, mode):
     host.start()
-    node.layout.of(GPU).control_socket.chmod(0o600)
+    node.layout.of(GPU).control_socket.chmod(mode)
     host.cures("permissions", "fail", "other users cannot connect")
 
 

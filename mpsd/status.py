@@ -113,12 +113,13 @@ class LostClient(NamedTuple):
     command: str | None = None  # chosen by the process
     pod_uid: str | None = None
     container_id: str | None = None
-    start_ticks: int | None = None  # None if it ended unseen, or an older mpsd saved it
+    start_ticks: int | None = None  # None if it had ended before it was first seen
 
     def lives(self, who: "Who") -> bool:
         """A hidden one is taken to. A process may change its name and cgroup, not its start."""
         now = who(self.pid) if self.pid else self
-        return now is not None and self.start_ticks in (None, now.start_ticks)
+        is_older = self.start_ticks is None and self.command is not None  # as an older mpsd saved
+        return now is not None and (is_older or now.start_ticks == self.start_ticks)
 
     def __str__(self) -> str:
         owner = " ".join(pod_or_container(self.pod_uid, self.container_id))

@@ -158,11 +158,13 @@ class Options(NamedTuple):
         if self.root is not None:
             return self._layout(None)
         status = read_status(layout := Layout(DEFAULT_ROOT))
-        is_its_file = Path(status.config_file) == self.config_path.absolute()
-        is_its_config = is_its_file and self.config_name in (None, status.config_name)
-        if status.pid is not None and is_its_config:
+        if status.pid is None or Path(status.config_file) != self.config_path.absolute():
+            return self.stated_layout()
+        if self.config_name in (None, status.config_name):
             return layout  # the usual case, without the cost of parsing
-        return self.stated_layout()
+        # Another name can mean the same config, or only another MIG layout.
+        stated, its = self.stated_layout(), self._replace(config_name=status.config_name)
+        return layout if stated == its.stated_layout() else stated
 
     def stated_layout(self) -> Layout:
         """Where a supervisor would start now, even under a broken config."""

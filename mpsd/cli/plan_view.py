@@ -89,8 +89,9 @@ class PlanView:
                 sliced = (o for o in self._plan.offers if o.kind is OfferKind.TIME_SLICING)
                 given = {offer.resource: offer.devices[0].replicas for offer in sliced}
             else:  # without the driver there are no offers, only what the config asks for
-                stock = config.for_stock_plugin(config.effective_mig_strategy(mig_strategy))
-                entries = sharing.entries if standalone else stock.values()
+                strategy = config.effective_mig_strategy(mig_strategy)
+                own = (e for e in sharing.entries if not config.names_nothing(e, strategy))
+                entries = list(own if standalone else config.for_stock_plugin(strategy).values())
                 given = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
             shares = ", ".join(f"{name} at {replicas} replicas" for name, replicas in given.items())
             return f"the config uses time-slicing ({shares or 'of no device of this node'})"

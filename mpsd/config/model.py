@@ -19,6 +19,11 @@ def is_slice_name(resource: str) -> bool:
     return resource.startswith(SLICE_PREFIX)
 
 
+def lacks_mixed(resource: str, strategy: str | None) -> bool:
+    """Whether it is a name that slices have only under mixed. An unknown strategy may be that."""
+    return is_slice_name(resource) and strategy not in (None, "mixed")
+
+
 class MemoryLimit(NamedTuple):
     """`pinnedDeviceMemoryLimit`: a size, a part of each GPU, or with neither, no limit."""
 
@@ -196,9 +201,14 @@ class Config(NamedTuple):
 
         Where no `strategy` is stated, it may have one in its environment.
         """
-        has_slices = not self.mps and strategy in (None, "mixed")
         return {
             name: entry.without_tiers()._replace(rename=None)
             for name, entry in (self.sharing.by_name() if self.sharing else {}).items()
-            if name == WHOLE_GPU or (has_slices and is_slice_name(name))
+            if name == WHOLE_GPU
+            or (is_slice_name(name) and not (self.mps or lacks_mixed(name, strategy)))
         }
+
+    def names_nothing(self, entry: Entry, strategy: str) -> bool:
+        """Under --standalone, whatever the node's GPUs."""
+        is_of_a_pattern = any(name == entry.name for _, name in self.patterns)
+        return lacks_mixed(entry.name, strategy) and not is_of_a_pattern

@@ -6,7 +6,7 @@ from itertools import starmap
 
 from mpsd.config import decoding, documents, plugin, whole_file
 from mpsd.config.reader import read_config
-from mpsd.config.tree import Field, Notes, Text
+from mpsd.config.tree import Field, Notes, Text, TreeNode
 from mpsd.errors import ConfigError
 
 _MAX_ROOT_LINES = 100  # each costs a parse
@@ -23,20 +23,32 @@ def salvage_root(data: bytes, name: str | None = None) -> str | None:
 
     Else that of its only `mpsRoot` line, which under a `name` may be another config's.
     """
+    line = _root_line(data.decode(errors="surrogateescape"))
     with suppress(ConfigError):
         content, _ = decoding.plain_spaces(decoding.decode(data, ""))
-        body, of_releases = whole_file.chosen_in(Text(content), Notes("", None), name or None)
-        if of_releases:
-            return of_releases
-        if body:
-            return _stated_root(body)
-    return None if name else _root_line(data.decode(errors="surrogateescape"))
+        chosen = whole_file.chosen_in(Text(content), Notes("", None), name or None)
+        if chosen.root_of_releases:
+            return chosen.root_of_releases
+        if chosen.config:
+            return _stated_root(chosen.config)
+        # The typo may hide a config that would beat these, so they count only as the lone line.
+        if chosen.beside_layouts and _stated_root(chosen.beside_layouts) == line:
+            return line
+    return None if name else line
+
+
+def _mentions_root(node: TreeNode) -> bool:
+    if isinstance(value := node.value, dict):
+        return any("mpsroot" in key.lower() or _mentions_root(each) for key, each in value.items())
+    if isinstance(value, list):
+        return any(map(_mentions_root, value))
+    return isinstance(value, str) and "mpsroot" in value.lower()
 
 
 def _stated_root(body: Field) -> str | None:
     if not isinstance(body.value, str):
         # If it is refused, the file's lines are searched, and they may be another config's.
-        return plugin.stated_root(body) if "mpsroot" in repr(body.node).casefold() else None
+        return plugin.stated_root(body) if _mentions_root(body.node) else None
     try:
         return plugin.stated_root(documents.first_in(body))
     except ConfigError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from mpsd.config import (
     bottlerocket,
@@ -21,11 +22,17 @@ from mpsd.config.tree import Field, Notes, Text, describe
 from mpsd.errors import ConfigError
 
 
+class Chosen(NamedTuple):
+    config: Field | None
+    beside_layouts: Field | None  # the settings that count in a file without a config
+    root_of_releases: str | None
+
+
 def read(text: Text, notes: Notes, name: str | None) -> Config:
     return _read(text, notes, name, Search())
 
 
-def chosen_in(text: Text, notes: Notes, name: str | None) -> tuple[Field | None, str | None]:
+def chosen_in(text: Text, notes: Notes, name: str | None) -> Chosen:
     """The config that `read` picks, even if it then refuses it, and the root of its releases.
 
     If it cannot pick, the root is one that the releases would give whichever it picked.
@@ -38,7 +45,7 @@ def chosen_in(text: Text, notes: Notes, name: str | None) -> tuple[Field | None,
         possible: Sequence[Held | None] = one_of_each or (found.chosen,)
         roots = {releases.root(_in_force(held, found)) for held in possible}
         root = roots.pop() if len(roots) == 1 else None
-    return found.chosen.body if found.chosen else _only_settings(found), root
+    return Chosen(found.chosen and found.chosen.body, _only_settings(found), root)
 
 
 def _read(text: Text, notes: Notes, name: str | None, found: Search) -> Config:

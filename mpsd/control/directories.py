@@ -13,7 +13,7 @@ from mpsd.root.layout import Layout, root_error
 from mpsd.startup import shell
 
 _DAEMON_FILES = (*SOCKETS, CONTROL_LOCK, "log", f"{CONTROL_BINARY}.pid")
-_ENTER = 0o111  # the group's too, which is root's, and that of many a pod
+_EVERYONE = 0o111  # times a bit of the others'. The group is root's, and that of many a pod
 
 
 def prepare(layout: Layout, resource: str, label: str | None) -> None:
@@ -24,7 +24,7 @@ def prepare(layout: Layout, resource: str, label: str | None) -> None:
             files.make_dirs(directory)
             mode = stat.S_IMODE(directory.stat().st_mode)
             if _is_closed(mode):
-                directory.chmod(mode | _ENTER)
+                directory.chmod(mode | stat.S_IXOTH * _EVERYONE)
         except OSError as error:
             raise root_error(f"prepare {directory}", error) from None
     if label is not None:
@@ -76,5 +76,10 @@ def open_command(closed: Path) -> str:
     return shell.shell("chmod", "a+x", closed)
 
 
+def lets_everyone(mode: int, bit_of_others: int) -> bool:
+    wanted = bit_of_others * _EVERYONE
+    return mode & wanted == wanted
+
+
 def _is_closed(mode: int) -> bool:
-    return mode & _ENTER != _ENTER
+    return not lets_everyone(mode, stat.S_IXOTH)

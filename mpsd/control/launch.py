@@ -13,6 +13,14 @@ from mpsd.root.layout import ResourceLayout, root_error
 from mpsd.spec import DaemonSpec
 
 
+def command(
+    program: Path, paths: ResourceLayout, spec: DaemonSpec
+) -> tuple[list[str], dict[str, str]]:
+    """All that a daemon learns of its spec at the start: its arguments and its environment."""
+    argv = [str(program), "-f", *([binary.MULTI_USER_FLAG] if spec.multi_user else [])]
+    return argv, binary.daemon_environment(program, paths, spec)
+
+
 def launch(
     program: Path, paths: ResourceLayout, spec: DaemonSpec, inherited: Mapping[str, str]
 ) -> tuple[Process, Identity]:
@@ -25,9 +33,8 @@ def launch(
     except OSError as error:
         raise root_error(f"prepare {paths.base}", error) from None
     try:
-        argv = [str(program), "-f", *([binary.MULTI_USER_FLAG] if spec.multi_user else [])]
-        environment = {**inherited, **binary.daemon_environment(program, paths, spec)}
-        process = Process.spawn(argv, environment, output=output)
+        argv, environment = command(program, paths, spec)
+        process = Process.spawn(argv, {**inherited, **environment}, output=output)
     except OSError as error:
         raise HostError(
             f"cannot run {program}: {error.strerror}; reinstall the driver's MPS programs, "

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpsd.control.directories import closed_directories, labelled, open_command
+from mpsd.control.directories import closed_directories, labelled, lets_everyone, open_command
 from mpsd.doctor.facts import NodeFacts
 from mpsd.doctor.finding import Findings, fail, shell, skip, warn
 from mpsd.host import selinux
@@ -22,7 +22,7 @@ def check_permissions(facts: NodeFacts) -> Findings:
     for directory, fault in closed_directories(pipe_dirs or [facts.layout.root]):
         yield fail(fault, open_command(directory))
     for socket in _sockets(facts):
-        if not _mode(socket) & stat.S_IWOTH:
+        if not lets_everyone(_mode(socket), stat.S_IWOTH):
             # Through find, because chmod would follow a link that a pod has put there since.
             yield fail(
                 f"other users cannot connect to {socket}, so their jobs run without MPS",

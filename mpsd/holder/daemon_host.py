@@ -44,14 +44,7 @@ class HeldDaemonHost(LinuxDaemonHost):
         return await super().stranger()
 
     def spawn(self, spec: DaemonSpec) -> ControlDaemon:
-        request = Request(
-            messages.START,
-            self._resource,
-            spec.uuids,
-            spec.active_thread_percentage,
-            spec.multi_user,
-        )
-        with self._holder.ask(request) as reply:
+        with self._holder.ask(Request.start(spec)) as reply:
             if reply.started is None:
                 raise HostError(f"the holder cannot start the daemon: {reply.error}")
             pid, start_ticks, pipe_dir = reply.started

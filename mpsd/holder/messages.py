@@ -25,6 +25,10 @@ class Request(NamedTuple):
     active_thread_percentage: int = ALL_THREADS
     multi_user: bool = False
 
+    @classmethod
+    def start(cls, spec: DaemonSpec) -> "Request":
+        return cls(START, spec.name, spec.uuids, spec.active_thread_percentage, spec.multi_user)
+
     def spec(self) -> DaemonSpec:
         """As much of one as a start needs. Raises ValueError."""
         if not (is_daemon_name(self.name) and re.fullmatch(SHORT_NAME, Path(self.name).name)):

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from mpsd.config.model import Config, MigRule
+from mpsd.gpu.model import Gpu
 from mpsd.mig.plan import Action, GpuPlan
 from mpsd.mig.words import title
-from mpsd.plan.single import single_advice, standalone_warnings
+from mpsd.plan import refusal_of
+from mpsd.plan.single import plugin_single_fault, single_advice, standalone_warnings
 
 
 def warnings_of(
@@ -15,6 +17,15 @@ def warnings_of(
     if config.mig is not None:
         strategy = config.effective_mig_strategy(mig_strategy)
         yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
+        now, then = [plan.seen.gpu for plan in plans], [*map(_in_its_next_mode, plans)]
+        refusal = refusal_of(config, then, strategy, standalone=standalone)
+        if refusal and not refusal_of(config, now, strategy, standalone=standalone):
+            yield f"mpsd will refuse this config once the layout is applied: {refusal}"
+
+
+def _in_its_next_mode(plan: GpuPlan) -> Gpu:
+    gpu = plan.seen.gpu
+    return gpu._replace(mig_enabled=plan.mig_on, mig_devices=gpu.mig_devices if plan.mig_on else ())
 
 
 def layout_warnings(
@@ -47,6 +58,8 @@ def layout_warnings(
 
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     """Foretells `plugin_single_fault`. Slices that do not exist yet are told apart by model."""
+    if not (any(plan.steps for plan in plans) or plugin_single_fault([p.seen.gpu for p in plans])):
+        return
     layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.slices}
     unknown = (Action.AWAIT_RESET, Action.AWAIT_PROFILES)
     known = (plan for plan in plans if not any(step.action in unknown for step in plan.steps))

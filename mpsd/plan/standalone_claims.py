@@ -27,6 +27,8 @@ def claims(
     sections = ((kind, config.section(kind)) for kind in (OfferKind.MPS, OfferKind.TIME_SLICING))
     wanted = [EntryClaim(kind, s, entry) for kind, s in sections if s for entry in s.entries]
     _check_names(wanted)
+    dead = [want for want in wanted if config.names_nothing(want.entry, strategy)]
+    warnings += (needs_mixed(want.entry, strategy) for want in dead)
     if not gpus:
         return []
     offered = (
@@ -46,7 +48,8 @@ def claims(
         entry, names = want.entry, want.resources
         pool = [device for device in devices if device.resource == entry.name]
         if not pool:
-            warnings.append(_no_effect(entry, strategy, offered))
+            if want not in dead:
+                warnings.append(_no_effect(entry, offered))
             continue
         free = [device for device in pool if owners.get(device.uuid, names) == names]
         own = {uuid: place for place, uuid in enumerate(held) if held[uuid] in names}
@@ -114,11 +117,9 @@ def _check_names(wanted: Sequence[EntryClaim]) -> None:
                 )
 
 
-def _no_effect(entry: Entry, strategy: str, offered: str) -> str:
+def _no_effect(entry: Entry, offered: str) -> str:
     if not is_slice_name(entry.name):
         return f"{entry.where}: has no effect: it names {entry.name}, and {offered}"
-    if strategy != "mixed":
-        return needs_mixed(entry, strategy)
     return (
         f"{entry.where}: has no effect until there are slices of {entry.name}, and {offered}; "
         "create them with `mpsd mig apply`, or correct `name`"

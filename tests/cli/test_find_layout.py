@@ -182,7 +182,16 @@ OPERATOR["migManager"] = {"config": {"default": "a", "data": {"config.yaml": LAY
         (f"{mps()}flags:\n  mpsRoot: /a\n", "Root: ", "Root:", "/a"),
         (f"{mps()}flags:\n  migStrategy: none\n---\n{INNER}", ": none", ":none", None),
         (config_map(x=f"{mps()}flags:\n  mpsRoot: /a\n"), "  mpsRoot", "  - mpsRoot", "/a"),
+        (f"{mps()}flags: {{mpsRoot: /a}}", "replicas: 4", f"replicas: 0x{'f' * 4000}", "/a"),
+        (
+            config_map(y=f"{LAYOUTS}\nflags: {{migStrategy: single}}\n")
+            + f"---\n{config_map(x=INNER).replace('gpus', 'other')}",
+            "  x: |-\n",
+            "",
+            "/inner",
+        ),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_a_typo_does_not_move_the_root(whole, right, wrong, root):
     broken = whole.replace(right, wrong).encode()
@@ -206,3 +215,11 @@ def test_another_config_of_a_running_file_has_its_own_root(tmp_path, monkeypatch
     status = Status(ready=True, pid=7, config_file=str(path), config_name="a")
     monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
     assert Options(path, config_name=name).find_layout().root == root
+
+
+@pytest.mark.parametrize("name", ["a", ",b"])
+def test_another_layout_of_a_running_file_has_the_running_root(tmp_path, monkeypatch, name):
+    (path := tmp_path / "edited.yaml").write_text(f"{LAYOUTS}\nflags: {{mpsRoot: /moved}}\n")
+    status = Status(ready=True, pid=7, config_file=str(path), config_name=",a")
+    monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
+    assert Options(path, config_name=name).find_layout().root == DEFAULT_ROOT

@@ -232,5 +232,29 @@ def test_why_there_is_no_daemon_goes_by_the_supervisors_strategy(mpsd, monkeypat
     assert "nvidia.com/mig-1g.5gb at 4 replicas" in out
 
 
+@pytest.mark.parametrize("node", [[], ["--simulate=a100:7x1g.5gb"]])
+def test_a_slices_name_needs_mixed_with_or_without_a_driver(mpsd, node):
+    code, out, err = mpsd(
+        sliced(entry(name="mig-1g.5gb")), "plan", "--standalone", "--strict", *node
+    )
+    assert (code, "of no device" in out, err.count("has no effect")) == (2, True, 1)
+
+
+@pytest.mark.parametrize("command", [["plan"], ["mig", "plan"]])
+@pytest.mark.parametrize(
+    ("strategy", "flags", "warns"),
+    [("single", [], True), ("none", ["--standalone"], True), ("single", ["--standalone"], False)],
+)
+def test_a_layout_that_would_end_mps_is_a_warning(mpsd, command, strategy, flags, warns):
+    layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 7}}]}"
+    config = f"{mps()}flags: {{migStrategy: {strategy}}}\n{layout}\n"
+    code, _, err = mpsd(config, *command, "--simulate=a100", *flags)
+    assert (code, "once the layout is applied" in err, "MPS cannot share" in err) == (
+        0,
+        warns,
+        warns,
+    )
+
+
 def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):
     assert mpsd("", "plan", "--simulate=")[0] == mpsd("", "labels", "--simulate=")[0] == 2

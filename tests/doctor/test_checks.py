@@ -12,7 +12,7 @@ import pytest
 from mpsd.agent.options import Options
 from mpsd.cli import options
 from mpsd.cli.main import command_parser
-from mpsd.control.directories import closed_directories, open_command
+from mpsd.control.directories import closed_directories, open_command, prepare
 from mpsd.doctor import check_node as node
 from mpsd.doctor import check_paths as paths
 from mpsd.doctor import examine as checks
@@ -157,6 +157,12 @@ def test_the_advice_for_a_closed_directory_opens_it_to_group_and_others(tmp_path
     assert path in dict(closed_directories([path]))
     subprocess.run(open_command(path), shell=True, check=True)
     assert path.stat().st_mode & 0o777 == 0o711
+
+
+def test_a_start_opens_a_closed_directory_as_that_advice_does(tmp_path):
+    (pipe_dir := Layout(tmp_path / "root").of("nvidia.com/gpu").pipe_dir).mkdir(0o700, True)
+    prepare(Layout(tmp_path / "root"), "nvidia.com/gpu", None)
+    assert pipe_dir.stat().st_mode & 0o011 == 0o011
 
 
 def test_advice_names_a_root_that_the_supervisors_config_does_not(tmp_path, monkeypatch):

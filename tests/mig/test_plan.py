@@ -102,6 +102,7 @@ def test_single_is_warned_about_only_when_slices_would_differ():
         "a100:1g.5gb,t4",
         "a100:1g.5gb,a100:7x1g.5gb",
         "a100:1g.5gb:3g.20gb",
+        "a100.80gb:7x1g.10gb,h100:7x1g.10gb",
         TWO_MODELS,
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 from mpsd.control.neighbours import who
 from mpsd.host import procfs
 from mpsd.root.layout import Layout
-from mpsd.status import Client
+from mpsd.status import Client, LostClient
 from mpsd.workloads.eviction import evict
 from mpsd.workloads.members import Members
 from tests.statuses import with_client
@@ -60,4 +60,5 @@ def test_a_reused_pid_is_not_taken_for_a_lost_client(process):
     now = who(process.pid)
     assert now._replace(command="renamed", container_id="moved").lives(who)
     assert now._replace(start_ticks=None).lives(who)  # as an older mpsd saved it
+    assert not LostClient(process.pid).lives(who)  # one that ended unseen
     assert not now._replace(start_ticks=now.start_ticks - 1).lives(who)
