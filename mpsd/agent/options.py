@@ -164,7 +164,8 @@ class Options(NamedTuple):
             return layout  # the usual case, without the cost of parsing
         # Another name can mean the same config, or only another MIG layout.
         stated, its = self.stated_layout(), self._replace(config_name=status.config_name)
-        return layout if stated == its.stated_layout() else stated
+        is_same = stated == its.stated_layout() and read_status(stated).pid is None
+        return layout if is_same else stated
 
     def stated_layout(self) -> Layout:
         """Where a supervisor would start now, even under a broken config."""

@@ -23,7 +23,6 @@ def salvage_root(data: bytes, name: str | None = None) -> str | None:
 
     Else that of its only `mpsRoot` line, which under a `name` may be another config's.
     """
-    line = _root_line(data.decode(errors="surrogateescape"))
     with suppress(ConfigError):
         content, _ = decoding.plain_spaces(decoding.decode(data, ""))
         chosen = whole_file.chosen_in(Text(content), Notes("", None), name or None)
@@ -31,10 +30,9 @@ def salvage_root(data: bytes, name: str | None = None) -> str | None:
             return chosen.root_of_releases
         if chosen.config:
             return _stated_root(chosen.config)
-        # The typo may hide a config that would beat these, so they count only as the lone line.
-        if chosen.beside_layouts and _stated_root(chosen.beside_layouts) == line:
-            return line
-    return None if name else line
+        if chosen.beside_layouts and (root := _stated_root(chosen.beside_layouts)):
+            return root  # else the typo may hide a config that states one
+    return None if name else _root_line(data.decode(errors="surrogateescape"))
 
 
 def _mentions_root(node: TreeNode) -> bool:

@@ -202,7 +202,7 @@ def test_a_typo_does_not_move_the_root(whole, right, wrong, root):
 
 @pytest.mark.parametrize("name", [None, "a", ",a"])
 def test_a_typo_in_a_layout_does_not_move_the_root_beside_it(name):
-    whole = config_map(x=f"{LAYOUTS}\nflags: {{mpsRoot: /a}}\n").encode()
+    whole = config_map(x=f"{LAYOUTS}\nflags:\n  mpsRoot:\n    /a\n").encode()
     broken = whole.replace(b"false", b"fals")
     with pytest.raises(ConfigError):
         read_config(broken, "f", name=name)
@@ -218,8 +218,14 @@ def test_another_config_of_a_running_file_has_its_own_root(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("name", ["a", ",b"])
-def test_another_layout_of_a_running_file_has_the_running_root(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("running", [[DEFAULT_ROOT], [DEFAULT_ROOT, Path("/moved")]])
+def test_another_layout_of_a_running_file_has_the_running_root(
+    tmp_path, monkeypatch, name, running
+):
     (path := tmp_path / "edited.yaml").write_text(f"{LAYOUTS}\nflags: {{mpsRoot: /moved}}\n")
     status = Status(ready=True, pid=7, config_file=str(path), config_name=",a")
-    monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
-    assert Options(path, config_name=name).find_layout().root == DEFAULT_ROOT
+    monkeypatch.setattr(
+        "mpsd.agent.options.read_status",
+        lambda layout: status if layout.root in running else Status(ready=False),
+    )
+    assert Options(path, config_name=name).find_layout().root == running[-1]
