@@ -64,4 +64,10 @@ def dry_run(
 def _check_partitions(config: Config, node: Node, options: Options) -> Iterator[str]:
     """What `mig plan` would refuse or warn of, so that --strict covers the whole config."""
     plans = [Planner(config.mig).plan(simulated_gpus.partitions_of(gpu)) for gpu in node.gpus]
-    return warnings_of(config, plans, options.mig_strategy, standalone=options.standalone)
+    return warnings_of(
+        config,
+        plans,
+        options.mig_strategy,
+        standalone=options.standalone,
+        driver_version=node.driver_version,
+    )

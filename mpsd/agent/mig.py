@@ -40,7 +40,7 @@ def plan(options: MigOptions) -> tuple[list[GpuPlan], list[str]]:
     config = _load_config(options)
     node, planner = _look(options, _planner(options, config))
     plans = [planner.plan(seen) for seen in node.gpus]
-    return plans, [*_warnings(options, config, plans), *node.faults]
+    return plans, [*_warnings(options, config, plans, node), *node.faults]
 
 
 def status(options: MigOptions) -> tuple[list[GpuPlan], Planner, list[str]]:
@@ -70,7 +70,7 @@ def apply(options: MigOptions, say: _Say) -> list[MpsdError]:
         return []
     applied = apply_plan(host, planner, lambda gpu, step: say(f"{title(gpu)}: {step.text}"))
     plans, problems = applied.review()
-    print_warnings(_warnings(options, config, plans))
+    print_warnings(_warnings(options, config, plans, applied.node))
     gpus = tuple(seen.gpu for seen in applied.node.gpus)
     node = Node(applied.node.driver_version, gpus, applied.node.faults)
     for failure in follower.follow(node, force=applied.changed):
@@ -162,13 +162,19 @@ def _planner(options: MigOptions, config: Config) -> Planner:
 
 def _look(options: MigOptions, planner: Planner) -> tuple[MigNode, Planner]:
     if options.simulate is not None:
-        gpus = simulated_gpus.parse_node(options.simulate).gpus
-        return MigNode(tuple(map(simulated_gpus.partitions_of, gpus))), planner
+        simulated = simulated_gpus.parse_node(options.simulate)
+        gpus = tuple(map(simulated_gpus.partitions_of, simulated.gpus))
+        return MigNode(gpus, driver_version=simulated.driver_version), planner
     host = _host(options)
     node = host.survey()
     return node, host.inform(planner, node.gpus)
 
 
-def _warnings(options: MigOptions, config: Config, plans: Sequence[GpuPlan]) -> list[str]:
+def _warnings(
+    options: MigOptions, config: Config, plans: Sequence[GpuPlan], node: MigNode
+) -> list[str]:
     strategy, standalone = options.shared.mig_strategy, options.shared.standalone
-    return [*config.warnings, *warnings_of(config, plans, strategy, standalone=standalone)]
+    of_layout = warnings_of(
+        config, plans, strategy, standalone=standalone, driver_version=node.driver_version
+    )
+    return [*config.warnings, *of_layout]

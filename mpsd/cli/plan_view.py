@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from mpsd.cli.offers_view import held_by, offers_json, say_more_than_daemons
-from mpsd.config.model import Config, ranked
+from mpsd.config.model import Config
 from mpsd.gpu.model import Gpu
 from mpsd.plan import Plan
 from mpsd.plan.devices import Device, devices_of
@@ -88,11 +88,11 @@ class PlanView:
             if self._devices:
                 sliced = (o for o in self._plan.offers if o.kind is OfferKind.TIME_SLICING)
                 given = {offer.resource: offer.devices[0].replicas for offer in sliced}
-            else:  # without the driver there are no offers, only what the config asks for
-                strategy = config.effective_mig_strategy(mig_strategy)
-                own = (e for e in sharing.entries if not config.names_nothing(e, strategy))
-                entries = list(own if standalone else config.for_stock_plugin(strategy).values())
-                given = {sharing.resource_of(entry): entry.replicas for entry in ranked(entries)}
+            elif standalone:
+                return "the config uses time-slicing (--simulate shows of which devices)"
+            else:  # without the driver there are no offers
+                stock = config.for_stock_plugin(config.effective_mig_strategy(mig_strategy))
+                given = {sharing.resource_of(entry): entry.replicas for entry in stock.values()}
             shares = ", ".join(f"{name} at {replicas} replicas" for name, replicas in given.items())
             return f"the config uses time-slicing ({shares or 'of no device of this node'})"
         if config.mig:

@@ -17,7 +17,7 @@ _CONFIG_WORD = re.compile("version|flags|sharing|resources|settings", re.IGNOREC
 def choose(containers: Sequence[Container], name: str | None) -> Held:
     """By `name`, else the stated default, else the one called `default`, else the only one."""
     likely = _likely(containers)
-    if name is None or called(name, [held for each in likely for held in each.configs]):
+    if keeps_to([held for each in likely for held in each.configs], name):
         containers = likely
     place = next((each.field for each in containers if each.configs), containers[0].field)
     configs = [held for container in containers for held in container.configs]
@@ -40,6 +40,11 @@ def choose(containers: Sequence[Container], name: str | None) -> Held:
             )
         name = "default" if "default" in names else names[0]
     return pick(name, configs, place)
+
+
+def keeps_to(preferred: Sequence[Held], name: str | None) -> bool:
+    """Only `name` reaches past the preferred ones. A stated default does not."""
+    return name is None or bool(called(name, preferred))
 
 
 def called(name: str, configs: Sequence[Held]) -> list[Held]:
@@ -140,6 +145,6 @@ def warn_of_other_map(held: Held, name: Field | None) -> None:
     """If a release names a ConfigMap, and what is read comes from another."""
     if name and held.owner not in ("", name.value):
         name.warn(
-            f"no ConfigMap {describe(name.value)} with configs is in this file, so mpsd reads "
-            f"{describe(held.owner)}; the release will not, unless the names match"
+            f"no ConfigMap {describe(name.value)} in this file has {describe(held.name)}, so mpsd "
+            f"reads {describe(held.owner)}; the release will not, unless the names match"
         )

@@ -1,6 +1,5 @@
 """Choose among the MIG layouts that a file holds."""
 
-from contextlib import suppress
 from itertools import chain
 
 from mpsd.config import (
@@ -56,25 +55,30 @@ def _prefer_named(found: Search, layouts: list[Held], name: str | None) -> Held:
     maps = config_maps(found)
     owners = [each.value for each in maps]
     named = [held for held in layouts if maps and (held.chart or held.owner in owners)]
-    if named and (name is None or containers.called(name, named)):
-        with suppress(ConfigError):
-            return _choose_layout(found, named, name, layouts)
-    held = _choose_layout(found, layouts, name, layouts)
-    if not named:
+    stated = releases.agreed(
+        release.values.get(*releases.LAYOUTS, "default") for release in found.releases
+    )
+    if name is None and stated and stated.value == _NO_LAYOUT:
+        if not containers.called(_NO_LAYOUT, layouts):
+            stated = None
+        elif not containers.called(_NO_LAYOUT, named) and named:  # the Operator's own has it
+            return containers.pick(_NO_LAYOUT, layouts, stated)
+    among = named if named and containers.keeps_to(named, name) else layouts
+    held = _choose_layout(found, among, name, stated)
+    if held not in named:
         containers.warn_of_other_map(held, next(iter(maps), None))
     return held
 
 
-def _choose_layout(found: Search, layouts: list[Held], name: str | None, every: list[Held]) -> Held:
+def _choose_layout(
+    found: Search, layouts: list[Held], name: str | None, stated: Field | None
+) -> Held:
     place = found.layouts[0].body
-    stated = releases.agreed(
-        release.values.get(*releases.LAYOUTS, "default") for release in found.releases
-    )
     if name is not None:
         return containers.pick(
             name, layouts if containers.called(name, layouts) else [*found.configs, *layouts], place
         )
-    if stated and (stated.value != _NO_LAYOUT or containers.called(_NO_LAYOUT, every)):
+    if stated:
         return containers.pick(stated.as_text(), layouts, stated)
     if len(layouts) > 1:
         place.refuse(

@@ -207,8 +207,3 @@ class Config(NamedTuple):
             if name == WHOLE_GPU
             or (is_slice_name(name) and not (self.mps or lacks_mixed(name, strategy)))
         }
-
-    def names_nothing(self, entry: Entry, strategy: str) -> bool:
-        """Under --standalone, whatever the node's GPUs."""
-        is_of_a_pattern = any(name == entry.name for _, name in self.patterns)
-        return lacks_mixed(entry.name, strategy) and not is_of_a_pattern

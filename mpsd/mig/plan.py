@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mpsd import keep_released_names
 from mpsd.config.model import MigSettings
+from mpsd.gpu.model import Gpu, MigDevice
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance, MigGpu
 from mpsd.mig.goal import Goal, goal_for
 from mpsd.mig.placement import Wanted
@@ -53,14 +54,29 @@ class GpuPlan(NamedTuple):
     @property
     def slices(self) -> list[str]:
         """The same for each slice. They differ where a GPU instance is split."""
-        if self.goal.layout is not None:
-            return [name for wanted in self.goal.layout for name in wanted.slices]
-        return [device.profile for device in self.seen.gpu.mig_devices if self.mig_on]
+        return [device.profile for device in self._next_devices()]
 
     @property
     def mig_on(self) -> bool:
         """Once the steps are taken."""
         return self.seen.gpu.mig_enabled if self.goal.enabled is None else self.goal.enabled
+
+    @property
+    def outcome(self) -> Gpu:
+        """The GPU once the steps are taken."""
+        then = self.seen.gpu._replace(mig_enabled=self.mig_on, mig_devices=self._next_devices())
+        return then if self.steps else self.seen.gpu
+
+    def _next_devices(self) -> tuple[MigDevice, ...]:
+        """Those of a layout have no real UUIDs or engines yet."""
+        gpu = self.seen.gpu
+        if self.goal.layout is None:
+            return gpu.mig_devices if self.mig_on else ()
+        sizes = ((wanted.profile, size) for wanted in self.goal.layout for size in wanted.compute)
+        return tuple(
+            MigDevice(p.slice_name(size), f"MIG-{gpu.index}-{at}", p.memory_mib, p.slices, size)
+            for at, (p, size) in enumerate(sizes)
+        )
 
     @property
     def awaits_reset(self) -> bool:

@@ -1,31 +1,46 @@
 """What is odd about a layout that can be applied. Pure."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from mpsd.config.model import Config, MigRule
-from mpsd.gpu.model import Gpu
+from mpsd.errors import ConfigError
 from mpsd.mig.plan import Action, GpuPlan
 from mpsd.mig.words import title
-from mpsd.plan import refusal_of
+from mpsd.plan import make_plan
 from mpsd.plan.single import plugin_single_fault, single_advice, standalone_warnings
 
 
 def warnings_of(
-    config: Config, plans: Collection[GpuPlan], mig_strategy: str | None, *, standalone: bool
+    config: Config,
+    plans: Collection[GpuPlan],
+    mig_strategy: str | None,
+    *,
+    standalone: bool,
+    driver_version: str,
 ) -> Iterator[str]:
-    """`layout_warnings` of the config's layout, under these flags."""
-    if config.mig is not None:
-        strategy = config.effective_mig_strategy(mig_strategy)
-        yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
-        now, then = [plan.seen.gpu for plan in plans], [*map(_in_its_next_mode, plans)]
-        refusal = refusal_of(config, then, strategy, standalone=standalone)
-        if refusal and not refusal_of(config, now, strategy, standalone=standalone):
-            yield f"mpsd will refuse this config once the layout is applied: {refusal}"
-
-
-def _in_its_next_mode(plan: GpuPlan) -> Gpu:
-    gpu = plan.seen.gpu
-    return gpu._replace(mig_enabled=plan.mig_on, mig_devices=gpu.mig_devices if plan.mig_on else ())
+    """`layout_warnings` of the config's layout under these flags, and what it would do to MPS."""
+    if config.mig is None:
+        return
+    strategy = config.effective_mig_strategy(mig_strategy)
+    yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
+    share = partial(
+        make_plan, mig_strategy=mig_strategy, standalone=standalone, driver_version=driver_version
+    )
+    try:
+        now = share(config, [plan.seen.gpu for plan in plans])
+    except ConfigError:  # not the layout's doing
+        return
+    try:
+        then = share(config, [plan.outcome for plan in plans])
+    except ConfigError as error:
+        yield f"mpsd will refuse this config once the layout is applied: {error}"
+    else:
+        if now.daemons and not then.daemons:
+            yield (
+                f"MPS will serve nothing once the layout is applied: {then.lack}; leave a GPU "
+                "whole, or name its slices under --standalone"
+            )
 
 
 def layout_warnings(

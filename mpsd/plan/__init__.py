@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from mpsd.config.model import Config
-from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu
 from mpsd.plan import limits, standalone_claims, stock_claims
-from mpsd.plan.devices import Device, devices_of, name_gpus, short_names
+from mpsd.plan.devices import devices_of, name_gpus, short_names
 from mpsd.plan.limits import (
     CUDA_CONTEXT_MIB,
     MAX_CLIENTS,
@@ -14,7 +13,7 @@ from mpsd.plan.limits import (
     MAX_GPUS_PER_DAEMON,
     VOLTA,
 )
-from mpsd.plan.model import EntryClaim, MissingGpuError, Plan
+from mpsd.plan.model import MissingGpuError, Plan
 from mpsd.plan.offers import daemons_of, offers_of, unoffered
 from mpsd.plan.single import plugin_single_fault, single_advice, standalone_warnings
 from mpsd.spec import DaemonSpec, OfferKind
@@ -52,7 +51,14 @@ def make_plan(
         warnings += stock_claims.warnings(config, config.stated_mig_strategy(mig_strategy))
     warnings += _node_warnings(config, gpus, strategy, standalone)
 
-    devices, claims = _claims(config, gpus, strategy, standalone, held or {}, warnings)
+    if standalone:
+        devices = devices_of(gpus, strategy, config.patterns)
+        claims = standalone_claims.claims(config, gpus, devices, strategy, held or {}, warnings)
+    else:
+        devices = stock_claims.devices(gpus, strategy)
+        claims = stock_claims.claims(config, gpus, devices, strategy)
+        if devices and (fault := plugin_single_fault(gpus, strategy)):
+            warnings.append(f"the device plugin will exit, as {single_advice(fault)}")
 
     names = short_names(devices)
     daemons: list[DaemonSpec] = []
@@ -69,32 +75,6 @@ def make_plan(
     notes = tuple(unoffered(devices, offers))
     on_slices = standalone and standalone_claims.wants_slices(config, gpus, strategy)
     return Plan(tuple(daemons), tuple(dict.fromkeys(warnings)), offers, notes, on_slices)
-
-
-def refusal_of(config: Config, gpus: Sequence[Gpu], strategy: str, *, standalone: bool) -> str:
-    """Why the entries could not take their devices from these GPUs, whatever the driver."""
-    try:
-        _claims(config, gpus, strategy, standalone, {}, [])
-    except ConfigError as error:
-        return str(error)
-    return ""
-
-
-def _claims(
-    config: Config,
-    gpus: Sequence[Gpu],
-    strategy: str,
-    standalone: bool,
-    held: Mapping[str, str],
-    warnings: list[str],
-) -> tuple[list[Device], list[EntryClaim]]:
-    if standalone:
-        devices = devices_of(gpus, strategy, config.patterns)
-        return devices, standalone_claims.claims(config, gpus, devices, strategy, held, warnings)
-    devices = stock_claims.devices(gpus, strategy)
-    if devices and (fault := plugin_single_fault(gpus, strategy)):
-        warnings.append(f"the device plugin will exit, as {single_advice(fault)}")
-    return devices, stock_claims.claims(config, gpus, devices, strategy)
 
 
 def _node_warnings(

@@ -5,7 +5,7 @@ A GPU that is missing is a refusal. Slices come and go, so one that is missing i
 
 from collections.abc import Mapping, Sequence
 
-from mpsd.config.model import Config, Entry, is_slice_name, ranked
+from mpsd.config.model import WHOLE_GPU, Config, Entry, is_slice_name, lacks_mixed, ranked
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, is_slice
 from mpsd.plan import limits
@@ -27,13 +27,17 @@ def claims(
     sections = ((kind, config.section(kind)) for kind in (OfferKind.MPS, OfferKind.TIME_SLICING))
     wanted = [EntryClaim(kind, s, entry) for kind, s in sections if s for entry in s.entries]
     _check_names(wanted)
-    dead = [want for want in wanted if config.names_nothing(want.entry, strategy)]
-    warnings += (needs_mixed(want.entry, strategy) for want in dead)
-    if not gpus:
-        return []
     offered = (
         f"this node has {', '.join(dict.fromkeys(d.resource for d in devices)) or 'no device'}"
     )
+    if not gpus:
+        possible = {WHOLE_GPU, *(name for _, name in config.patterns)}
+        for entry in (want.entry for want in wanted if want.entry.name not in possible):
+            if lacks_mixed(entry.name, strategy) or not is_slice_name(entry.name):
+                warnings.append(
+                    _no_effect(entry, strategy, "no pattern in resources.gpus gives that")
+                )
+        return []
 
     def turn(claim: EntryClaim) -> int:
         """A count takes from what the lists leave, and one that needs more devices goes last."""
@@ -48,8 +52,7 @@ def claims(
         entry, names = want.entry, want.resources
         pool = [device for device in devices if device.resource == entry.name]
         if not pool:
-            if want not in dead:
-                warnings.append(_no_effect(entry, offered))
+            warnings.append(_no_effect(entry, strategy, offered))
             continue
         free = [device for device in pool if owners.get(device.uuid, names) == names]
         own = {uuid: place for place, uuid in enumerate(held) if held[uuid] in names}
@@ -117,9 +120,11 @@ def _check_names(wanted: Sequence[EntryClaim]) -> None:
                 )
 
 
-def _no_effect(entry: Entry, offered: str) -> str:
+def _no_effect(entry: Entry, strategy: str, offered: str) -> str:
     if not is_slice_name(entry.name):
         return f"{entry.where}: has no effect: it names {entry.name}, and {offered}"
+    if lacks_mixed(entry.name, strategy):
+        return needs_mixed(entry, strategy)
     return (
         f"{entry.where}: has no effect until there are slices of {entry.name}, and {offered}; "
         "create them with `mpsd mig apply`, or correct `name`"

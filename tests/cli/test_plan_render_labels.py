@@ -232,28 +232,29 @@ def test_why_there_is_no_daemon_goes_by_the_supervisors_strategy(mpsd, monkeypat
     assert "nvidia.com/mig-1g.5gb at 4 replicas" in out
 
 
+@pytest.mark.parametrize("name", ["mig-1g.5gb", "t4"])
 @pytest.mark.parametrize("node", [[], ["--simulate=a100:7x1g.5gb"]])
-def test_a_slices_name_needs_mixed_with_or_without_a_driver(mpsd, node):
-    code, out, err = mpsd(
-        sliced(entry(name="mig-1g.5gb")), "plan", "--standalone", "--strict", *node
-    )
-    assert (code, "of no device" in out, err.count("has no effect")) == (2, True, 1)
+def test_a_name_that_no_node_has_is_a_warning_with_or_without_a_driver(mpsd, name, node):
+    code, out, err = mpsd(sliced(entry(name=name)), "plan", "--standalone", "--strict", *node)
+    assert (code, name in out, err.count("has no effect")) == (2, False, 1)
 
 
 @pytest.mark.parametrize("command", [["plan"], ["mig", "plan"]])
 @pytest.mark.parametrize(
-    ("strategy", "flags", "warns"),
-    [("single", [], True), ("none", ["--standalone"], True), ("single", ["--standalone"], False)],
+    ("strategy", "flags", "replicas", "said"),
+    [
+        ("single", [], 4, "MPS cannot share GPU 0"),
+        ("none", ["--standalone"], 4, "MPS cannot share GPU 0"),
+        ("single", ["--standalone"], 12, "MPS takes at most 6 clients on slice 0:0"),
+        ("mixed", ["--standalone"], 4, "there is no whole GPU"),
+        ("single", ["--standalone"], 4, ""),
+    ],
 )
-def test_a_layout_that_would_end_mps_is_a_warning(mpsd, command, strategy, flags, warns):
+def test_a_layout_that_would_end_mps_is_a_warning(mpsd, command, strategy, flags, replicas, said):
     layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 7}}]}"
-    config = f"{mps()}flags: {{migStrategy: {strategy}}}\n{layout}\n"
+    config = f"{mps(entry(replicas))}flags: {{migStrategy: {strategy}}}\n{layout}\n"
     code, _, err = mpsd(config, *command, "--simulate=a100", *flags)
-    assert (code, "once the layout is applied" in err, "MPS cannot share" in err) == (
-        0,
-        warns,
-        warns,
-    )
+    assert (code, "once the layout is applied" in err, said in err) == (0, bool(said), True)
 
 
 def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):

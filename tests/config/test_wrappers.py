@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from mpsd.config import containers, documents
+from mpsd.config.reader import read_config
 from mpsd.config.tree import Notes, Text
 from mpsd.errors import ConfigError
 from tests.config.forms import FOUR, TWO, config_map, helm, operator, replicas
@@ -511,6 +512,20 @@ def test_configs_and_layouts_go_by_the_same_source(part):
     renamed = release({"name": "old"}, "name", "new")
     assert taken(inline) == taken(renamed, kept("old", 2), kept("new", 7)) == (7, ())
     assert "no ConfigMap 'new'" in taken(renamed, kept("old", 2))[1][0]
+
+
+@pytest.mark.parametrize("part", ["devicePlugin", "migManager"])
+def test_only_the_flag_reaches_past_the_config_map_that_is_named(part):
+    def kept(owner, name):
+        layouts = f"version: v1\nmig-configs: {{{name}: [{{devices: all, mig-enabled: false}}]}}\n"
+        return config_map(**{name: layouts if part == "migManager" else TWO}).replace("gpus", owner)
+
+    values = f"{part}: {{config: {{name: live, default: b}}}}\n"
+    data = together(values, kept("live", "a"), kept("old", "b")).encode()
+    with pytest.raises(ConfigError, match="no config is called 'b'"):
+        read_config(data, "f")
+    (warning,) = read_config(data, "f", name="b").warnings
+    assert "no ConfigMap 'live' in this file has 'b', so mpsd reads 'old'" in warning
 
 
 def test_the_parts_can_be_used_alone():
