@@ -164,8 +164,9 @@ class Options(NamedTuple):
             return layout  # the usual case, without the cost of parsing
         # Another name can mean the same config, or only another MIG layout.
         stated, its = self.stated_layout(), self._replace(config_name=status.config_name)
-        is_same = stated == its.stated_layout() and read_status(stated).pid is None
-        return layout if is_same else stated
+        there = read_status(stated)
+        has_its_own = there.pid is not None and there.config_file == status.config_file
+        return stated if has_its_own or stated != its.stated_layout() else layout
 
     def stated_layout(self) -> Layout:
         """Where a supervisor would start now, even under a broken config."""

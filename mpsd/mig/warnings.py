@@ -36,11 +36,17 @@ def warnings_of(
     except ConfigError as error:
         yield f"mpsd will refuse this config once the layout is applied: {error}"
     else:
-        if now.daemons and not then.daemons:
+        if now.daemons and not (then.daemons or (then.on_slices and any(map(_is_vague, plans)))):
             yield (
                 f"MPS will serve nothing once the layout is applied: {then.lack}; leave a GPU "
                 "whole, or name its slices under --standalone"
             )
+
+
+def _is_vague(plan: GpuPlan) -> bool:
+    """Its outcome lacks the slices, or the UUIDs and numbers of those that it keeps."""
+    keeps = bool(plan.steps) and any(wanted.kept for wanted in plan.goal.layout or ())
+    return keeps or plan.goal.profiles_unknown
 
 
 def layout_warnings(

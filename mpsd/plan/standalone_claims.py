@@ -31,12 +31,10 @@ def claims(
         f"this node has {', '.join(dict.fromkeys(d.resource for d in devices)) or 'no device'}"
     )
     if not gpus:
-        possible = {WHOLE_GPU, *(name for _, name in config.patterns)}
-        for entry in (want.entry for want in wanted if want.entry.name not in possible):
+        for entry in (want.entry for want in wanted if not _names_gpus(want.entry, config)):
             if lacks_mixed(entry.name, strategy) or not is_slice_name(entry.name):
-                warnings.append(
-                    _no_effect(entry, strategy, "no pattern in resources.gpus gives that")
-                )
+                no_pattern = "no pattern in resources.gpus gives that name"
+                warnings.append(_no_effect(entry, config, strategy, no_pattern))
         return []
 
     def turn(claim: EntryClaim) -> int:
@@ -52,7 +50,7 @@ def claims(
         entry, names = want.entry, want.resources
         pool = [device for device in devices if device.resource == entry.name]
         if not pool:
-            warnings.append(_no_effect(entry, strategy, offered))
+            warnings.append(_no_effect(entry, config, strategy, offered))
             continue
         free = [device for device in pool if owners.get(device.uuid, names) == names]
         own = {uuid: place for place, uuid in enumerate(held) if held[uuid] in names}
@@ -120,8 +118,12 @@ def _check_names(wanted: Sequence[EntryClaim]) -> None:
                 )
 
 
-def _no_effect(entry: Entry, strategy: str, offered: str) -> str:
-    if not is_slice_name(entry.name):
+def _names_gpus(entry: Entry, config: Config) -> bool:
+    return entry.name in (WHOLE_GPU, *(name for _, name in config.patterns))
+
+
+def _no_effect(entry: Entry, config: Config, strategy: str, offered: str) -> str:
+    if _names_gpus(entry, config) or not is_slice_name(entry.name):
         return f"{entry.where}: has no effect: it names {entry.name}, and {offered}"
     if lacks_mixed(entry.name, strategy):
         return needs_mixed(entry, strategy)

@@ -257,5 +257,20 @@ def test_a_layout_that_would_end_mps_is_a_warning(mpsd, command, strategy, flags
     assert (code, "once the layout is applied" in err, said in err) == (0, bool(said), True)
 
 
+def test_a_layout_that_keeps_the_slice_of_mps_is_no_warning(mpsd):
+    node = "a100:3g.20gb"
+    shared = mps(entry(2, name="mig-3g.20gb", devices=[gpus_of(node)[0].mig_devices[0].uuid]))
+    layout = "[{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 2, 3g.20gb: 1}}]"
+    config = f"{shared}flags: {{migStrategy: mixed}}\nmig-configs: {{x: {layout}}}\n"
+    assert mpsd(config, "plan", "--standalone", "--strict", "--simulate", node)[::2] == (0, "")
+
+
+def test_a_pattern_may_give_a_name_like_a_slices(mpsd):
+    config = sliced(entry(name="mig-t4")) + "resources: {gpus: [{pattern: '*T4*', name: mig-t4}]}"
+    assert (
+        "this node has nvidia.com/gpu" in mpsd(config, "plan", "--standalone", "--simulate=a100")[2]
+    )
+
+
 def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):
     assert mpsd("", "plan", "--simulate=")[0] == mpsd("", "labels", "--simulate=")[0] == 2
