@@ -1,6 +1,6 @@
 import pytest
 
-from mpsd.gpu.model import ComputeMode, GpuProcess, driver_branch
+from mpsd.gpu.model import ComputeMode, GpuProcess, Node, driver_branch
 from mpsd.gpu.partitions import profile_suffix
 from mpsd.shares import needs_shared_shm
 from tests.configs import gpus_of
@@ -35,3 +35,15 @@ def test_a_job_on_a_slice_is_in_the_way_only_there_and_if_its_gpu_is_exclusive(m
     )
     assert gpu.jobs_in_the_way([busy.uuid], sets_mode=True) == jobs
     assert gpu.jobs_in_the_way([free.uuid], sets_mode=True) == []
+
+
+def test_the_clients_of_one_slice_are_not_its_neighbours():
+    (gpu,) = gpus_of("a100:3x2g.10gb")
+    lists = ((), (GpuProcess(7, 100),), None)
+    slices = tuple(
+        s._replace(mps_clients=each) for s, each in zip(gpu.mig_devices, lists, strict=True)
+    )
+    node = Node("", (gpu._replace(mig_devices=slices),))
+    idle, busy, hidden = (piece.uuid for piece in slices)
+    asked = ([idle], [busy, hidden], [idle, hidden], [idle, "GPU-gone"], [])
+    assert [node.clients_on(uuids) for uuids in asked] == [[], [7], None, None, None]

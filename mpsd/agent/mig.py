@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mpsd.agent import mig_follow
 from mpsd.agent.options import Options
+from mpsd.agent.planning import survey_node
 from mpsd.config.model import NO_LAYOUT_TAKEN, Config
 from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError, HostError, MpsdError
@@ -162,7 +163,7 @@ def _planner(options: MigOptions, config: Config) -> Planner:
 
 def _look(options: MigOptions, planner: Planner) -> tuple[MigNode, Planner]:
     if options.simulate is not None:
-        simulated = simulated_gpus.parse_node(options.simulate)
+        simulated = survey_node(options.simulate)
         gpus = tuple(map(simulated_gpus.partitions_of, simulated.gpus))
         return MigNode(gpus, driver_version=simulated.driver_version), planner
     host = _host(options)

@@ -144,9 +144,10 @@ class LiveNode:
             filter(None, map(self._reservations.other_supervisor, wanted.uuids))
         )
         sets_mode = not self._status.keeps_compute_modes
+        is_idle = self._surveyed.clients_on(wanted.uuids) == []
         for gpu in self._surveyed.gpus:
             for pid in gpu.jobs_in_the_way(wanted.uuids, sets_mode=sets_mode):
-                is_idle_orphan = gpu.mps_clients == () and identity.dead_daemon_of(pid, paths)
+                is_idle_orphan = is_idle and identity.dead_daemon_of(pid, paths)
                 if not (pid in servers or is_idle_orphan):  # which the start would end
                     yield procfs.describe(pid)
 

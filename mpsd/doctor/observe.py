@@ -10,6 +10,7 @@ from mpsd.gpu.calls import call_driver
 from mpsd.gpu.nvml import NvmlDriver
 from mpsd.root.layout import Layout
 from mpsd.stock_plugin.process import Plugin
+from mpsd.supervisor.state import peek_state
 
 
 def observe(options: Options, *, client: bool) -> NodeFacts:
@@ -26,6 +27,10 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         node = call_driver(NvmlDriver().survey, options.driver_timeout).result()
     except HostError as error:
         driver_error = str(error)
+    if node and not node.faults and status.pid is None:  # a live one reports what it has lost
+        lost = (gpu for gpu in peek_state(layout).gpus if node.has_lost([gpu]))
+        faults = (f"the driver no longer lists GPU {gpu.index} ({gpu.uuid})" for gpu in lost)
+        node = node._replace(faults=tuple(faults))
     if config and node:
         try:
             plan = plan_node(options, config, node, status.held)

@@ -92,6 +92,12 @@ class Node(NamedTuple):
         whole = next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)
         return whole or next((piece for piece in slices if piece.uuid == uuid), None)
 
+    def clients_on(self, uuids: Sequence[str]) -> list[int] | None:
+        """The pids of the MPS clients there. None if there seem to be none, but may be some."""
+        lists = [device and device.mps_clients for device in map(self.device, uuids)]
+        pids = sorted({client.pid for clients in lists for client in clients or ()})
+        return pids if pids or (lists and None not in lists) else None
+
     def has_lost(self, known: Sequence[Gpu]) -> bool:
         """That is a fault, and no change of the node."""
         return bool(self.faults) or any(self.device(gpu.uuid) is None for gpu in known)

@@ -33,11 +33,12 @@ class JobPlan(NamedTuple):
     share: Share  # of this rank, which may see fewer GPUs than its daemon
     devices: tuple[Device, ...]  # the daemon's
     driver_version: str
+    sets_memory: bool  # a flag does, be it to none
 
     def environment(self, inherited: Mapping[str, str], root: str) -> dict[str, str]:
         setup = client_setup(self.share, root=root, driver_version=self.driver_version)
         # One that names a GPU which the command cannot see would drop the daemon's limit.
-        unwanted = MEMORY_VARIABLE if self.share.memory_limit_mib else None
+        unwanted = MEMORY_VARIABLE if self.sets_memory else None
         return {name: value for name, value in inherited.items() if name != unwanted} | setup.env
 
 
@@ -94,7 +95,9 @@ def plan_job(
         share = share._replace(daemon_gpus=tuple(device.uuid for device in mine))
     if not (limits.threads or limits.clients):
         share = share._replace(active_thread_percentage=None)
-    return JobPlan(spec, share, tuple(devices), node.driver_version)
+    return JobPlan(
+        spec, share, tuple(devices), node.driver_version, bool(limits.memory or limits.clients)
+    )
 
 
 def check_clients(flag: str, number: int, device: Device, driver_version: str) -> None:

@@ -8,7 +8,12 @@ from mpsd.errors import ConfigError
 from mpsd.mig.plan import Action, GpuPlan
 from mpsd.mig.words import title
 from mpsd.plan import make_plan
-from mpsd.plan.single import plugin_single_fault, single_advice, standalone_warnings
+from mpsd.plan.single import (
+    plugin_single_fault,
+    single_advice,
+    standalone_warnings,
+    why_mig_invalid,
+)
 
 
 def warnings_of(
@@ -78,15 +83,15 @@ def layout_warnings(
 
 
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
-    """Foretells `plugin_single_fault`. Slices that do not exist yet are told apart by model."""
-    if not (any(plan.steps for plan in plans) or plugin_single_fault([p.seen.gpu for p in plans])):
-        return
-    layouts = {f"{name} on {plan.seen.gpu.name}" for plan in plans for name in plan.slices}
+    """`plugin_single_fault` of the outcome, as far as it is known."""
     unknown = (Action.AWAIT_RESET, Action.AWAIT_PROFILES)
-    known = (plan for plan in plans if not any(step.action in unknown for step in plan.steps))
-    if bare := any(plan.mig_on and not plan.slices for plan in known):
-        layouts.add("a GPU without slices")
-    if layouts and not all(plan.mig_on for plan in plans):
-        layouts.add("a GPU without MIG")
-    if bare or len(layouts) > 1:
-        yield single_advice(f"the node will have {' and '.join(sorted(layouts))}")
+    known = [p for p in plans if p.slices or not any(step.action in unknown for step in p.steps)]
+    gpus = [plan.outcome for plan in known]
+    if not any(plan.steps for plan in known):
+        fault = plugin_single_fault(gpus)
+    else:  # the driver tells a slice's engines only once it is there
+        models = sorted({gpu.name for gpu in gpus if gpu.mig_devices})
+        doubt = f"slices may differ between {' and '.join(models)}" if models[1:] else None
+        fault = why_mig_invalid(gpus, "single") or doubt
+    if fault:
+        yield single_advice(f"with this layout {fault}")

@@ -21,7 +21,8 @@ from mpsd.text import SAID_BY
 
 # Out of slurmd's cgroup, so that a restart of slurmd leaves the jobs their daemon.
 _OWN_CGROUP = ("systemd-run", "--quiet", "--scope", "--collect", "--description=MPS for Slurm")
-_OTHERS_IN_THE_WAY = (State.WAITING, State.BLOCKED)
+# A user's process can cause either, so they fail that job's tasks and do not drain the node.
+_HELD_UP = (State.WAITING, State.BLOCKED)
 
 
 def config_for(uuid: str, *, multi_user: bool) -> str:
@@ -38,7 +39,7 @@ def config_for(uuid: str, *, multi_user: bool) -> str:
 
 
 def ensure(state: SlurmState, gpu: int, config: str, program: Path, timeout_s: float) -> None:
-    """Returns once the daemon is verified, or only others' jobs are in its way."""
+    """Returns once the daemon is verified, or is waiting or blocked."""
     layout = state.layout(gpu)
     with ExitStack() as held:
         started = None
@@ -74,7 +75,7 @@ def stop(state: SlurmState, gpu: int) -> None:
 
 
 def _is_sound(status: Status) -> bool:
-    return status.ready or any(daemon.state in _OTHERS_IN_THE_WAY for daemon in status.daemons)
+    return status.ready or any(daemon.state in _HELD_UP for daemon in status.daemons)
 
 
 def _start(state: SlurmState, gpu: int, config: str, program: Path) -> Process:

@@ -236,18 +236,15 @@ class DaemonRun:
                 return self.name_clients()
         if not await self._has_servers():
             return ""
-        uuids = self.record.spec.uuids
         try:
-            node = await self._hardware.survey()
-            lists = [device.mps_clients for device in map(node.device, uuids) if device]
+            pids = (await self._hardware.survey()).clients_on(self.record.spec.uuids)
         except HostError:
-            lists = []
-        pids = sorted({client.pid for clients in lists for client in clients or ()})
+            pids = None
         if not await self._has_servers():  # the driver took its time
             return ""
         if self._hardware.has_gone(self.record.spec):
             return ""  # the driver removes no slice that is in use
-        if not pids and (None in lists or not 0 < len(uuids) == len(lists)):
+        if pids is None:
             return (
                 f"MPS server {self.servers[0]}, whose clients the driver cannot list "
                 f"(if it has none, `kill {self.servers[0]}`)"

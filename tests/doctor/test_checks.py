@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -20,11 +21,13 @@ from mpsd.doctor.check_serving import check_client, check_supervisor
 from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.doctor.finding import Verdict, shell
 from mpsd.doctor.observe import observe
+from mpsd.gpu.model import Node
 from mpsd.host import selinux
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 from mpsd.status import HolderStatus, ReloadResult, State
 from mpsd.stock_plugin.process import Plugin
-from tests.configs import mps, read
+from mpsd.supervisor.state import SavedState
+from tests.configs import entry, gpus_of, mps, read
 from tests.statuses import HOSTILE, RESOURCE, status_with
 
 
@@ -171,3 +174,14 @@ def test_advice_names_a_root_that_the_supervisors_config_does_not(tmp_path, monk
     monkeypatch.setattr("mpsd.agent.options.read_status", lambda layout: status)
     flags = observe(Options(), client=False).settings.plan_flags
     assert flags == ("--config-file", path, "--root", DEFAULT_ROOT)
+
+
+def test_a_gpu_that_has_vanished_is_not_blamed_on_the_config(tmp_path, monkeypatch):
+    (path := tmp_path / "config.yaml").write_text(mps(entry(devices=[1])))
+    gpus = gpus_of("2xt4")
+    monkeypatch.setattr("mpsd.doctor.observe.peek_state", lambda _: SavedState(gpus=gpus))
+    survey = Mock(result=lambda: Node("550", gpus[:1]))
+    monkeypatch.setattr("mpsd.doctor.observe.call_driver", lambda *_: survey)
+    facts = observe(Options(path, root=tmp_path, standalone=True), client=False)
+    assert facts.config_error == ""
+    assert facts.node.faults == (f"the driver no longer lists GPU 1 ({gpus[1].uuid})",)

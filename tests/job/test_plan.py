@@ -36,6 +36,8 @@ def test_the_command_keeps_its_order_of_gpus_and_gets_no_limit_unasked():
 def test_an_inherited_variable_cannot_shed_the_memory_limit():
     inherited = {"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "9=1G"}
     assert "9=1G" not in plan(limits=JobLimits(clients=2)).environment(inherited, "/r").values()
+    lifted = plan(limits=JobLimits(memory=MemoryLimit("none")))
+    assert "9=1G" not in lifted.environment(inherited, "/r").values()
     assert "9=1G" in plan().environment(inherited, "/r").values()
 
 

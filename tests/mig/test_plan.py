@@ -88,8 +88,8 @@ def test_single_is_warned_about_only_when_slices_would_differ():
         return list(single_warnings([planner({}).plan(seen(gpu)) for gpu in gpus]))
 
     assert warnings("a100", "a100") == warnings("t4") == []
-    assert "7g.80gb on NVIDIA H100" in warnings("a100.80gb", "h100")[0]
-    assert "without MIG" in warnings("a100", "t4")[0]
+    assert "may differ between NVIDIA A100" in warnings("a100.80gb", "h100")[0]
+    assert "is not in MIG mode" in warnings("a100", "t4")[0]
 
 
 @pytest.mark.parametrize(
