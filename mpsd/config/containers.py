@@ -25,13 +25,7 @@ def choose(containers: Sequence[Container], name: str | None) -> Held:
         return _nothing_held(containers, name)
     names = [held.name for held in configs]
     if name is None and (stated := _stated(containers)):
-        place, name = stated, stated.value if isinstance(stated.value, str) else ""
-        if stated.keys or "\n" in name or ": " in name:
-            stated.refuse(
-                "holds a config where a name belongs; add that config beside the others "
-                f"({listing(configs)}), and put its name here"
-            )
-        name = name or describe(stated.value)
+        place, name = stated, name_in(stated, configs)
     if name is None:
         if len(set(names)) > 1 and "default" not in names:
             place.refuse(
@@ -40,6 +34,17 @@ def choose(containers: Sequence[Container], name: str | None) -> Held:
             )
         name = "default" if "default" in names else names[0]
     return pick(name, configs, place)
+
+
+def name_in(default: Field, configs: Sequence[Held]) -> str:
+    """The name that a release's `default:` states."""
+    name = default.value if isinstance(default.value, str) else ""
+    if default.keys or "\n" in name or ": " in name:
+        default.refuse(
+            "holds a config where a name belongs; add that config beside the others "
+            f"({listing(configs)}), and put its name here"
+        )
+    return name or describe(default.value)
 
 
 def keeps_to(preferred: Sequence[Held], name: str | None) -> bool:

@@ -55,10 +55,10 @@ def _prefer_named(found: Search, layouts: list[Held], name: str | None) -> Held:
     maps = config_maps(found)
     owners = [each.value for each in maps]
     named = [held for held in layouts if maps and (held.chart or held.owner in owners)]
-    stated = releases.agreed(
-        release.values.get(*releases.LAYOUTS, "default") for release in found.releases
-    )
-    if name is None and stated and stated.value == _NO_LAYOUT:
+    defaults = (release.values.get(*releases.LAYOUTS, "default") for release in found.releases)
+    # Among configs the first of rival defaults counts. A wrong layout would destroy slices.
+    stated = releases.agreed(defaults) if name is None else None
+    if stated and stated.value == _NO_LAYOUT:
         if not containers.called(_NO_LAYOUT, layouts):
             stated = None
         elif not containers.called(_NO_LAYOUT, named) and named:  # the Operator's own has it
@@ -79,7 +79,7 @@ def _choose_layout(
             name, layouts if containers.called(name, layouts) else [*found.configs, *layouts], place
         )
     if stated:
-        return containers.pick(stated.as_text(), layouts, stated)
+        return containers.pick(containers.name_in(stated, layouts), layouts, stated)
     if len(layouts) > 1:
         place.refuse(
             f"holds {len(layouts)} MIG layouts; pick one with {place.notes.flag}: "

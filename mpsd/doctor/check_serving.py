@@ -53,6 +53,8 @@ def _unsupervised(facts: NodeFacts) -> Finding:
     if running := facts.daemon_pids():
         return fail(f"the daemon of {', '.join(running)} runs, but mpsd does not watch it", start)
     if not facts.wants_mps:
+        if facts.status.stays_for_offers:
+            return fail(f"nobody serves the offers: {facts.status.reason}", start)
         return skip("MPS is off" if facts.config else "there is no usable config")
     lie = f", and {facts.layout.ready} is stale" if os.path.exists(facts.layout.ready) else ""
     return fail(f"MPS is configured, but nobody serves it{lie}", start)

@@ -27,13 +27,14 @@ def observe(options: Options, *, client: bool) -> NodeFacts:
         node = call_driver(NvmlDriver().survey, options.driver_timeout).result()
     except HostError as error:
         driver_error = str(error)
+    known = peek_state(layout).gpus
     if node and not node.faults and status.pid is None:  # a live one reports what it has lost
-        lost = (gpu for gpu in peek_state(layout).gpus if node.has_lost([gpu]))
+        lost = (gpu for gpu in known if node.has_lost([gpu]))
         faults = (f"the driver no longer lists GPU {gpu.index} ({gpu.uuid})" for gpu in lost)
         node = node._replace(faults=tuple(faults))
     if config and node:
         try:
-            plan = plan_node(options, config, node, status.held)
+            plan = plan_node(options, config, node.with_known(known), status.held)
         except HostError:
             pass  # the check of the driver names the GPU
         except ConfigError as error:

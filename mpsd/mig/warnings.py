@@ -11,6 +11,7 @@ from mpsd.plan import make_plan
 from mpsd.plan.single import (
     plugin_single_fault,
     single_advice,
+    single_fault,
     standalone_warnings,
     why_mig_invalid,
 )
@@ -25,10 +26,9 @@ def warnings_of(
     driver_version: str,
 ) -> Iterator[str]:
     """`layout_warnings` of the config's layout under these flags, and what it would do to MPS."""
-    if config.mig is None:
-        return
-    strategy = config.effective_mig_strategy(mig_strategy)
-    yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
+    if config.mig is not None:  # else the plans are those of --disable, or have no steps
+        strategy = config.effective_mig_strategy(mig_strategy)
+        yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
     share = partial(
         make_plan, mig_strategy=mig_strategy, standalone=standalone, driver_version=driver_version
     )
@@ -41,16 +41,19 @@ def warnings_of(
     except ConfigError as error:
         yield f"mpsd will refuse this config once the layout is applied: {error}"
     else:
-        if now.daemons and not (then.daemons or (then.on_slices and any(map(_is_vague, plans)))):
-            yield (
-                f"MPS will serve nothing once the layout is applied: {then.lack}; leave a GPU "
-                "whole, or name its slices under --standalone"
-            )
+        served = {uuid for daemon in now.daemons for uuid in daemon.uuids}
+        may_go_on = then.on_slices and any(_is_vague(plan, served) for plan in plans)
+        if served and not (then.daemons or may_go_on):
+            fix = "leave a GPU whole, or name its slices under --standalone"
+            fix = "keep the slices that sharing.mps names" if then.on_slices else fix
+            yield f"MPS will serve nothing once the layout is applied: {then.lack}; {fix}"
 
 
-def _is_vague(plan: GpuPlan) -> bool:
-    """Its outcome lacks the slices, or the UUIDs and numbers of those that it keeps."""
-    keeps = bool(plan.steps) and any(wanted.kept for wanted in plan.goal.layout or ())
+def _is_vague(plan: GpuPlan, served: Collection[str]) -> bool:
+    """Its outcome lacks the slices, or the UUID and number of a served one that it may keep."""
+    profiles = {piece.profile for piece in plan.seen.gpu.mig_devices if piece.uuid in served}
+    kept = {name for wanted in plan.goal.layout or () if wanted.kept for name in wanted.slices}
+    keeps = bool(plan.steps and profiles & kept)
     return keeps or plan.goal.profiles_unknown
 
 
@@ -85,13 +88,18 @@ def layout_warnings(
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     """`plugin_single_fault` of the outcome, as far as it is known."""
     unknown = (Action.AWAIT_RESET, Action.AWAIT_PROFILES)
-    known = [p for p in plans if p.slices or not any(step.action in unknown for step in p.steps)]
+    known = [
+        p
+        for p in plans
+        if p.slices or not p.mig_on or not any(step.action in unknown for step in p.steps)
+    ]
     gpus = [plan.outcome for plan in known]
-    if not any(plan.steps for plan in known):
-        fault = plugin_single_fault(gpus)
+    every = [plan.outcome for plan in plans]
+    if not any(plan.steps for plan in plans):
+        fault = plugin_single_fault(every)
     else:  # the driver tells a slice's engines only once it is there
         models = sorted({gpu.name for gpu in gpus if gpu.mig_devices})
         doubt = f"slices may differ between {' and '.join(models)}" if models[1:] else None
-        fault = why_mig_invalid(gpus, "single") or doubt
+        fault = (why_mig_invalid(every, "single") and single_fault(gpus)) or doubt
     if fault:
         yield single_advice(f"with this layout {fault}")

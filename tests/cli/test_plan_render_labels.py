@@ -272,5 +272,18 @@ def test_a_pattern_may_give_a_name_like_a_slices(mpsd):
     )
 
 
+def test_disabling_mig_under_mps_on_slices_is_a_warning(mpsd):
+    flags = ("--disable", "--standalone", "--mig-strategy=mixed", "--simulate=a100:7x1g.5gb")
+    _, _, err = mpsd(mps(entry(2, name="mig-1g.5gb")), "mig", "plan", *flags)
+    assert ("MPS will serve nothing" in err, "keep the slices" in err) == (True, True)
+
+
+def test_a_layout_that_keeps_only_another_slice_is_a_warning(mpsd):
+    layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {2g.10gb: 3}}]}"
+    config = f"{mps(entry(2, name='mig-3g.20gb'))}flags: {{migStrategy: mixed}}\n{layout}"
+    _, _, err = mpsd(config, "plan", "--standalone", "--simulate=a100:3g.20gb:2g.10gb")
+    assert "MPS will serve nothing" in err
+
+
 def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):
     assert mpsd("", "plan", "--simulate=")[0] == mpsd("", "labels", "--simulate=")[0] == 2

@@ -528,6 +528,22 @@ def test_only_the_flag_reaches_past_the_config_map_that_is_named(part):
     assert "no ConfigMap 'live' in this file has 'b', so mpsd reads 'old'" in warning
 
 
+@pytest.mark.parametrize("part", ["devicePlugin", "migManager"])
+def test_a_name_beats_rival_defaults_and_a_default_may_be_a_number(part):
+    def taken(*defaults, name=None):
+        layouts = {
+            key: [{"devices": "all", "mig-enabled": True, "mig-devices": {"1g.5gb": int(key)}}]
+            for key in "27"
+        }
+        bodies = {"x": json.dumps({"version": "v1", "mig-configs": layouts})}
+        bodies = bodies if part == "migManager" else {key: mps(entry(int(key))) for key in "27"}
+        values = (f"{part}: {{config: {{name: gpus, default: {each}}}}}\n" for each in defaults)
+        config = read_config(together(*values, config_map(**bodies)).encode(), "f", name=name)
+        return config.mig.rules[0].slices[0][1] if config.mig else config.entries[0].replicas
+
+    assert taken(7) == taken(2, 7, name="7") == 7
+
+
 def test_the_parts_can_be_used_alone():
     (document,) = documents.parse(Text(helm(a=TWO) + "migStrategy: mixed"), Notes("f", None))
     held = containers.choose(containers.find(document), None)

@@ -13,10 +13,12 @@ import pytest
 from mpsd.agent.options import Options
 from mpsd.cli import options
 from mpsd.cli.main import command_parser
+from mpsd.config.reader import read_config
 from mpsd.control.directories import closed_directories, open_command, prepare
 from mpsd.doctor import check_node as node
 from mpsd.doctor import check_paths as paths
 from mpsd.doctor import examine as checks
+from mpsd.doctor.check_node import check_mig
 from mpsd.doctor.check_serving import check_client, check_supervisor
 from mpsd.doctor.facts import DoctorOptions, NodeFacts
 from mpsd.doctor.finding import Verdict, shell
@@ -24,7 +26,7 @@ from mpsd.doctor.observe import observe
 from mpsd.gpu.model import Node
 from mpsd.host import selinux
 from mpsd.root.layout import DEFAULT_ROOT, Layout
-from mpsd.status import HolderStatus, ReloadResult, State
+from mpsd.status import HolderStatus, Phase, ReloadResult, State, Status
 from mpsd.stock_plugin.process import Plugin
 from mpsd.supervisor.state import SavedState
 from tests.configs import entry, gpus_of, mps, read
@@ -182,6 +184,22 @@ def test_a_gpu_that_has_vanished_is_not_blamed_on_the_config(tmp_path, monkeypat
     monkeypatch.setattr("mpsd.doctor.observe.peek_state", lambda _: SavedState(gpus=gpus))
     survey = Mock(result=lambda: Node("550", gpus[:1]))
     monkeypatch.setattr("mpsd.doctor.observe.call_driver", lambda *_: survey)
-    facts = observe(Options(path, root=tmp_path, standalone=True), client=False)
-    assert facts.config_error == ""
+    facts = observe(Options(path, root=Path("/absent"), standalone=True), client=False)
+    assert (facts.config_error, facts.plan.daemons[0].uuids) == ("", (gpus[1].uuid,))
     assert facts.node.faults == (f"the driver no longer lists GPU 1 ({gpus[1].uuid})",)
+
+
+def test_a_refused_config_of_slices_is_no_reason_to_destroy_them(scene):
+    facts = scene._replace(
+        settings=scene.settings._replace(standalone=True),
+        status=Status(ready=False),
+        config=read_config(mps(entry(40, name="mig-1g.5gb")).encode(), "f"),
+        node=Node("550", gpus_of("a100:7x1g.5gb")),
+    )
+    assert [finding.verdict.value for finding in check_mig(facts)] == ["skip"]
+
+
+@pytest.mark.parametrize(("stays", "verdict"), [(True, "fail"), (False, "skip")])
+def test_offers_need_a_supervisor_even_without_mps(scene, stays, verdict):
+    facts = scene._replace(status=Status(ready=False, phase=Phase.IDLE, stays_for_offers=stays))
+    assert [finding.verdict.value for finding in check_supervisor(facts)] == [verdict]

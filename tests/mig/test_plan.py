@@ -92,6 +92,12 @@ def test_single_is_warned_about_only_when_slices_would_differ():
     assert "is not in MIG mode" in warnings("a100", "t4")[0]
 
 
+@pytest.mark.parametrize(("node", "warns"), [("2xa100", False), ("a100,t4", True)])
+def test_single_is_judged_before_the_driver_lists_profiles(node, warns):
+    plans = [planner({}).plan(partitions_of(gpu)._replace(profiles=())) for gpu in gpus_of(node)]
+    assert any(single_warnings(plans)) == warns
+
+
 @pytest.mark.parametrize(
     "node",
     [
