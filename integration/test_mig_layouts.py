@@ -210,3 +210,11 @@ class TestBesideSharingSettings:
         ):
             assert fix in apply(node, *flags, code=2).stderr
         assert node.nvml.changing_calls() == []
+
+
+def test_apply_warns_as_plan_does_of_a_layout_that_ends_mps(node):
+    configure(node, "h100", {})
+    node.configure(sharing(2) + layouts(only=on_all({"1g.10gb": 7})).removeprefix("version: v1"))
+    flags = ("--standalone", "--mig-strategy=mixed")
+    assert "MPS will serve nothing" in node.mpsd("mig", "plan", *flags).stderr
+    assert "MPS will serve nothing" in apply(node, *flags).stderr

@@ -269,7 +269,8 @@ def test_a_start_waits_for_no_hold_that_is_past_the_drain_timeout(node):
     assert apply(node, both)["nvidia.com/b"] == "start"
 
 
-def test_a_start_waits_for_no_idle_server_that_a_dead_daemon_has_left(node):
+def job_of_a_dead_daemon(node):
+    """On GPU 1, from the pipe directory of b."""
     node.control.switch("servers-stay")
     start(node, standalone(a=(2, [0])))
     paths = node.layout.of("nvidia.com/b")
@@ -280,8 +281,21 @@ def test_a_start_waits_for_no_idle_server_that_a_dead_daemon_has_left(node):
     node.spawn(*as_mpsd_would, env=env, start_new_session=True)
     node.ask(resource="nvidia.com/b")
     job, daemon = node.connect("nvidia.com/b"), node.daemon_pid("nvidia.com/b")
-    job.leave()
     os.kill(daemon, signal.SIGKILL)
+    return job
+
+
+def test_a_start_waits_for_a_busy_orphan_of_its_directory_on_any_gpu(node):
+    job = job_of_a_dead_daemon(node)
+    moved = standalone(b=(2, [0]))
+    eventually(lambda: str(job.server) in " ".join(changes(node, moved)["nvidia.com/b"]["after"]))
+    node.configure(moved)
+    node.wait_status(lambda status: f"waiting for 1 client: pid {job.pid}" in status.reason)
+
+
+def test_a_start_waits_for_no_idle_server_that_a_dead_daemon_has_left(node):
+    job = job_of_a_dead_daemon(node)
+    job.leave()
     both = standalone(a=(2, [0]), b=(2, [1]))
     eventually(lambda: changes(node, both)["nvidia.com/b"]["after"] == [])
     assert alive(job.server)

@@ -22,7 +22,7 @@ from mpsd.exec.launch import Launch
 from mpsd.exec.request import ShareRequest
 from mpsd.gpu.model import Node
 from mpsd.host import config_file, files, linux, procfs
-from mpsd.host.process import Process
+from mpsd.host.process import FROM_SYSTEMD, Process
 from mpsd.nvidia import MEMORY_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE
 from mpsd.plan import Plan
 from mpsd.root.layout import MAX_PIPE_DIR_BYTES
@@ -47,7 +47,7 @@ PlanTable = Callable[[Plan, Node], str]
 
 def show(binary: Path | None, table: PlanTable, *, verbose: bool) -> None:
     # The demo is the same on every machine, and tells no real systemd of itself.
-    for name in [name for name in os.environ if name.startswith(("NOTIFY_SOCKET", "WATCHDOG_"))]:
+    for name in [name for name in os.environ if name.startswith(FROM_SYSTEMD)]:
         del os.environ[name]
     short = len(os.fsencode(tempfile.gettempdir())) + _BELOW_TMP_BYTES <= MAX_PIPE_DIR_BYTES
     with tempfile.TemporaryDirectory(prefix="mpsd-", dir=None if short else "/tmp") as directory:

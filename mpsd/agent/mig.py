@@ -10,12 +10,12 @@ from mpsd.agent.planning import survey_node
 from mpsd.config.model import NO_LAYOUT_TAKEN, Config
 from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError, HostError, MpsdError
-from mpsd.gpu.model import Node
+from mpsd.gpu.model import Gpu, Node
 from mpsd.gpu.partitions import MigNode
 from mpsd.host import config_file
 from mpsd.mig.apply import apply as apply_plan
 from mpsd.mig.node import Host
-from mpsd.mig.plan import GpuPlan, Planner
+from mpsd.mig.plan import GpuPlan, Planner, Step
 from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
 from mpsd.mig.warnings import warnings_of
@@ -69,9 +69,15 @@ def apply(options: MigOptions, say: _Say) -> list[MpsdError]:
         say('Nothing to do: the partitioning strategy is not "mig", and there is no layout.')
         print_warnings(config.warnings)
         return []
-    applied = apply_plan(host, planner, lambda gpu, step: say(f"{title(gpu)}: {step.text}"))
+    changed: list[Gpu] = []
+
+    def report(gpu: Gpu, step: Step) -> None:
+        changed.append(gpu)
+        say(f"{title(gpu)}: {step.text}")
+
+    applied = apply_plan(host, planner, report)
     plans, problems = applied.review()
-    print_warnings(_warnings(options, config, plans, applied.node))
+    print_warnings(_warnings(options, config, plans, applied.node, changed))
     gpus = tuple(seen.gpu for seen in applied.node.gpus)
     node = Node(applied.node.driver_version, gpus, applied.node.faults)
     for failure in follower.follow(node, force=applied.changed):
@@ -172,10 +178,19 @@ def _look(options: MigOptions, planner: Planner) -> tuple[MigNode, Planner]:
 
 
 def _warnings(
-    options: MigOptions, config: Config, plans: Sequence[GpuPlan], node: MigNode
+    options: MigOptions,
+    config: Config,
+    plans: Sequence[GpuPlan],
+    node: MigNode,
+    changed: Sequence[Gpu] = (),
 ) -> list[str]:
     strategy, standalone = options.shared.mig_strategy, options.shared.standalone
     of_layout = warnings_of(
-        config, plans, strategy, standalone=standalone, driver_version=node.driver_version
+        config,
+        plans,
+        strategy,
+        standalone=standalone,
+        driver_version=node.driver_version,
+        changed=changed,
     )
     return [*config.warnings, *of_layout]

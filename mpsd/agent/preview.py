@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from mpsd.agent.options import Options
@@ -144,12 +145,12 @@ class LiveNode:
             filter(None, map(self._reservations.other_supervisor, wanted.uuids))
         )
         sets_mode = not self._status.keeps_compute_modes
-        is_idle = self._surveyed.clients_on(wanted.uuids) == []
-        for gpu in self._surveyed.gpus:
-            for pid in gpu.jobs_in_the_way(wanted.uuids, sets_mode=sets_mode):
-                is_idle_orphan = is_idle and identity.dead_daemon_of(pid, paths)
-                if not (pid in servers or is_idle_orphan):  # which the start would end
-                    yield procfs.describe(pid)
+        node, daemon_of = self._surveyed, partial(identity.dead_daemon_of, paths=paths)
+        jobs = (gpu.jobs_in_the_way(wanted.uuids, sets_mode=sets_mode) for gpu in node.gpus)
+        stays = {pid: True for pids in jobs for pid in pids}
+        for pid, _, spec in identity.orphans_before(wanted, node.gpus, daemon_of):
+            stays[pid] = node.clients_on(spec.uuids) != []  # the start would end an idle one
+        yield from (procfs.describe(pid) for pid in stays if stays[pid] and pid not in servers)
 
 
 def _indices(spec: DaemonSpec) -> tuple[int, ...]:

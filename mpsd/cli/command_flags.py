@@ -1,7 +1,6 @@
 """What the commands that run a user's command have in common."""
 
 import argparse
-from pathlib import Path
 
 from mpsd.config import values
 from mpsd.config.model import MemoryLimit
@@ -20,12 +19,6 @@ def command_of(args: argparse.Namespace, program: str) -> tuple[str, ...]:
     if not command or not command[0]:
         raise ConfigError(f"no command given; as in `{program} -- python train.py`")
     return tuple(command)
-
-
-def add_control_binary(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--control-binary", type=Path, metavar="PATH", help="NVIDIA's, if it is not on PATH"
-    )
 
 
 def positive(text: str) -> int:

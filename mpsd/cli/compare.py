@@ -14,7 +14,7 @@ from pathlib import Path
 from mpsd import codec
 from mpsd.cli import command_flags, compare_view, options
 from mpsd.cli.command_flags import percentage, positive
-from mpsd.cli.parser import duration, positive_duration
+from mpsd.cli.parser import add_control_binary, duration, positive_duration
 from mpsd.compare.advice import Objective
 from mpsd.compare.copies import Trial
 from mpsd.compare.run import CompareOptions, Comparison, ComparisonReport
@@ -78,7 +78,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the results, as SVG")
     options.add_json(parser)
-    command_flags.add_control_binary(parser)
+    add_control_binary(parser)
     command_flags.add_command(parser)
 
 

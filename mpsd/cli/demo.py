@@ -7,7 +7,7 @@ one GPU, and stops. It uses NVIDIA's control binary if there is one, else a buil
 from argparse import ArgumentParser, Namespace
 
 from mpsd import demo
-from mpsd.cli.command_flags import add_control_binary
+from mpsd.cli.parser import add_control_binary
 from mpsd.cli.plan_view import PlanView
 from mpsd.gpu.model import Node
 from mpsd.plan import Plan

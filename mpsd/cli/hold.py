@@ -7,7 +7,7 @@ daemons as /dev/shm. On SIGTERM or SIGINT it runs `mpsd stop`, which ends every 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpsd.cli.parser import add_log_format, positive_duration
+from mpsd.cli.parser import add_control_binary, add_log_format, positive_duration
 from mpsd.holder.server import hold
 from mpsd.root.layout import DEFAULT_ROOT, Layout
 
@@ -27,12 +27,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="the supervisor's MPS root (default: %(default)s)",
     )
-    parser.add_argument(
-        "--control-binary",
-        type=Path,
-        metavar="PATH",
-        help="the one program that it starts (default: nvidia-cuda-mps-control, on PATH)",
-    )
+    add_control_binary(parser, "the one program that it starts")
     parser.add_argument(
         "--stop-timeout", type=positive_duration, metavar="TIME", help="as for `mpsd stop`"
     )

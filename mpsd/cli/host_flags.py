@@ -1,10 +1,9 @@
 """The flags for the driver and SELinux, which several commands share."""
 
 from argparse import ArgumentParser
-from pathlib import Path
 
 from mpsd.agent.options import Options
-from mpsd.cli.parser import add_log_format, positive_duration
+from mpsd.cli.parser import add_control_binary, add_log_format, positive_duration
 from mpsd.nvidia import SELINUX_LABEL
 
 _DEFAULTS = Options()
@@ -20,12 +19,7 @@ def add_selinux_label(parser: ArgumentParser) -> None:
 
 
 def add_driver_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--control-binary",
-        type=Path,
-        metavar="PATH",
-        help="NVIDIA's control binary (default: nvidia-cuda-mps-control, on PATH)",
-    )
+    add_control_binary(parser)
     add_duration(parser, "--driver-timeout", "how long a driver call may take")
 
 

@@ -10,6 +10,7 @@ import argparse
 
 from mpsd.cli import command_flags
 from mpsd.cli.command_flags import memory_limit, percentage, positive
+from mpsd.cli.parser import add_control_binary
 from mpsd.job.plan import JobLimits
 from mpsd.job.run import JobOptions, run_job
 
@@ -37,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="the GPU memory for each process, such as 8Gi, 25%% or none",
     )
-    command_flags.add_control_binary(parser)
+    add_control_binary(parser)
     command_flags.add_command(parser)
 
 

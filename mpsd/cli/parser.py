@@ -4,9 +4,11 @@ import argparse
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from mpsd.errors import ConfigError
+from mpsd.nvidia import CONTROL_BINARY
 from mpsd.spec import LOG_FORMAT
 from mpsd.startup import ipaddress
 from mpsd.text import parse_duration, print_warnings
@@ -91,6 +93,13 @@ def add_log_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--log-format", choices=("text", "json"), default=LOG_FORMAT, help="(default: %(default)s)"
     )
+
+
+def add_control_binary(
+    parser: argparse.ArgumentParser, what: str = "NVIDIA's control binary"
+) -> None:
+    described = f"{what} (default: {CONTROL_BINARY}, on PATH)"
+    parser.add_argument("--control-binary", type=Path, metavar="PATH", help=described)
 
 
 def duration(text: str) -> float:

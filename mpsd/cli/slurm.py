@@ -7,8 +7,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpsd.cli.command_flags import add_control_binary
-from mpsd.cli.parser import duration, examples_section
+from mpsd.cli.parser import add_control_binary, duration, examples_section
 from mpsd.errors import MpsdError
 from mpsd.slurm.jobs import SlurmState
 from mpsd.slurm.prolog import PrologOptions, epilog, prolog

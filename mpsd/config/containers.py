@@ -44,6 +44,8 @@ def name_in(default: Field, configs: Sequence[Held]) -> str:
             "holds a config where a name belongs; add that config beside the others "
             f"({listing(configs)}), and put its name here"
         )
+    if isinstance(default.value, list | dict):
+        default.expected(f"a name ({listing(configs)})")
     return name or describe(default.value)
 
 

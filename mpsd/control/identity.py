@@ -5,7 +5,7 @@ ever. So those are read only of our own user's control daemons, which never open
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from mpsd.gpu.visible import are_uuids as are_uuids
 from mpsd.host import files, procfs
 from mpsd.nvidia import CONTROL_BINARY, CUDA_DEFAULT_PIPE_DIR, PIPE_VARIABLE, SERVER_BINARY
 from mpsd.root.layout import Layout, ResourceLayout, owner_of
+from mpsd.spec import DaemonSpec, GpuShare
 
 
 class Identity(NamedTuple):
@@ -144,6 +145,17 @@ def dead_daemon_of(pid: int, paths: ResourceLayout) -> Identity | None:
     if procfs.in_our_namespace(pid) and any(p.startswith(logs) for p in procfs.open_paths(pid)):
         return Identity(server.session, 0, server.session, str(paths.pipe_dir))
     return None
+
+
+def orphans_before(
+    wanted: DaemonSpec, gpus: Sequence[Gpu], daemon_of: Callable[[int], Identity | None]
+) -> Iterator[tuple[int, Identity, DaemonSpec]]:
+    """Each server that `daemon_of` calls orphaned, its daemon, and where its clients may be."""
+    for pid in {job.pid for gpu in gpus for job in gpu.processes or ()}:
+        if daemon := daemon_of(pid):
+            held = (gpu for gpu in gpus if pid in [job.pid for job in gpu.processes or ()])
+            shares = tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in held)
+            yield pid, daemon, wanted if wanted.device_name else wanted._replace(gpus=shares)
 
 
 def servers_of(daemon: Identity) -> list[Identity]:

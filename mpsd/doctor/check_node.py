@@ -110,12 +110,17 @@ def check_mig(facts: NodeFacts) -> Findings:
     if not facts.gpus or not facts.wants_mps:
         yield skip("MPS is off" if facts.gpus else "no GPU")
         return
-    if facts.settings.standalone:
+    if facts.settings.standalone and (facts.plan or facts.supervised):
         yield skip("--standalone shares slices too; the plan warns of any that it leaves out")
         return
     working = bool(facts.plan and facts.plan.daemons) or (facts.supervised and facts.status.ready)
     for gpu in facts.gpus:
-        if gpu.mig_enabled:
+        if gpu.mig_enabled and facts.settings.standalone:
+            yield warn(
+                f"GPU {gpu.index} is in MIG mode, so the config can name only its slices",
+                "nvidia-smi -L  # lists them",
+            )
+        elif gpu.mig_enabled:
             yield (warn if working else fail)(
                 f"GPU {gpu.index} is in MIG mode, so MPS cannot share it",
                 mig_off_command(gpu.uuid) + "  # destroys its MIG slices",

@@ -25,12 +25,12 @@ from mpsd.holder.mounts import SharedMemory
 from mpsd.host import linux, logs, procfs
 from mpsd.host.peer import peer_of
 from mpsd.host.pid_namespace import HOW_TO_JOIN
-from mpsd.host.process import MPSD, Process, reap_strays
+from mpsd.host.process import FROM_SYSTEMD, MPSD, Process, reap_strays
 from mpsd.host.signals import ENDING
 from mpsd.root.layout import Layout
 from mpsd.startup import subprocess
 
-_NOT_INHERITED = ("CUDA_", "MPSD_", "NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_", "JOURNAL_STREAM")
+_NOT_INHERITED = ("CUDA_", "MPSD_", *FROM_SYSTEMD)
 _TICK_S = 1.0  # how often it looks whether its socket is still there
 _PATIENCE_S = 1.0  # with a caller that neither asks nor hangs up
 _EXITS_KEPT = 128

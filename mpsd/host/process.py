@@ -14,6 +14,8 @@ from mpsd.startup import anyio, subprocess
 MAY_NOT_SIGNAL = "run mpsd as root with CAP_KILL, and look for an SELinux or AppArmor denial"
 
 MPSD = (sys.executable, *["-I"] * sys.flags.isolated, "-m", "mpsd")  # as isolated as this one
+# How the variables begin that systemd means for a unit's own process, and for none that it starts.
+FROM_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_", "JOURNAL_STREAM")
 _MAX_POLL_MS = 2**31 - 1
 
 _held: set[int] = set()  # children whose exit status a Process is still to collect

@@ -1,11 +1,12 @@
 """What is odd about a layout that can be applied. Pure."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 
 from mpsd.config.model import Config, MigRule
 from mpsd.errors import ConfigError
-from mpsd.mig.plan import Action, GpuPlan
+from mpsd.gpu.model import Gpu, is_slice
+from mpsd.mig.plan import GpuPlan
 from mpsd.mig.words import title
 from mpsd.plan import make_plan
 from mpsd.plan.single import (
@@ -24,16 +25,21 @@ def warnings_of(
     *,
     standalone: bool,
     driver_version: str,
+    changed: Iterable[Gpu] = (),
 ) -> Iterator[str]:
-    """`layout_warnings` of the config's layout under these flags, and what it would do to MPS."""
+    """`layout_warnings` of the config's layout under these flags, and what it would do to MPS.
+
+    `changed` has the GPUs whose steps are already taken, as they were before.
+    """
     if config.mig is not None:  # else the plans are those of --disable, or have no steps
         strategy = config.effective_mig_strategy(mig_strategy)
         yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
     share = partial(
         make_plan, mig_strategy=mig_strategy, standalone=standalone, driver_version=driver_version
     )
+    before = {gpu.uuid: gpu for gpu in changed}
     try:
-        now = share(config, [plan.seen.gpu for plan in plans])
+        now = share(config, [before.get(plan.seen.gpu.uuid, plan.seen.gpu) for plan in plans])
     except ConfigError:  # not the layout's doing
         return
     try:
@@ -45,7 +51,7 @@ def warnings_of(
         may_go_on = then.on_slices and any(_is_vague(plan, served) for plan in plans)
         if served and not (then.daemons or may_go_on):
             fix = "leave a GPU whole, or name its slices under --standalone"
-            fix = "keep the slices that sharing.mps names" if then.on_slices else fix
+            fix = "keep the slices that sharing.mps names" if any(map(is_slice, served)) else fix
             yield f"MPS will serve nothing once the layout is applied: {then.lack}; {fix}"
 
 
@@ -87,13 +93,7 @@ def layout_warnings(
 
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     """`plugin_single_fault` of the outcome, as far as it is known."""
-    unknown = (Action.AWAIT_RESET, Action.AWAIT_PROFILES)
-    known = [
-        p
-        for p in plans
-        if p.slices or not p.mig_on or not any(step.action in unknown for step in p.steps)
-    ]
-    gpus = [plan.outcome for plan in known]
+    gpus = [plan.outcome for plan in plans if not plan.goal.profiles_unknown]
     every = [plan.outcome for plan in plans]
     if not any(plan.steps for plan in plans):
         fault = plugin_single_fault(every)

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 import anyio
 
+from mpsd.control.identity import orphans_before
 from mpsd.errors import HostError
 from mpsd.gpu.model import Node
 from mpsd.host.process import unkillable
-from mpsd.spec import DaemonSpec, GpuShare
+from mpsd.spec import DaemonSpec
 from mpsd.supervisor import stop_budget
 from mpsd.supervisor.daemon_run import DaemonRun
 from mpsd.supervisor.gpu_claims import RECENT_S, GpuClaims
@@ -159,12 +160,8 @@ class Launcher:
 
     def _take_over_orphan(self, wanted: DaemonSpec, node: Node) -> bool:
         """A server whose daemon no record names. An idle one would hold its GPUs for ever."""
-        for pid in {job.pid for gpu in node.gpus for job in gpu.processes or ()}:
-            if daemon := self.host.dead_daemon_of(pid):
-                held = (g for g in node.gpus if pid in [job.pid for job in g.processes or ()])
-                gpus = tuple(GpuShare(gpu.index, gpu.uuid, None) for gpu in held)
-                spec = wanted if wanted.device_name else wanted._replace(gpus=gpus)
-                record = DaemonRecord(daemon, spec)
-                self.run = DaemonRun(self.host, self._hardware, record, None, adopted=False)
-                return True
+        for _, daemon, spec in orphans_before(wanted, node.gpus, self.host.dead_daemon_of):
+            record = DaemonRecord(daemon, spec)
+            self.run = DaemonRun(self.host, self._hardware, record, None, adopted=False)
+            return True
         return False

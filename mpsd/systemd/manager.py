@@ -5,6 +5,7 @@ import subprocess
 from typing import NamedTuple
 
 from mpsd.errors import HostError
+from mpsd.host.process import FROM_SYSTEMD
 
 _TIMEOUT_S = 30
 
@@ -48,7 +49,7 @@ def systemctl(*arguments: str, timeout_s: float = _TIMEOUT_S) -> str:
     try:
         done = subprocess.run(
             ["systemctl", *arguments],
-            env={name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
+            env={k: v for k, v in os.environ.items() if not k.startswith(FROM_SYSTEMD)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -287,3 +287,9 @@ def test_a_layout_that_keeps_only_another_slice_is_a_warning(mpsd):
 
 def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):
     assert mpsd("", "plan", "--simulate=")[0] == mpsd("", "labels", "--simulate=")[0] == 2
+
+
+def test_nobody_is_told_to_keep_slices_that_are_not_there(mpsd):
+    layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {}}]}"
+    config = f"{mps(entry(2))}flags: {{migStrategy: single}}\n{layout}"
+    assert "leave a GPU whole" in mpsd(config, "plan", "--standalone", "--simulate=a100")[2]

@@ -614,3 +614,9 @@ def test_capitalised_flags_mark_a_config_only_if_they_are_the_plugins():
     assert read(f"{config_map(ours=mps())}---\n{json.dumps(other)}").wants_mps
     other["spec"]["Flags"] = {"migStrategy": "mixed"}
     assert read(json.dumps(other)).mig_strategy == "mixed"
+
+
+def test_a_list_is_no_default():
+    values = "devicePlugin: {config: {name: gpus, default: [a]}}\n"
+    with pytest.raises(ConfigError, match=r"default: expected a name .*, found a list"):
+        read_config(together(values, config_map(a=TWO)).encode(), "f")

@@ -26,6 +26,7 @@ from mpsd.doctor.observe import observe
 from mpsd.gpu.model import Node
 from mpsd.host import selinux
 from mpsd.root.layout import DEFAULT_ROOT, Layout
+from mpsd.spec import Offer, OfferKind, Share
 from mpsd.status import HolderStatus, Phase, ReloadResult, State, Status
 from mpsd.stock_plugin.process import Plugin
 from mpsd.supervisor.state import SavedState
@@ -196,10 +197,19 @@ def test_a_refused_config_of_slices_is_no_reason_to_destroy_them(scene):
         config=read_config(mps(entry(40, name="mig-1g.5gb")).encode(), "f"),
         node=Node("550", gpus_of("a100:7x1g.5gb")),
     )
-    assert [finding.verdict.value for finding in check_mig(facts)] == ["skip"]
+    (finding,) = check_mig(facts)
+    assert ("GPU 0 is in MIG mode" in finding.message, "destroy" in finding.fix) == (True, False)
 
 
 @pytest.mark.parametrize(("stays", "verdict"), [(True, "fail"), (False, "skip")])
 def test_offers_need_a_supervisor_even_without_mps(scene, stays, verdict):
     facts = scene._replace(status=Status(ready=False, phase=Phase.IDLE, stays_for_offers=stays))
     assert [finding.verdict.value for finding in check_supervisor(facts)] == [verdict]
+
+
+def test_a_share_that_is_not_on_offer_is_named_once(scene):
+    lost = Share(1, "GPU-1", healthy=False, reason="GPU 1 is lost")
+    shares = (Share(0, "GPU-0", healthy=True), lost, lost)
+    status = scene.status._replace(offers=(Offer("nvidia.com/gpu", OfferKind.MPS, shares),))
+    (finding,) = check_supervisor(scene._replace(status=status))
+    assert finding.message == "a share is not on offer: GPU 1 is lost"

@@ -7,7 +7,7 @@ from mpsd.errors import ConfigError
 from mpsd.gpu.model import GpuProcess
 from mpsd.gpu.partitions import ComputeInstance, GpuInstance
 from mpsd.mig.goal import Goal
-from mpsd.mig.plan import Action, GpuPlan, Planner
+from mpsd.mig.plan import Action, GpuPlan, Planner, Step
 from mpsd.mig.warnings import single_warnings
 from mpsd.plan.single import plugin_single_fault
 from mpsd.sim.gpus import parse_node, partitions_of
@@ -150,3 +150,10 @@ def test_from_any_state_the_steps_are_in_order_minimal_and_enough(present, numbe
     reusable = sum(profile == wanted for profile, _ in present)
     assert actions(first).count(Action.CREATE_INSTANCE) == max(number - reusable, 0)
     assert plan().steps == ()
+
+
+def test_a_pending_reset_hides_no_warning_of_single():
+    (seen,) = map(partitions_of, gpus_of("h100"))
+    goal, reset = Goal("", enabled=True, layout=()), Step(Action.AWAIT_RESET, "")
+    (warning,) = single_warnings([GpuPlan(seen, goal, (reset,))])
+    assert "GPU 0 has no slices" in warning
