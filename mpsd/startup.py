@@ -31,6 +31,7 @@ __all__ = [
     "metrics_exporter",
     "nvml",
     "offers_view",
+    "pathlib",
     "plugin_config_file",
     "plugin_process",
     "plugin_service",
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     import hashlib
     import ipaddress
     import logging
+    import pathlib
     import shutil
     import subprocess
 
@@ -107,6 +109,7 @@ else:
     hashlib = _Deferred("hashlib")  # it loads OpenSSL
     ipaddress = _Deferred("ipaddress")
     logging = _Deferred("logging")
+    pathlib = _Deferred("pathlib")  # --help and --version do without
     psutil = _Deferred("psutil")
     pynvml = _Deferred("pynvml")  # in a child alone
     sdnotify = _Deferred("sdnotify")

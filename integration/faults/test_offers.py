@@ -10,6 +10,7 @@ from integration.shares_rig import health, hold, per_gpu, serving
 from integration.waiting import eventually
 from mpsd.agent.neighbours import HostNeighbours
 from mpsd.gpu.model import ComputeMode
+from mpsd.root.holds import holds_dir, remove_hold
 from mpsd.status import State
 
 SLICES = (
@@ -97,6 +98,20 @@ def test_holds_that_cannot_be_read_are_not_released(node):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert found == (held,)
+
+
+def test_one_hold_that_cannot_be_read_hides_no_other_and_stops_mig_apply(node):
+    node.nvml.set_gpus("a100.40gb:2x3g.20gb")
+    node.configure(SLICES)
+    node.start()
+    serving(node, 2)
+    held = hold(node, node.status().offers[0].resource.partition("/")[2])
+    (loop := holds_dir(node.layout) / "loop.json").symlink_to(loop)
+    assert HostNeighbours(node.layout).holds() == (held,)
+    remove_hold(node.layout, held)
+    done = node.mpsd("mig", "apply", "--disable", "--state-dir", node.base / "mig")
+    assert (done.returncode, f"who has a share from {loop}" in done.stderr) == (1, True)
+    assert node.nvml.slices(0) == ["3g.20gb"] * 2
 
 
 def test_reload_does_not_sit_out_a_drain_that_waits_for_a_hold(node):

@@ -67,7 +67,7 @@ def _check_partitions(config: Config, node: Node, options: Options) -> Iterator[
     return warnings_of(
         config,
         plans,
+        lambda gpus: plan_node(options, config, Node(node.driver_version, gpus)),
         options.mig_strategy,
         standalone=options.standalone,
-        driver_version=node.driver_version,
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mpsd.agent import mig_follow
 from mpsd.agent.options import Options
-from mpsd.agent.planning import survey_node
+from mpsd.agent.planning import plan_node, survey_node
 from mpsd.config.model import NO_LAYOUT_TAKEN, Config
 from mpsd.config.reader import read_config
 from mpsd.errors import ConfigError, HostError, MpsdError
@@ -184,13 +184,12 @@ def _warnings(
     node: MigNode,
     changed: Sequence[Gpu] = (),
 ) -> list[str]:
-    strategy, standalone = options.shared.mig_strategy, options.shared.standalone
     of_layout = warnings_of(
         config,
         plans,
-        strategy,
-        standalone=standalone,
-        driver_version=node.driver_version,
+        lambda gpus: plan_node(options.shared, config, Node(node.driver_version, gpus)),
+        options.shared.mig_strategy,
+        standalone=options.shared.standalone,
         changed=changed,
     )
     return [*config.warnings, *of_layout]

@@ -16,8 +16,6 @@ mpsd hold
 mpsd hold --root /mps --stop-timeout 1m
 """
 
-_FOR_STOP = ("control_binary", "stop_timeout", "log_format")
-
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -35,6 +33,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    given = ((name.replace("_", "-"), getattr(args, name)) for name in _FOR_STOP)
-    stop_flags = [f"--{flag}={value}" for flag, value in given if value]
+    given = {
+        "--control-binary": args.control_binary,
+        "--stop-timeout": args.stop_timeout and f"{args.stop_timeout:.9f}",
+        "--log-format": args.log_format,
+    }
+    stop_flags = [f"{flag}={value}" for flag, value in given.items() if value]
     return hold(Layout(args.root.absolute()), args.control_binary, args.log_format, stop_flags)

@@ -4,13 +4,12 @@ import argparse
 import os
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from mpsd.errors import ConfigError
 from mpsd.nvidia import CONTROL_BINARY
 from mpsd.spec import LOG_FORMAT
-from mpsd.startup import ipaddress
+from mpsd.startup import ipaddress, pathlib
 from mpsd.text import parse_duration, print_warnings
 
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
@@ -99,7 +98,7 @@ def add_control_binary(
     parser: argparse.ArgumentParser, what: str = "NVIDIA's control binary"
 ) -> None:
     described = f"{what} (default: {CONTROL_BINARY}, on PATH)"
-    parser.add_argument("--control-binary", type=Path, metavar="PATH", help=described)
+    parser.add_argument("--control-binary", type=pathlib.Path, metavar="PATH", help=described)
 
 
 def duration(text: str) -> float:

@@ -110,7 +110,8 @@ def check_mig(facts: NodeFacts) -> Findings:
     if not facts.gpus or not facts.wants_mps:
         yield skip("MPS is off" if facts.gpus else "no GPU")
         return
-    if facts.settings.standalone and (facts.plan or facts.supervised):
+    names_slices = facts.config and facts.config.names_slices
+    if facts.settings.standalone and (facts.plan or facts.supervised or names_slices):
         yield skip("--standalone shares slices too; the plan warns of any that it leaves out")
         return
     working = bool(facts.plan and facts.plan.daemons) or (facts.supervised and facts.status.ready)

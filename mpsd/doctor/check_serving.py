@@ -44,9 +44,10 @@ def check_supervisor(facts: NodeFacts) -> Findings:
     elif not status.daemons and facts.plan and facts.plan.daemons:
         yield fail("MPS is configured, but mpsd serves nothing", facts.mpsd("reload"))
     if status.ready:  # else the findings above have the cause
-        unhealthy = (share for share in facts.shares if share.healthy is False)
-        for reason in dict.fromkeys(share.reason for share in unhealthy):
-            yield warn(f"a share is not on offer: {reason}", look)
+        told = (*status.notes.values(), *(daemon.degraded_reason for daemon in status.daemons))
+        for reason in dict.fromkeys(share.reason for share in facts.shares if share.reason):
+            if not any(reason in each for each in told):
+                yield warn(f"a share is not on offer: {reason}", look)
     for topic, note in status.notes.items():
         yield warn(f"{topic}: {note}", look)
 

@@ -33,7 +33,9 @@ class HolderClient(Service):
 
     async def run(self) -> None:
         while True:
-            held = any(hold.daemon for hold in read_holds(self._layout))
+            held = True
+            with suppress(HostError):
+                held = any(hold.daemon for hold in read_holds(self._layout))
             if held != self._shares_held:
                 self._shares_held = held
                 self.on_change()

@@ -51,7 +51,8 @@ def has_ended(unlisted: Hold, listed_at: float, kubelet_started_at: float) -> bo
 class PodHolds:
     def __init__(self, layout: Layout, offers: LiveOffers, socket: Path) -> None:
         self._layout, self._offers, self._socket = layout, offers, socket
-        ours = (hold for hold in read_holds(layout) if hold.owner == DEVICE_PLUGIN)
+        # The kubelet's list brings back any that cannot be read.
+        ours = (hold for hold in read_holds(layout, last=()) if hold.owner == DEVICE_PLUGIN)
         self._holds = {(hold.resource, hold.device_id): hold for hold in ours}
         self.problem = ""
         self._stirred = Broadcast()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from mpsd.control import identity
 from mpsd.control.reservations import Reservations
+from mpsd.errors import HostError
 from mpsd.gpu import visible
 from mpsd.gpu.calls import call_driver
 from mpsd.gpu.model import Gpu
@@ -35,8 +36,11 @@ class Host(NamedTuple):
         """
         yielding = [] if aside else will_step_aside(self.layout)
         holders: dict[str, list[str]] = {}
-        for hold in read_holds(self.layout):  # --drain-timeout is no leave to destroy a slice
-            holders.setdefault(hold.share.gpu_uuid, []).append(hold.holder)
+        try:
+            for hold in read_holds(self.layout):  # --drain-timeout is no leave to destroy a slice
+                holders.setdefault(hold.share.gpu_uuid, []).append(hold.holder)
+        except HostError as error:
+            planner = planner._replace(why_holders_are_unknown=str(error))
         others = Reservations(self.layout, read_status(self.layout).pid)
         for gpu in (seen.gpu for seen in gpus):
             devices = (gpu.uuid, *(piece.uuid for piece in gpu.mig_devices))

@@ -57,6 +57,11 @@ class GpuPlan(NamedTuple):
         return [device.profile for device in self._next_devices()]
 
     @property
+    def slices_unknown(self) -> bool:
+        """It is to get some, but which cannot be told yet. Meanwhile it keeps any that it has."""
+        return self.goal.profiles_unknown and not self.slices
+
+    @property
     def mig_on(self) -> bool:
         """Once the steps are taken."""
         return self.seen.gpu.mig_enabled if self.goal.enabled is None else self.goal.enabled
@@ -68,13 +73,15 @@ class GpuPlan(NamedTuple):
         return then if self.steps else self.seen.gpu
 
     def _next_devices(self) -> tuple[MigDevice, ...]:
-        """Those of a layout have no real UUIDs or engines yet."""
+        """Those of a layout have no engines yet, and made-up UUIDs as long as a daemon's name."""
         gpu = self.seen.gpu
         if self.goal.layout is None:
             return gpu.mig_devices if self.mig_on else ()
         sizes = ((wanted.profile, size) for wanted in self.goal.layout for size in wanted.compute)
         return tuple(
-            MigDevice(p.slice_name(size), f"MIG-{gpu.index}-{at}", p.memory_mib, p.slices, size)
+            MigDevice(
+                p.slice_name(size), f"MIG-{gpu.index:06}{at:02}", p.memory_mib, p.slices, size
+            )
             for at, (p, size) in enumerate(sizes)
         )
 
@@ -98,6 +105,7 @@ class Planner(NamedTuple):
     why_users_are_hidden: str = "; run as root, on the host"  # ends a sentence, with the fix
     yielding: Collection[int] = ()  # MPS servers that the supervisor will end when it is asked
     holders: Mapping[str, Sequence[str]] = {}  # by UUID: who has a share, or another mpsd
+    why_holders_are_unknown: str = ""  # with the fix
 
     def plan(self, seen: MigGpu) -> GpuPlan:
         """Raises ConfigError if the GPU cannot be cut up as asked."""
@@ -115,6 +123,8 @@ class Planner(NamedTuple):
         if users := self.users(seen):
             fix = "run `mpsd stop`" if seen.gpu.uuid in self.daemons else "drain the GPU"
             return f"it is in use by {', '.join(users)}; {fix}, then apply again"
+        if self.why_holders_are_unknown:
+            return self.why_holders_are_unknown
         if seen.may_hide_users and any(_may_disturb(seen, step) for step in steps):
             return f"the driver does not say who uses it{self.why_users_are_hidden}"
         if seen.gpu.mig_enabled and steps[-1].action is Action.AWAIT_PROFILES:

@@ -1,14 +1,13 @@
 """What is odd about a layout that can be applied. Pure."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from mpsd.config.model import Config, MigRule
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import Gpu, is_slice
 from mpsd.mig.plan import GpuPlan
 from mpsd.mig.words import title
-from mpsd.plan import make_plan
+from mpsd.plan import Plan
 from mpsd.plan.single import (
     plugin_single_fault,
     single_advice,
@@ -21,37 +20,38 @@ from mpsd.plan.single import (
 def warnings_of(
     config: Config,
     plans: Collection[GpuPlan],
+    share: Callable[[tuple[Gpu, ...]], Plan],
     mig_strategy: str | None,
     *,
     standalone: bool,
-    driver_version: str,
     changed: Iterable[Gpu] = (),
 ) -> Iterator[str]:
     """`layout_warnings` of the config's layout under these flags, and what it would do to MPS.
 
-    `changed` has the GPUs whose steps are already taken, as they were before.
+    `share` plans as the supervisor would. `changed` has the GPUs whose steps are already taken,
+    as they were before.
     """
     if config.mig is not None:  # else the plans are those of --disable, or have no steps
         strategy = config.effective_mig_strategy(mig_strategy)
         yield from layout_warnings(plans, strategy, config.mig.rules, standalone=standalone)
-    share = partial(
-        make_plan, mig_strategy=mig_strategy, standalone=standalone, driver_version=driver_version
-    )
     before = {gpu.uuid: gpu for gpu in changed}
     try:
-        now = share(config, [before.get(plan.seen.gpu.uuid, plan.seen.gpu) for plan in plans])
+        now = share(tuple(before.get(plan.seen.gpu.uuid, plan.seen.gpu) for plan in plans))
     except ConfigError:  # not the layout's doing
         return
     try:
-        then = share(config, [plan.outcome for plan in plans])
+        then = share(tuple(plan.outcome for plan in plans))
     except ConfigError as error:
         yield f"mpsd will refuse this config once the layout is applied: {error}"
     else:
         served = {uuid for daemon in now.daemons for uuid in daemon.uuids}
         may_go_on = then.on_slices and any(_is_vague(plan, served) for plan in plans)
         if served and not (then.daemons or may_go_on):
-            fix = "leave a GPU whole, or name its slices under --standalone"
-            fix = "keep the slices that sharing.mps names" if any(map(is_slice, served)) else fix
+            named = "the slices that sharing.mps names"
+            other = f"make {named}" if then.on_slices else "name its slices under --standalone"
+            fix = (
+                f"keep {named}" if any(map(is_slice, served)) else f"leave a GPU whole, or {other}"
+            )
             yield f"MPS will serve nothing once the layout is applied: {then.lack}; {fix}"
 
 
@@ -60,7 +60,7 @@ def _is_vague(plan: GpuPlan, served: Collection[str]) -> bool:
     profiles = {piece.profile for piece in plan.seen.gpu.mig_devices if piece.uuid in served}
     kept = {name for wanted in plan.goal.layout or () if wanted.kept for name in wanted.slices}
     keeps = bool(plan.steps and profiles & kept)
-    return keeps or plan.goal.profiles_unknown
+    return keeps or plan.slices_unknown
 
 
 def layout_warnings(
@@ -93,7 +93,7 @@ def layout_warnings(
 
 def single_warnings(plans: Collection[GpuPlan]) -> Iterator[str]:
     """`plugin_single_fault` of the outcome, as far as it is known."""
-    gpus = [plan.outcome for plan in plans if not plan.goal.profiles_unknown]
+    gpus = [plan.outcome for plan in plans if not plan.slices_unknown]
     every = [plan.outcome for plan in plans]
     if not any(plan.steps for plan in plans):
         fault = plugin_single_fault(every)

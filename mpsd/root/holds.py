@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from mpsd import codec
 from mpsd.host import files
-from mpsd.root.layout import Layout, writing
+from mpsd.root.layout import Layout, root_error, writing
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
 from mpsd.status import DaemonStatus, pod_name
 
@@ -87,24 +87,32 @@ def holds_dir(layout: Layout) -> Path:
 
 
 def read_holds(
-    layout: Layout, last: tuple[Hold, ...] = (), *, id_start: str = ""
+    layout: Layout, last: tuple[Hold, ...] | None = None, *, id_start: str = ""
 ) -> tuple[Hold, ...]:
-    """Every owner's, or the `last` if they cannot be read: a failed look releases nothing.
+    """Every owner's. A failed look releases nothing: it keeps the `last`, or raises HostError.
 
     A file that is no hold is skipped: its owner writes it again if it is due. With `id_start`,
     only those whose `device_id` starts so are read.
     """
-    holds, directory = [], holds_dir(layout)
+    holds, directory, failure = [], holds_dir(layout), None
     try:
-        for name in sorted(os.listdir(directory)):
-            if name.endswith(".json") and name.rpartition(",")[2].startswith(id_start):
-                with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-                    holds.append(codec.unpack(Hold, (directory / name).read_bytes()))
+        names = sorted(os.listdir(directory))
     except FileNotFoundError:
         return ()
-    except OSError:
-        return last
-    return tuple(holds)
+    except OSError as error:
+        names, failure = [], error
+    for name in names:
+        if name.endswith(".json") and name.rpartition(",")[2].startswith(id_start):
+            try:
+                with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+                    holds.append(codec.unpack(Hold, (directory / name).read_bytes()))
+            except OSError as error:
+                failure = error
+    if failure is None:
+        return tuple(holds)
+    if last is None:
+        raise root_error(f"tell who has a share from {failure.filename or directory}", failure)
+    return tuple({hold.key: hold for hold in (*last, *holds)}.values())
 
 
 def write_hold(layout: Layout, hold: Hold) -> None:

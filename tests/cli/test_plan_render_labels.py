@@ -292,4 +292,19 @@ def test_an_empty_simulation_is_refused_even_with_mps_off(mpsd):
 def test_nobody_is_told_to_keep_slices_that_are_not_there(mpsd):
     layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {}}]}"
     config = f"{mps(entry(2))}flags: {{migStrategy: single}}\n{layout}"
-    assert "leave a GPU whole" in mpsd(config, "plan", "--standalone", "--simulate=a100")[2]
+    assert "whole, or make the" in mpsd(config, "plan", "--standalone", "--simulate=a100")[2]
+
+
+@pytest.mark.parametrize("command", [("plan",), ("mig", "plan")])
+def test_a_root_that_is_too_long_for_slices_alone_is_foreseen(mpsd, command):
+    layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 7}}]}"
+    config = f"{mps(entry(2))}flags: {{migStrategy: single}}\n{layout}"
+    _, _, err = mpsd(config, *command, "--standalone", "--simulate=a100", f"--root=/{'r' * 63}")
+    assert "once the layout is applied: the pipe directory" in err
+
+
+@pytest.mark.parametrize("other", ["a100", "h100:7x1g.10gb"])
+def test_a_node_on_which_the_plugin_offers_nothing_fails_strict(mpsd, other):
+    flags = ("--strict", "--mig-strategy=single", f"--simulate=a100:7x1g.5gb,{other}")
+    code, _, err = mpsd("", "plan", *flags)
+    assert (code, "the device plugin will exit" in err) == (2, True)

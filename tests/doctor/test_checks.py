@@ -194,11 +194,13 @@ def test_a_refused_config_of_slices_is_no_reason_to_destroy_them(scene):
     facts = scene._replace(
         settings=scene.settings._replace(standalone=True),
         status=Status(ready=False),
-        config=read_config(mps(entry(40, name="mig-1g.5gb")).encode(), "f"),
+        config=read_config(mps(entry(40, name="gpu")).encode(), "f"),
         node=Node("550", gpus_of("a100:7x1g.5gb")),
     )
     (finding,) = check_mig(facts)
     assert ("GPU 0 is in MIG mode" in finding.message, "destroy" in finding.fix) == (True, False)
+    (finding,) = check_mig(facts._replace(config=read(mps(entry(40, name="mig-1g.5gb")))))
+    assert finding.verdict is Verdict.SKIP
 
 
 @pytest.mark.parametrize(("stays", "verdict"), [(True, "fail"), (False, "skip")])
@@ -213,3 +215,7 @@ def test_a_share_that_is_not_on_offer_is_named_once(scene):
     status = scene.status._replace(offers=(Offer("nvidia.com/gpu", OfferKind.MPS, shares),))
     (finding,) = check_supervisor(scene._replace(status=status))
     assert finding.message == "a share is not on offer: GPU 1 is lost"
+    degraded = status.daemons[0]._replace(degraded=True, degraded_reason=lost.reason)
+    for told in ({"daemons": (degraded,)}, {"notes": {"xids": lost.reason}}):
+        (finding,) = check_supervisor(scene._replace(status=status._replace(**told)))
+        assert "on offer" not in finding.message

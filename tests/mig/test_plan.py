@@ -157,3 +157,12 @@ def test_a_pending_reset_hides_no_warning_of_single():
     goal, reset = Goal("", enabled=True, layout=()), Step(Action.AWAIT_RESET, "")
     (warning,) = single_warnings([GpuPlan(seen, goal, (reset,))])
     assert "GPU 0 has no slices" in warning
+
+
+def test_a_gpu_that_cannot_be_cut_yet_counts_with_the_slices_that_it_has():
+    stuck, other = map(partitions_of, gpus_of("h100:7x1g.10gb,h100:3x2g.20gb"))
+    waits = GpuPlan(
+        stuck, Goal("", True, profiles_unknown=True), (Step(Action.AWAIT_PROFILES, ""),)
+    )
+    (warning,) = single_warnings([waits, GpuPlan(other, Goal(""), ())])
+    assert "1g.10gb and 2g.20gb" in warning
