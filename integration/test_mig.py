@@ -14,6 +14,7 @@ from integration.mig_rig import IN_A_CONTAINER, apply, assert_converged, configu
 from integration.rig import MPSD
 from integration.waiting import eventually, wait_gone
 from mpsd.host import procfs
+from mpsd.root.holds import holds_dir
 from mpsd.sim.gpus import parse_node
 from mpsd.sim.models import Shape
 
@@ -323,6 +324,13 @@ class TestReboot:
         apply(node)
         node.nvml.fail("nvmlDeviceGetGraphicsRunningProcesses", error, gpu=1)
         assert self.ask(node, code=1 - reboots)[1] == reboots
+
+    def test_not_while_a_hold_cannot_be_read(self, node):
+        apply(node)
+        holds_dir(node.layout).mkdir(parents=True)
+        (loop := holds_dir(node.layout) / "loop.json").symlink_to(loop)
+        said, reboots = self.ask(node, code=1)
+        assert (str(loop) in said, reboots) == (True, 0)
 
     def test_a_reset_is_still_required_after_its_gpu_was_unreachable(self, node):
         apply(node)

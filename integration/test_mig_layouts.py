@@ -10,8 +10,9 @@ import textwrap
 import pytest
 
 from integration.mig_rig import apply, assert_converged, configure, job, status
-from integration.rig import MPSD, sharing
+from integration.rig import MPSD, sharing, standalone
 from integration.waiting import eventually, wait_gone
+from mpsd.host import config_file
 
 
 def layouts(**named):
@@ -218,3 +219,16 @@ def test_apply_warns_as_plan_does_of_a_layout_that_ends_mps(node):
     flags = ("--standalone", "--mig-strategy=mixed")
     assert "MPS will serve nothing" in node.mpsd("mig", "plan", *flags).stderr
     assert "MPS will serve nothing" in apply(node, *flags).stderr
+
+
+def test_a_layout_is_foreseen_with_the_gpu_that_a_count_has_now(node):
+    configure(node, "2xh100", {})
+    node.configure(standalone(gpu=(2, [1])))
+    node.start("--standalone")
+    node.wait_status(lambda now: now.ready)
+    by_count = standalone(gpu=(2, 1))
+    node.configure(by_count)
+    node.wait_status(lambda now: now.in_force(config_file.digest(by_count.encode())))
+    (file := node.base / "layout.yaml").write_text(layouts(a=[("devices: [0]", {"1g.10gb": 7})]))
+    done = node.mpsd("mig", "plan", "--standalone", "--layout-file", file)
+    assert (done.returncode, "will refuse" in done.stderr) == (0, False), done.stderr

@@ -20,6 +20,7 @@ from mpsd.mig.reboot import reboot_if_required
 from mpsd.mig.record import DEFAULT_STATE_DIR, StateDir
 from mpsd.mig.warnings import warnings_of
 from mpsd.mig.words import title
+from mpsd.root.status_file import read_status
 from mpsd.startup import simulated_gpus
 from mpsd.systemd import manager
 from mpsd.text import print_warnings
@@ -184,10 +185,11 @@ def _warnings(
     node: MigNode,
     changed: Sequence[Gpu] = (),
 ) -> list[str]:
+    held = None if options.simulate else read_status(options.shared.find_layout()).held
     of_layout = warnings_of(
         config,
         plans,
-        lambda gpus: plan_node(options.shared, config, Node(node.driver_version, gpus)),
+        lambda gpus: plan_node(options.shared, config, Node(node.driver_version, gpus), held),
         options.shared.mig_strategy,
         standalone=options.shared.standalone,
         changed=changed,

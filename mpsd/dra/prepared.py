@@ -101,7 +101,8 @@ class PreparedClaims:
         return grant([share._replace(daemon=None)], self._options.injection, self._layout.root, "")
 
     def _holds(self, uid: str) -> tuple[Hold, ...]:
-        return read_holds(self._layout, id_start=f"{uid}:")
+        """One that cannot be read is written anew, and keeps no pod from ending."""
+        return read_holds(self._layout, last=(), id_start=f"{uid}:")
 
     def _file(self, uid: str) -> Path:
         return self._options.cdi_dir / f"mpsd-claim-{uid}.json"

@@ -119,14 +119,18 @@ class Planner(NamedTuple):
         users += dict.fromkeys(self.holders.get(gpu.uuid, ()))
         return [self.daemons[gpu.uuid], *users] if gpu.uuid in self.daemons else users
 
+    def why_users_are_unknown(self, seen: MigGpu, called: str, *, disturbs: bool = True) -> str:
+        """With the fix. Hidden processes matter only to a change that `disturbs` them."""
+        hidden = f"the driver does not say who uses {called}{self.why_users_are_hidden}"
+        return self.why_holders_are_unknown or (hidden if disturbs and seen.may_hide_users else "")
+
     def _obstacle(self, seen: MigGpu, steps: tuple[Step, ...]) -> str | None:
         if users := self.users(seen):
             fix = "run `mpsd stop`" if seen.gpu.uuid in self.daemons else "drain the GPU"
             return f"it is in use by {', '.join(users)}; {fix}, then apply again"
-        if self.why_holders_are_unknown:
-            return self.why_holders_are_unknown
-        if seen.may_hide_users and any(_may_disturb(seen, step) for step in steps):
-            return f"the driver does not say who uses it{self.why_users_are_hidden}"
+        disturbs = any(_may_disturb(seen, step) for step in steps)
+        if doubt := self.why_users_are_unknown(seen, "it", disturbs=disturbs):
+            return doubt
         if seen.gpu.mig_enabled and steps[-1].action is Action.AWAIT_PROFILES:
             return (
                 "the driver lists no MIG profile for it, or no place for one; run as root, and "

@@ -53,11 +53,9 @@ def _who_would_suffer(host: Host, node: MigNode) -> str | None:
             f"a job may be on a GPU that does not answer ({node.faults[0]}); "
             "drain the node and reboot by hand"
         )
-    if any(seen.may_hide_users for seen in node.gpus):
-        return (
-            f"the driver does not say who uses the GPUs{planner.why_users_are_hidden}, "
-            "or drain the node and reboot by hand"
-        )
+    for seen in node.gpus:
+        if doubt := planner.why_users_are_unknown(seen, "the GPUs"):
+            return f"{doubt}, or drain the node and reboot by hand"
     return None
 
 

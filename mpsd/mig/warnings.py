@@ -37,7 +37,7 @@ def warnings_of(
     before = {gpu.uuid: gpu for gpu in changed}
     try:
         now = share(tuple(before.get(plan.seen.gpu.uuid, plan.seen.gpu) for plan in plans))
-    except ConfigError:  # not the layout's doing
+    except ConfigError:  # not the layout's doing, and `mpsd plan` names it
         return
     try:
         then = share(tuple(plan.outcome for plan in plans))

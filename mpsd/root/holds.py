@@ -5,6 +5,7 @@ the supervisor publishes a withdrawal and then reads the holds. So one always se
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -87,32 +88,34 @@ def holds_dir(layout: Layout) -> Path:
 
 
 def read_holds(
-    layout: Layout, last: tuple[Hold, ...] | None = None, *, id_start: str = ""
+    layout: Layout, last: tuple[Hold, ...] | None = None, *, id_start: str = "", but: str = ""
 ) -> tuple[Hold, ...]:
-    """Every owner's. A failed look releases nothing: it keeps the `last`, or raises HostError.
+    """A failed look releases nothing: what cannot be read is as `last`, or raises HostError.
 
-    A file that is no hold is skipped: its owner writes it again if it is due. With `id_start`,
-    only those whose `device_id` starts so are read.
+    A file that is no hold is skipped: its owner writes it again if it is due. It reads those of
+    every owner `but` one, and with `id_start` only those whose `device_id` starts so.
     """
-    holds, directory, failure = [], holds_dir(layout), None
+
+    def as_before(path: Path, error: OSError) -> Iterator[Hold]:
+        if last is None:
+            raise root_error(f"tell who has a share from {path}", error) from None
+        return (hold for hold in last if _path(layout, hold).is_relative_to(path))
+
+    holds, directory = [], holds_dir(layout)
     try:
-        names = sorted(os.listdir(directory))
+        names = sorted(name for name in os.listdir(directory) if name.endswith(".json"))
     except FileNotFoundError:
         return ()
     except OSError as error:
-        names, failure = [], error
+        return tuple(as_before(directory, error))
     for name in names:
-        if name.endswith(".json") and name.rpartition(",")[2].startswith(id_start):
+        if name.rpartition(",")[2].startswith(id_start) and not name.startswith(f"{but},"):
             try:
                 with suppress(FileNotFoundError, IsADirectoryError, ValueError):
                     holds.append(codec.unpack(Hold, (directory / name).read_bytes()))
             except OSError as error:
-                failure = error
-    if failure is None:
-        return tuple(holds)
-    if last is None:
-        raise root_error(f"tell who has a share from {failure.filename or directory}", failure)
-    return tuple({hold.key: hold for hold in (*last, *holds)}.values())
+                holds += as_before(directory / name, error)
+    return tuple(holds)
 
 
 def write_hold(layout: Layout, hold: Hold) -> None:

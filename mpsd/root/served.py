@@ -56,7 +56,7 @@ def require_serving(layout: Layout, owner: str, title: str) -> None:
 
 def taken_by_others(layout: Layout, owner: str) -> dict[str, str]:
     """The devices that another server serves or holds, with who has each."""
-    taken = {hold.uuid: hold.owner for hold in read_holds(layout) if hold.owner != owner}
+    taken = {hold.uuid: hold.owner for hold in read_holds(layout, but=owner)}
     for other, served in read_served(layout, but=owner).items():
         taken |= dict.fromkeys(served.uuids, other)
     return taken

@@ -308,3 +308,9 @@ def test_a_node_on_which_the_plugin_offers_nothing_fails_strict(mpsd, other):
     flags = ("--strict", "--mig-strategy=single", f"--simulate=a100:7x1g.5gb,{other}")
     code, _, err = mpsd("", "plan", *flags)
     assert (code, "the device plugin will exit" in err) == (2, True)
+
+
+def test_unlike_slices_that_the_layout_cures_pass_strict(mpsd):
+    layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 7}}]}"
+    flags = ("--strict", "--mig-strategy=single", "--simulate=a100:7x1g.5gb,a100")
+    assert mpsd(f"version: v1\n{layout}", "plan", *flags)[0] == 0
