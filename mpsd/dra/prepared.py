@@ -18,7 +18,7 @@ from mpsd.host import files
 from mpsd.host.output import remove_output, write_output
 from mpsd.kubelet import api
 from mpsd.kubelet.grant import grant
-from mpsd.root.holds import Claim, Hold, read_holds, remove_hold, write_hold
+from mpsd.root.holds import Claim, Hold, read_holds, remove_claim_holds, remove_hold, write_hold
 from mpsd.root.served import alone
 from mpsd.spec import Share
 
@@ -42,7 +42,7 @@ class PreparedClaims:
 
     def all(self) -> dict[Claim, list[Hold]]:
         found = defaultdict(list)
-        for hold in read_holds(self._layout):
+        for hold in read_holds(self._layout, last=()):
             if hold.claim:
                 found[hold.claim].append(hold)
         return found
@@ -92,8 +92,8 @@ class PreparedClaims:
     def release(self, uid: str) -> Sequence[Hold]:
         with alone(self._layout):
             remove_output(self._file(uid), flag="--cdi-dir")
-            for hold in (holds := self._holds(uid)):
-                remove_hold(self._layout, hold)
+            holds = self._holds(uid)
+            remove_claim_holds(self._layout, uid)
         return holds
 
     def _gpu_alone(self, share: Share) -> api.Message:
@@ -101,7 +101,7 @@ class PreparedClaims:
         return grant([share._replace(daemon=None)], self._options.injection, self._layout.root, "")
 
     def _holds(self, uid: str) -> tuple[Hold, ...]:
-        """One that cannot be read is written anew, and keeps no pod from ending."""
+        """Those that can be read: no other may keep a pod from starting or ending."""
         return read_holds(self._layout, last=(), id_start=f"{uid}:")
 
     def _file(self, uid: str) -> Path:

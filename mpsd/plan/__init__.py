@@ -57,8 +57,8 @@ def make_plan(
     else:
         devices = stock_claims.devices(gpus, strategy)
         claims = stock_claims.claims(config, gpus, devices, strategy)
-        is_cut = config.mig is None and any(gpu.mig_devices for gpu in gpus)  # and stays so
-        if (devices or is_cut) and (fault := plugin_single_fault(gpus, strategy)):
+        has_slices = any(gpu.mig_devices for gpu in gpus)  # else they may be on their way
+        if has_slices and (fault := plugin_single_fault(gpus, strategy)):
             warnings.append(f"the device plugin will exit, as {single_advice(fault)}")
 
     names = short_names(devices)

@@ -103,13 +103,13 @@ def read_holds(
 
     holds, directory = [], holds_dir(layout)
     try:
-        names = sorted(name for name in os.listdir(directory) if name.endswith(".json"))
+        names = sorted(name for name in os.listdir(directory) if _is_among(name, id_start))
     except FileNotFoundError:
         return ()
     except OSError as error:
         return tuple(as_before(directory, error))
     for name in names:
-        if name.rpartition(",")[2].startswith(id_start) and not name.startswith(f"{but},"):
+        if not name.startswith(f"{but},"):
             try:
                 with suppress(FileNotFoundError, IsADirectoryError, ValueError):
                     holds.append(codec.unpack(Hold, (directory / name).read_bytes()))
@@ -128,6 +128,18 @@ def remove_hold(layout: Layout, hold: Hold) -> None:
     path = _path(layout, hold)
     with writing(path):
         path.unlink(missing_ok=True)
+
+
+def remove_claim_holds(layout: Layout, uid: str) -> None:
+    """By name, so also those that cannot be read."""
+    with writing(directory := holds_dir(layout)), suppress(FileNotFoundError):
+        for name in os.listdir(directory):
+            if _is_among(name, f"{uid}:"):
+                (directory / name).unlink(missing_ok=True)
+
+
+def _is_among(name: str, id_start: str) -> bool:
+    return name.endswith(".json") and name.rpartition(",")[2].startswith(id_start)
 
 
 def _path(layout: Layout, hold: Hold) -> Path:

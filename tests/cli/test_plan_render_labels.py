@@ -310,7 +310,8 @@ def test_a_node_on_which_the_plugin_offers_nothing_fails_strict(mpsd, other):
     assert (code, "the device plugin will exit" in err) == (2, True)
 
 
-def test_unlike_slices_that_the_layout_cures_pass_strict(mpsd):
+def test_plan_judges_the_slices_as_they_are_even_if_a_layout_would_cure_them(mpsd):
     layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 7}}]}"
-    flags = ("--strict", "--mig-strategy=single", "--simulate=a100:7x1g.5gb,a100")
-    assert mpsd(f"version: v1\n{layout}", "plan", *flags)[0] == 0
+    flags = ("--mig-strategy=single", "--simulate=a100:7x1g.5gb,a100")
+    assert "will exit" in mpsd(f"version: v1\n{layout}", "plan", *flags)[2]
+    assert mpsd(f"version: v1\n{layout}", "mig", "plan", *flags)[2] == ""
