@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from mpsd.config import bottlerocket, plugin
 from mpsd.config.render import plugin_view, render
+from mpsd.config.salvage import salvage_root
 from mpsd.errors import ConfigError
 from mpsd.labels import make_labels
 from mpsd.plan import make_plan
@@ -132,6 +133,47 @@ def test_no_input_raises_anything_but_a_config_error(text, name):
         outcome(config, standalone=True)
         plugin_view(config)
         render(config)
+
+
+def with_one_replaced(tree, wrong):
+    yield wrong
+    if isinstance(tree, dict):
+        for key, inner in tree.items():
+            yield from (tree | {key: new} for new in with_one_replaced(inner, wrong))
+    elif isinstance(tree, list):
+        for at, inner in enumerate(tree):
+            yield from (
+                [*tree[:at], new, *tree[at + 1 :]] for new in with_one_replaced(inner, wrong)
+            )
+
+
+NAMING = "config: {name: gpus, default: a}\nmps: {root: /a}\nmigStrategy: none\n"
+SET = "set: [{name: config.name, value: gpus}, {name: config.default, value: a}]"
+
+
+@pytest.mark.parametrize("wrong", [["a"], {"a": "b"}, [], {}, 1, True, None, "a"], ids=repr)
+@pytest.mark.parametrize(
+    "documents",
+    [
+        [helm("a", a=mps())],
+        [operator("a", a=mps())],
+        [NAMING, config_map(a=mps())],
+        [SET, config_map(a=mps())],
+        [operator("a", a=mps()), NAMING, config_map(b=mps())],
+    ],
+    ids=["chart", "operator", "named", "assigned", "all"],
+)
+def test_a_wrong_type_anywhere_in_a_wrapper_raises_only_a_config_error(documents, wrong):
+    for changed in with_one_replaced([*map(yaml.safe_load, documents)], wrong):
+        text = yaml.safe_dump_all(changed if isinstance(changed, list) else [changed])
+        salvage_root(text.encode())
+        with suppress(ConfigError):
+            read(text)
+
+
+def test_a_config_maps_name_that_is_no_name_is_refused():
+    with pytest.raises(ConfigError, match=r"config\.name: expected the name of a ConfigMap"):
+        read(helm(a=mps()) + "  name: [a]\n")
 
 
 def schema_sections(schema, path=""):
