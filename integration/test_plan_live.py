@@ -116,12 +116,20 @@ def test_a_start_that_is_no_repair_waits_for_a_process_that_was_lost(node, name,
     assert blocker in node.wait_daemon(State.WAITING, f"nvidia.com/{name}").reason
 
 
-@pytest.mark.root
-def test_a_start_waits_for_a_stranger_on_its_pipe_directory(node):
+@pytest.mark.parametrize(
+    ("apart", "gpu"),
+    [
+        pytest.param(("unshare", "--pid", "--fork", "--kill-child"), None, marks=pytest.mark.root),
+        ((), None),
+        ((), 0),
+    ],
+    ids=["in another PID namespace", "on every GPU", "on another daemon's GPU"],
+)
+def test_a_start_waits_for_a_stranger_on_its_pipe_directory(node, apart, gpu):
     start(node, standalone(a=(2, [0])))
     (pipe_dir := node.pipe_dir("nvidia.com/b")).mkdir(parents=True)
-    apart = ("unshare", "--pid", "--fork", "--kill-child", node.control.path, "-f")
-    node.spawn(*apart, env=node.control.environment(pipe_dir))
+    visible = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": node.nvml.uuids[gpu]}
+    node.spawn(*apart, node.control.path, "-f", env=node.control.environment(pipe_dir) | visible)
     node.control.ask(pipe_dir)
     both = standalone(a=(2, [0]), b=(2, [1]))
     (blocker,) = changes(node, both)["nvidia.com/b"]["after"]

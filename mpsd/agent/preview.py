@@ -125,12 +125,21 @@ class LiveNode:
             details += ("its drain is called off",)
         return change._replace(action=Effect.CHANGE if details else Effect.KEEP, details=details)
 
+    def _takes_over(self, name: str) -> bool:
+        """Whether the daemon on that pipe directory is the supervisor's, or would become so."""
+        if name in self._records:
+            return True
+        seen = identity.own_lock_holder(self._layout.of(name))
+        owners = {uuid: key for key, record in self._records.items() for uuid in record.spec.uuids}
+        is_first_look = self._status.pid is None
+        return seen is not None and (is_first_look or seen.may_be_adopted_late(name, owners))
+
     def _in_the_way(
         self, wanted: DaemonSpec, leaving: Mapping[str, DaemonSpec | None], holds: Sequence[Hold]
     ) -> Iterator[str]:
         holder = self._lock_holders.get(wanted.name)
-        paths, is_ours = self._layout.of(wanted.name), wanted.name in self._records
-        is_strange = holder is not None and not (is_ours or identity.own_lock_holder(paths))
+        paths = self._layout.of(wanted.name)
+        is_strange = holder is not None and not self._takes_over(wanted.name)
         if is_strange and has_listener(paths.control_socket):
             yield f"{procfs.describe_holder(holder or 0)}, on its pipe directory, if it answers"
         for name, spec in leaving.items():

@@ -5,7 +5,7 @@ ever. So those are read only of our own user's control daemons, which never open
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,10 @@ class Sighting(NamedTuple):
     @property
     def names_its_gpus(self) -> bool:
         return are_uuids(self.uuids)
+
+    def may_be_adopted_late(self, name: str, owners: Mapping[str, str]) -> bool:
+        """By a supervisor that has given out GPUs already, to the `owners` by UUID."""
+        return self.names_its_gpus and all(owners.get(uuid, name) == name for uuid in self.uuids)
 
     def may_use(self, uuids: Iterable[str], gpus: Sequence[Gpu]) -> bool | None:
         """Whether it sees any of these devices. None if we may not look into the process."""

@@ -41,8 +41,7 @@ class Launcher:
         if self.run and (self.run.daemon or self.run.servers):
             return
         seen = self.host.own_lock_holder()
-        owners = {self._hardware.owners.get(uuid) for uuid in seen.uuids} if seen else set()
-        if seen and seen.names_its_gpus and owners <= {None, self.resource}:
+        if seen and seen.may_be_adopted_late(self.resource, self._hardware.owners):
             found = DaemonRun.take_over(self.resource, self.host, self._hardware, None)
             self.run = found or self.run
 
