@@ -20,6 +20,14 @@ def make_dirs(path: Path) -> None:
             path.chmod(0o755)
 
 
+def entries(directory: Path, suffix: str = "") -> list[Path]:
+    """Sorted, and none if it is not there. Raises OSError where `Path.glob` would find nothing."""
+    try:
+        return sorted(directory / name for name in os.listdir(directory) if name.endswith(suffix))
+    except FileNotFoundError:
+        return []
+
+
 def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
     """Replace a file in one step. `durable` is for files that must survive a power cut."""
     os.close(_replace(path, data, durable=durable, locked=False))

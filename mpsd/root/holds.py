@@ -4,7 +4,6 @@ Each hold is a file, which only its owner writes. A server writes a hold and the
 the supervisor publishes a withdrawal and then reads the holds. So one always sees the other.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -101,20 +100,18 @@ def read_holds(
             raise root_error(f"tell who has a share from {path}", error) from None
         return (hold for hold in last if _path(layout, hold).is_relative_to(path))
 
-    holds, directory = [], holds_dir(layout)
+    holds = []
     try:
-        names = sorted(name for name in os.listdir(directory) if _is_among(name, id_start))
-    except FileNotFoundError:
-        return ()
+        paths = _paths(layout, id_start)
     except OSError as error:
-        return tuple(as_before(directory, error))
-    for name in names:
-        if not name.startswith(f"{but},"):
+        return tuple(as_before(holds_dir(layout), error))
+    for path in paths:
+        if not path.name.startswith(f"{but},"):
             try:
                 with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-                    holds.append(codec.unpack(Hold, (directory / name).read_bytes()))
+                    holds.append(codec.unpack(Hold, path.read_bytes()))
             except OSError as error:
-                holds += as_before(directory / name, error)
+                holds += as_before(path, error)
     return tuple(holds)
 
 
@@ -132,14 +129,14 @@ def remove_hold(layout: Layout, hold: Hold) -> None:
 
 def remove_claim_holds(layout: Layout, uid: str) -> None:
     """By name, so also those that cannot be read."""
-    with writing(directory := holds_dir(layout)), suppress(FileNotFoundError):
-        for name in os.listdir(directory):
-            if _is_among(name, f"{uid}:"):
-                (directory / name).unlink(missing_ok=True)
+    with writing(holds_dir(layout)):
+        for path in _paths(layout, f"{uid}:"):
+            path.unlink(missing_ok=True)
 
 
-def _is_among(name: str, id_start: str) -> bool:
-    return name.endswith(".json") and name.rpartition(",")[2].startswith(id_start)
+def _paths(layout: Layout, id_start: str) -> list[Path]:
+    paths = files.entries(holds_dir(layout), ".json")
+    return [path for path in paths if path.name.rpartition(",")[2].startswith(id_start)]
 
 
 def _path(layout: Layout, hold: Hold) -> Path:

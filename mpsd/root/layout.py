@@ -42,6 +42,15 @@ def root_error(action: str, error: OSError) -> HostError:
 
 
 @contextmanager
+def reading() -> Iterator[None]:
+    """Files under the root, where one that cannot be read must not pass for none."""
+    try:
+        yield
+    except OSError as error:
+        raise root_error(f"read {error.filename or 'a file under the root'}", error) from None
+
+
+@contextmanager
 def writing(path: Path) -> Iterator[None]:
     """A file under the root, whose directory may not be there yet."""
     try:

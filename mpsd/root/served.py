@@ -10,7 +10,7 @@ from mpsd import codec
 from mpsd.errors import HostError
 from mpsd.host import files
 from mpsd.root.holds import read_holds
-from mpsd.root.layout import Layout, writing
+from mpsd.root.layout import Layout, reading, writing
 
 STARTING = "it is starting"  # among a server's problems
 
@@ -29,16 +29,17 @@ def served_dir(layout: Layout) -> Path:
 def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
     """By owner, for the servers that run. A server leaves itself out, or it would lose its lock."""
     found: dict[str, Served] = {}
-    for path in sorted(served_dir(layout).glob("*.json")):
-        owner = path.name.partition(".")[0]
-        if owner != but and (served := _of_live_server(path)):
-            both = zip(found.get(owner, Served()), served, strict=True)  # as in an upgrade
-            found[owner] = Served(*(tuple(dict.fromkeys(old + new)) for old, new in both))
+    with reading():
+        for path in files.entries(served_dir(layout), ".json"):
+            owner = path.name.partition(".")[0]
+            if owner != but and (served := _of_live_server(path)):
+                both = zip(found.get(owner, Served()), served, strict=True)  # as in an upgrade
+                found[owner] = Served(*(tuple(dict.fromkeys(old + new)) for old, new in both))
     return found
 
 
 def _of_live_server(path: Path) -> Served | None:
-    with suppress(OSError, ValueError):
+    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
         data, holder = files.read_held(path)
         if holder is not None:
             return codec.unpack(Served, data)
@@ -73,7 +74,7 @@ class ServedRecord:
 
     def begin(self) -> bool:
         """False if another process is this server already."""
-        with alone(self._layout):
+        with alone(self._layout), reading():
             if _of_live_server(self._file.path):
                 return False
             self._write(Served(problems=(STARTING,)))

@@ -9,7 +9,7 @@ from mpsd import codec
 from mpsd.errors import ConfigError
 from mpsd.gpu.model import names_one_of
 from mpsd.host import files, procfs
-from mpsd.root.layout import Layout, root_error
+from mpsd.root.layout import Layout, reading, root_error
 
 
 class Mark(NamedTuple):
@@ -29,12 +29,10 @@ class Mark(NamedTuple):
 def read_marks(layout: Layout) -> dict[str, Mark]:
     """By UUID. Raises HostError if one is there and cannot be opened."""
     marks = []
-    try:
-        for path in sorted(_directory(layout).glob("*.json")):
+    with reading():
+        for path in files.entries(_directory(layout), ".json"):
             with suppress(FileNotFoundError, ValueError):
                 marks.append(codec.unpack(Mark, path.read_bytes()))
-    except OSError as error:
-        raise root_error(f"read {error.filename}", error) from None
     return {mark.uuid: mark for mark in marks if mark.boot_id == procfs.boot_id()}
 
 

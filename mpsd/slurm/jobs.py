@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mpsd import codec
 from mpsd.errors import ConfigError
 from mpsd.gpu import visible
+from mpsd.host import files
 from mpsd.host.output import write_output
 from mpsd.nvidia import THREADS_VARIABLE
 from mpsd.root.layout import Layout
@@ -39,11 +40,14 @@ class SlurmState(NamedTuple):
         self._file(job_id).unlink(missing_ok=True)
 
     def job(self, job_id: int) -> Job | None:
-        return _read(self._file(job_id))
+        with suppress(OSError):
+            return _read(self._file(job_id))
+        return None
 
     def sharers_of(self, gpu: int) -> list[Job]:
-        """The jobs that have a share of it."""
-        jobs = filter(None, map(_read, self.path.glob("job*.json")))
+        """The jobs that have a share of it. Raises OSError rather than miss one."""
+        paths = (path for path in files.entries(self.path, ".json") if path.name.startswith("job"))
+        jobs = filter(None, map(_read, paths))
         return sorted((job for job in jobs if job.share and gpu in job.gpus), key=lambda j: j.id)
 
     def _file(self, job_id: int) -> Path:
@@ -73,6 +77,6 @@ def number(environment: Mapping[str, str], name: str) -> int:
 
 
 def _read(path: Path) -> Job | None:
-    with suppress(OSError, ValueError):
+    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
         return codec.unpack(Job, path.read_bytes())
     return None

@@ -5,6 +5,7 @@ rest is dropped.
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from mpsd.admission import why_no_start
 from mpsd.control.connect import why_unreachable
@@ -44,7 +45,8 @@ def task_prolog(
     if reason := obstacle(status):
         raise HostError(f"GPU {share.index}: {reason}; tell the node's administrator")
     if environment.get("SLURM_LOCALID", "0") == "0":
-        yield from map(say, _queue(state, job, status))
+        with suppress(OSError):  # no task fails for want of a notice
+            yield from map(say, _queue(state, job, status))
     setup = client_setup(share, root=str(layout.root), driver_version=job.driver_version)
     # Slurm sets the thread variable for each step, which may take a part of its job's share.
     # A memory variable is merely inherited, perhaps from the job that submitted this one.

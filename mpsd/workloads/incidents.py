@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mpsd import codec
 from mpsd.errors import HostError
 from mpsd.host import files
-from mpsd.root.layout import Layout, root_error
+from mpsd.root.layout import Layout, reading, root_error
 from mpsd.service import IncidentKind
 from mpsd.workloads.usage import Workload
 
@@ -65,17 +65,13 @@ def incidents_since(layout: Layout, moment: float) -> list[Incident]:
 
 def read_incidents(layout: Layout) -> list[Incident]:
     """The oldest first."""
-    directory, incidents = _directory(layout), []
-    try:
-        for name in sorted(os.listdir(directory)):
+    incidents = []
+    with reading():
+        for path in files.entries(_directory(layout)):
             with suppress(FileNotFoundError):  # it has just been rotated
-                for line in (directory / name).read_bytes().splitlines():
+                for line in path.read_bytes().splitlines():
                     with suppress(ValueError):
                         incidents.append(codec.unpack(Incident, line))
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise root_error(f"read {error.filename}", error) from None
     return sorted(incidents, key=lambda incident: incident.at)
 
 
