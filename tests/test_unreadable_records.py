@@ -3,9 +3,9 @@
 import pytest
 
 from mpsd.errors import HostError
-from mpsd.root.holds import DEVICE_PLUGIN, read_holds
+from mpsd.root.holds import DEVICE_PLUGIN, holds_dir, read_holds, remove_claim_holds
 from mpsd.root.layout import Layout
-from mpsd.root.served import taken_by_others
+from mpsd.root.served import require_serving, served_dir, taken_by_others
 from mpsd.root.xid_marks import read_marks
 from mpsd.slurm import prolog, supervisors
 from mpsd.slurm.jobs import SlurmState
@@ -35,9 +35,36 @@ def test_an_epilog_stops_no_daemon_whose_jobs_it_cannot_read(tmp_path, monkeypat
     monkeypatch.setattr(supervisors, "stop", lambda _, gpu: stopped.append(gpu))
     job = {"SLURM_JOB_ID": "1", "SLURM_JOB_UID": "0", "SLURM_JOB_GPUS": "0"}
     (other := tmp_path / "job2.json").symlink_to(other)
+    (tmp_path / "gpu0").mkdir()
     with pytest.raises(HostError, match=str(other)):
         prolog.epilog(SlurmState(tmp_path), job)
     assert not stopped
     other.unlink()
     prolog.epilog(SlurmState(tmp_path), job)
     assert stopped == [0]
+
+
+def test_a_job_on_a_gpu_without_mps_does_not_mind_another_jobs_record(tmp_path):
+    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_UID": "0", "SLURM_JOB_GPUS": "3"}
+    (other := tmp_path / "job2.json").symlink_to(other)
+    state = SlurmState(tmp_path)
+    prolog.prolog(prolog.PrologOptions(state, 1, None, one_user=False, limit_memory=True), job)
+    assert state.job(1)
+    prolog.epilog(state, job)
+    assert not state.job(1)
+
+
+def test_a_servers_check_reads_only_its_own_record(tmp_path):
+    layout = Layout(tmp_path)
+    served_dir(layout).mkdir(parents=True)
+    (other := served_dir(layout) / "dra.json").symlink_to(other)
+    with pytest.raises(HostError, match="no plugin runs"):
+        require_serving(layout, DEVICE_PLUGIN, "plugin")
+
+
+def test_a_directory_among_the_holds_does_not_hinder_a_release(tmp_path):
+    directory = holds_dir(Layout(tmp_path))
+    (stray := directory / "dra,x,u1:0.json").mkdir(parents=True)
+    (directory / "dra,x,u1:1.json").touch()
+    remove_claim_holds(Layout(tmp_path), "u1")
+    assert [*directory.iterdir()] == [stray]

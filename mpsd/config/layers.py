@@ -65,8 +65,8 @@ def _may_join(one: Release, other: Release) -> bool:
 
 def _is_rival(layer: Container, chooser: Container) -> bool:
     """With other configs, it is rather for other nodes, and so is all of its object."""
-    names = {each.config_map.value for each in (layer, chooser) if each.config_map}
-    return bool(layer.configs) or len(names) > 1
+    one, other = layer.config_map, chooser.config_map
+    return bool(layer.configs or (one and other and one.value != other.value))
 
 
 def _has_lone_owner(found: Search) -> bool:

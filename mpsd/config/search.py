@@ -179,11 +179,9 @@ class Search:
         for held in configs:
             if shapes.mentions_layouts(held.body):
                 self._misplaced_layouts(held.body)
-        field, config_map = release.config() or values, release.config("name")
-        if config_map and isinstance(config_map.value, list | dict):
-            config_map.expected("the name of a ConfigMap")
+        field = release.config() or values
         self.containers.append(
-            Container(field, configs, release.config("default"), config_map, release)
+            Container(field, configs, release.config("default"), release.config("name"), release)
         )
         parted = values.get(*releases.LAYOUTS, "data")
         place = place._replace(ours=False, home=dialect.home)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from mpsd import codec
 from mpsd.host import files
-from mpsd.root.layout import Layout, root_error, writing
+from mpsd.root.layout import Layout, reading, root_error, writing
 from mpsd.spec import DaemonSpec, Offer, OfferKind, Share
 from mpsd.status import DaemonStatus, pod_name
 
@@ -129,9 +129,11 @@ def remove_hold(layout: Layout, hold: Hold) -> None:
 
 def remove_claim_holds(layout: Layout, uid: str) -> None:
     """By name, so also those that cannot be read."""
-    with writing(holds_dir(layout)):
-        for path in _paths(layout, f"{uid}:"):
-            path.unlink(missing_ok=True)
+    with reading():
+        paths = _paths(layout, f"{uid}:")
+    for path in paths:
+        with writing(path), suppress(FileNotFoundError, IsADirectoryError):
+            path.unlink()
 
 
 def _paths(layout: Layout, id_start: str) -> list[Path]:

@@ -26,13 +26,13 @@ def served_dir(layout: Layout) -> Path:
     return layout.own_dir / "served"
 
 
-def read_served(layout: Layout, *, but: str = "") -> dict[str, Served]:
+def read_served(layout: Layout, *, but: str = "", only: str = "") -> dict[str, Served]:
     """By owner, for the servers that run. A server leaves itself out, or it would lose its lock."""
     found: dict[str, Served] = {}
     with reading():
         for path in files.entries(served_dir(layout), ".json"):
             owner = path.name.partition(".")[0]
-            if owner != but and (served := _of_live_server(path)):
+            if owner != but and only in ("", owner) and (served := _of_live_server(path)):
                 both = zip(found.get(owner, Served()), served, strict=True)  # as in an upgrade
                 found[owner] = Served(*(tuple(dict.fromkeys(old + new)) for old, new in both))
     return found
@@ -48,7 +48,7 @@ def _of_live_server(path: Path) -> Served | None:
 
 def require_serving(layout: Layout, owner: str, title: str) -> None:
     """Raises HostError unless that server runs, and has no problem."""
-    served = read_served(layout).get(owner)
+    served = read_served(layout, only=owner).get(owner)
     if served is None:
         raise HostError(f"no {title} runs on {layout.root}; start it, or pass its --root")
     if served.problems:

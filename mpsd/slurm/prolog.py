@@ -2,7 +2,7 @@
 
 import fcntl
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,8 +35,9 @@ def prolog(options: PrologOptions, environment: Mapping[str, str]) -> None:
         if not is_mps_job(environment):
             for gpu in job.gpus:
                 # Slurm never gives a GPU as both, so these have ended without their epilog.
-                for earlier in state.sharers_of(gpu):
-                    state.forget(earlier.id)
+                with suppress(OSError):
+                    for earlier in state.sharers_of(gpu):
+                        state.forget(earlier.id)
                 supervisors.stop(state, gpu)
         elif len(job.gpus) == 1:
             job = _with_share(job, number(environment, THREADS_VARIABLE), options)
@@ -58,7 +59,7 @@ def epilog(state: SlurmState, environment: Mapping[str, str]) -> None:
     with _alone(state):
         state.forget(job.id)
         for gpu in job.gpus:
-            if not state.sharers_of(gpu):
+            if supervisors.was_started(state, gpu) and not state.sharers_of(gpu):
                 supervisors.stop(state, gpu)
 
 

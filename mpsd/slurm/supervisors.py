@@ -56,10 +56,15 @@ def ensure(state: SlurmState, gpu: int, config: str, program: Path, timeout_s: f
         )
 
 
+def was_started(state: SlurmState, gpu: int) -> bool:
+    return state.layout(gpu).root.exists()
+
+
 def stop(state: SlurmState, gpu: int) -> None:
     """Leaves the GPU without a daemon, and in the compute mode that it had."""
-    if not (root := state.layout(gpu).root).exists():
+    if not was_started(state, gpu):
         return
+    root = state.layout(gpu).root
     done = subprocess.run(
         [*MPSD, "stop", f"--root={root}"],  # it has a deadline of its own
         env=_environment(),

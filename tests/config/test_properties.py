@@ -19,7 +19,7 @@ from mpsd.labels import make_labels
 from mpsd.plan import make_plan
 from mpsd.plan.limits import MAX_CLIENTS_ON_NEWER_DRIVERS
 from tests.config.forms import FORMS, config_map, helm, operator
-from tests.configs import entry, gpus_of, mps, read, tiered
+from tests.configs import GPU, entry, gpus_of, mps, read, tiered
 
 SEEDED = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -171,9 +171,9 @@ def test_a_wrong_type_anywhere_in_a_wrapper_raises_only_a_config_error(documents
             read(text)
 
 
-def test_a_config_maps_name_that_is_no_name_is_refused():
-    with pytest.raises(ConfigError, match=r"config\.name: expected the name of a ConfigMap"):
-        read(helm(a=mps()) + "  name: [a]\n")
+@pytest.mark.parametrize("name", ["{}", "[]", "[a]"])
+def test_values_with_their_own_configs_open_whatever_stands_for_a_config_maps_name(name):
+    assert read(helm(a=mps()) + f"  name: {name}\n").sharing.by_name().keys() == {GPU}
 
 
 def schema_sections(schema, path=""):
