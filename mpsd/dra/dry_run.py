@@ -2,8 +2,9 @@
 
 from mpsd.admission import why_unsupervised
 from mpsd.dra.options import DraOptions
-from mpsd.dra.slices import Json, devices_of, slice_of
+from mpsd.dra.slices import Json, listed_devices, slice_of
 from mpsd.errors import HostError
+from mpsd.kubelet.health import Health
 from mpsd.kubelet.offers import chosen, without
 from mpsd.root.holds import DRA
 from mpsd.root.served import taken_by_others
@@ -17,5 +18,6 @@ def current_slices(options: DraOptions) -> list[Json]:
     if reason := why_unsupervised(status):
         raise HostError(reason)
     offers = chosen(status.offers, options.resources, has_own_daemon)
-    devices = devices_of(without(offers, taken)).values()
-    return [slice_of(options.node_name, each) for each in devices if each.largest.healthy]
+    health = Health()  # it has seen no device healthy before, so it gives none a grace
+    health.observe(status._replace(offers=without(offers, taken)), now=0)
+    return [slice_of(options.node_name, each) for each in listed_devices(health)]

@@ -12,7 +12,7 @@ from http import HTTPStatus
 import anyio
 
 from mpsd.dra.cluster import Cluster, ClusterError
-from mpsd.dra.slices import MISSING_GATE, DraDevice, Json, devices_of, slice_of
+from mpsd.dra.slices import MISSING_GATE, DraDevice, Json, listed_devices, slice_of
 from mpsd.host.timing import Backoff
 from mpsd.kubelet.offers import LiveOffers
 
@@ -37,7 +37,7 @@ class SlicePublisher:
         backoff, failed = Backoff(_FIRST_RETRY_S, _LAST_RETRY_S), False
         while True:
             try:
-                devices = self._listed()
+                devices = listed_devices(self._offers.health)
                 found, version = await self._cluster.slices()
                 self._say(await self._reconcile(devices, found))
                 await self._wait(devices, version)
@@ -54,14 +54,6 @@ class SlicePublisher:
         self.problems = problems
         self._on_change()
 
-    def _listed(self) -> list[DraDevice]:
-        health = self._offers.health
-        return [
-            DraDevice(resource, largest.as_given())
-            for resource, largest in devices_of(health.offers.values()).values()
-            if health.is_listed(health.offers[resource], largest.uuid)
-        ]
-
     async def _wait(self, published: list[DraDevice], version: str) -> None:
         """Until our devices or the stored slices change."""
         failure = None
@@ -77,7 +69,7 @@ class SlicePublisher:
         with anyio.move_on_after(_RECHECK_S if self.problems else _RESYNC_S):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(watch)
-                while self._listed() == published:
+                while listed_devices(self._offers.health) == published:
                     await self._offers.changed.wait()
                 tasks.cancel_scope.cancel()
         if failure and failure.code is not None:  # if the server is away, the next list says so

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from mpsd.kubelet.health import Health
 from mpsd.plan.limits import equal_share, highest, loosest
 from mpsd.spec import ALL_THREADS, MAX_DNS_NAME, Offer, Share
 
@@ -35,6 +36,15 @@ def devices_of(offers: Iterable[Offer]) -> dict[str, DraDevice]:
             tiers[share.uuid].append(share)
             resources.setdefault(share.uuid, offer.resource)
     return {name_of(uuid): DraDevice(resources[uuid], _largest(its)) for uuid, its in tiers.items()}
+
+
+def listed_devices(health: Health) -> list[DraDevice]:
+    """Those to publish."""
+    return [
+        DraDevice(resource, largest.as_given())
+        for resource, largest in devices_of(health.offers.values()).values()
+        if health.is_listed(health.offers[resource], largest.uuid)
+    ]
 
 
 def name_of(uuid: str) -> str:
