@@ -74,7 +74,7 @@ def memory_limit(field: Field) -> MemoryLimit:
     number, scale = int(whole + decimals), 10 ** len(decimals)
     if not prefix:
         if not scale <= 100 * number <= 100 * 100 * scale:
-            field.expected("a percentage above 0 and at most 100")
+            field.expected("a percentage from 0.01 to 100")
         return MemoryLimit(text, basis_points=100 * number // scale)
     unit = (1024 if binary else 1000) ** ("KMGT".index(prefix.upper()) + 1)
     mib = number * unit // scale >> 20

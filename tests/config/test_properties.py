@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from importlib.resources import files
+from itertools import chain
 
 import jsonschema
 import pytest
@@ -14,10 +15,13 @@ from hypothesis import strategies as st
 from mpsd.config import bottlerocket, plugin
 from mpsd.config.render import plugin_view, render
 from mpsd.config.salvage import salvage_root
+from mpsd.config.tree import Field
 from mpsd.errors import ConfigError
 from mpsd.labels import make_labels
+from mpsd.nvidia import UUID
 from mpsd.plan import make_plan
 from mpsd.plan.limits import MAX_CLIENTS_ON_NEWER_DRIVERS
+from mpsd.spec import ALL_THREADS, DEVICE_NUMBER
 from tests.config.forms import FORMS, config_map, helm, operator
 from tests.configs import GPU, entry, gpus_of, mps, read, tiered
 
@@ -192,6 +196,11 @@ def test_the_schema_allows_the_replicas_that_some_driver_does():
     assert [json.loads(each)["maximum"] for each in sections] == [MAX_CLIENTS_ON_NEWER_DRIVERS] * 2
 
 
+def test_the_schema_names_a_device_as_the_reader_does():
+    listed = SCHEMA["definitions"]["devices"]["anyOf"][-1]
+    assert listed["items"]["pattern"] == f"^({DEVICE_NUMBER}|{UUID})$"
+
+
 def test_the_schema_has_the_readers_keys():
     jsonschema.Draft7Validator.check_schema(SCHEMA)
     assert dict(schema_sections(SCHEMA)) == {path: set(k) for path, k in plugin.LAYOUT.items()}
@@ -199,22 +208,31 @@ def test_the_schema_has_the_readers_keys():
 
 SAMPLES = [
     *(True, 0, 1, 2, 48, 1.5, [], [0], [1], [-1], ["0:1"], ["envvar"], ["x"], {"x": 1}),
-    *("", "/a", "A", "a" * 52, "a" * 53, "v1", "all", "none", "single", "mixed", "nvml", "tegra"),
-    *("uuid", "index", "cdi-cri", "cdi-annotations", "packed", "1h30m", "infinite"),
-    *("1.5Gi", "8000M", "8000m", "0Gi", "0%", "100%", "101%", "low", "high"),
+    *("", "/a", "A", "a" * 52, "a" * 53, "all", "none", "high", "1h30m", "infinite"),
+    *("1.5Gi", "8000M", "8000m", "0Gi", "1Mi", "1024Ti"),
+    *("0%", "0.009%", "0.01%", "10.001%", "050%", "100%", "100.01%", "101%"),
+    *re.findall(r'"([^"]*)"', "".join(re.findall(r'"enum": (\[.*?\])', json.dumps(SCHEMA)))),
 ]
+PAST_ANY_REPLICAS = [ALL_THREADS, ALL_THREADS + 1]  # their own bound is tested above
 
 
 @pytest.mark.parametrize("path", [path for path in plugin.LAYOUT if not path.endswith("mig[]")])
-def test_the_schema_passes_just_what_the_reader_takes_in_silence(path):
+def test_the_schema_passes_just_what_the_reader_takes_in_silence(path, monkeypatch):
     validator = jsonschema.Draft7Validator(SCHEMA)
+    samples, as_choice = [*SAMPLES], Field.as_choice
+
+    def learn_its_words(field, choices):
+        samples.extend(word for word in choices if word not in samples)
+        return as_choice(field, choices)
+
+    monkeypatch.setattr(Field, "as_choice", learn_its_words)
     base = mps(entry(), kind="timeSlicing" if "timeSlicing" in path else "mps")
     if "tiers" in path:
         base = mps(tiered())
     base += "flags: {plugin: {}, gfd: {}}\nimex: {}\nresources: {gpus: [{pattern: a, name: a}]}"
     base = json.dumps(yaml.safe_load(base))
     for key in plugin.LAYOUT[path]:
-        for sample in SAMPLES:
+        for sample in chain(samples, () if key == "replicas" else PAST_ANY_REPLICAS):
             place = document = json.loads(base)
             for step in filter(None, path.replace("[]", ".0").split(".")):
                 place = place[int(step) if step.isdigit() else step]
