@@ -1,6 +1,7 @@
 """Show what has happened, and to whom: lost daemons and servers, faults, overruns and evictions.
 
-The record is under the root. It outlives mpsd, but not a reboot, and keeps the newest of each kind.
+The record is under the root. It outlives mpsd, and keeps the newest of each kind. Under /run, a
+reboot clears it.
 """
 
 import json

@@ -14,7 +14,7 @@ from mpsd.text import parse_duration, print_warnings
 
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
 _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
-_DESTRUCTIVE = ("disable", "remove", "force")  # switches that nobody should get unawares
+_DESTRUCTIVE = ("disable", "remove")  # switches that nobody should get unawares
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 vars(argparse)["_"] = str  # mpsd has no translations, and the search for one is 3 % of `status`
