@@ -14,15 +14,7 @@ from mpsd.errors import HostError
 from mpsd.host.timing import Broadcast
 from mpsd.kubelet import api, units
 from mpsd.kubelet.offers import RETRY_S, LiveOffers
-from mpsd.root.holds import (
-    DEVICE_PLUGIN,
-    Hold,
-    holds_dir,
-    read_holds,
-    remove_hold,
-    terms_of,
-    write_hold,
-)
+from mpsd.root.holds import DEVICE_PLUGIN, Hold, holds_dir, read_holds, remove_hold, write_hold
 from mpsd.root.layout import Layout
 from mpsd.spec import OfferKind, Share
 
@@ -119,10 +111,8 @@ class PodHolds:
 
     def _is_awaited(self, hold: Hold) -> bool:
         """It is still to be confirmed, or it may be all that keeps a device from its new use."""
-        offer = self._offers.get(hold.resource)
-        share = units.share_of(offer, hold.device_id)
-        stands = offer and share and share.healthy and terms_of(offer, share) == hold.terms
-        return not (hold.confirmed and stands)
+        share = hold.share_in(self._offers.health.offers.values())
+        return not (hold.confirmed and share and share.healthy)
 
     async def update(self) -> None:
         """Confirm, adopt and release. A failure releases nothing."""

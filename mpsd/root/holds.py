@@ -4,7 +4,7 @@ Each hold is a file, which only its owner writes. A server writes a hold and the
 the supervisor publishes a withdrawal and then reads the holds. So one always sees the other.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -55,9 +55,11 @@ class Hold(NamedTuple):
     def daemon(self) -> str | None:
         return self.share.daemon
 
-    @property
-    def terms(self) -> tuple[object, ...]:
-        return terms_of(self, self.share)
+    def share_in(self, offers: Iterable[Offer]) -> Share | None:
+        """None if the hold is of an earlier config. Its limits may have changed meanwhile."""
+        alike = (o for o in offers if (o.resource, o.kind) == (self.resource, self.kind))
+        shares = (share for offer in alike for share in offer.devices)
+        return next((s for s in shares if (s.uuid, s.daemon) == (self.uuid, self.daemon)), None)
 
     def is_on(self, uuid: str, parent: str | None = None) -> bool:
         """On this device, on its slices, or on the GPU that it is a slice of."""
@@ -74,11 +76,6 @@ class Hold(NamedTuple):
     @property
     def holder(self) -> str:
         return f"pod {pod_name(self.namespace, self.pod)}" if self.pod else "a pod that is starting"
-
-
-def terms_of(offer: Offer | Hold, share: Share) -> tuple[object, ...]:
-    """A hold is of an earlier config once no share has its terms. The limits are not among them."""
-    return offer.resource, offer.kind, share.uuid, share.daemon
 
 
 def holds_dir(layout: Layout) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import anyio
 
 from mpsd.nvidia import default_mode_command
-from mpsd.root.holds import Hold, terms_of
+from mpsd.root.holds import Hold
 from mpsd.spec import DaemonSpec, Offer, Share
 from mpsd.status import DaemonStatus
 from mpsd.supervisor.gpu_claims import GpuClaims, describe_lost
@@ -36,10 +36,7 @@ class Offers:
 
     def read_holds(self) -> tuple[Hold, ...]:
         holds, now = self._hardware.neighbours.holds(), anyio.current_time()
-        given = {
-            terms_of(o, share) for o in (self._planned if holds else ()) for share in o.devices
-        }
-        self._old_holds = [hold for hold in holds if hold.terms not in given]
+        self._old_holds = [hold for hold in holds if hold.share_in(self._planned) is None]
         self.old_since = {hold.key: self.old_since.get(hold.key, now) for hold in self._old_holds}
         self.holds = holds
         return holds

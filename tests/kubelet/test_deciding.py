@@ -1,11 +1,14 @@
 """The device plugin's graces, preferences and releases, as plain values."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from mpsd.kubelet.health import Health
-from mpsd.kubelet.pods import has_ended
+from mpsd.kubelet.pods import PodHolds, has_ended
 from mpsd.kubelet.units import AllocationPolicy, prefer, unit_ids, uuid_of
 from mpsd.root.holds import Hold
+from mpsd.root.layout import Layout
 from mpsd.spec import OfferKind, Share
 from mpsd.status import Phase, Status
 from tests.offers import SMALL, mps, running, sliced, uuid, whole
@@ -78,3 +81,15 @@ def test_preferences(offer, size, required, gpus):
 def test_when_a_hold_that_a_list_lacks_has_ended(confirmed, at, kubelet_started_at, ended):
     hold = Hold(SMALL, "id", OfferKind.MPS, Share(0, uuid(0)), confirmed=confirmed, at=at)
     assert has_ended(hold, 1000, kubelet_started_at) == ended
+
+
+@pytest.mark.parametrize(("down", "hurries"), [([], False), ([1], False), ([0], True)])
+def test_the_kubelet_is_asked_often_only_for_a_hold_whose_own_share_is_gone(
+    tmp_path, down, hurries
+):
+    offer, health = mps(down=down, strict=False), Health()
+    health.observe(running(offer), 0)
+    offers = SimpleNamespace(health=health, get=health.offers.get)
+    holds = PodHolds(Layout(tmp_path), offers, tmp_path)
+    holds.put(Hold(SMALL, f"{uuid(1)}::0", offer.kind, offer.devices[0], confirmed=True))
+    assert (holds._patience_s() == 0) == hurries
