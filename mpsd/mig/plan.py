@@ -73,15 +73,14 @@ class GpuPlan(NamedTuple):
         return then if self.steps else self.seen.gpu
 
     def _next_devices(self) -> tuple[MigDevice, ...]:
-        """Those of a layout have no engines yet, and made-up UUIDs as long as a daemon's name."""
+        """Those of a layout have no engines yet, and made-up UUIDs."""
         gpu = self.seen.gpu
         if self.goal.layout is None:
             return gpu.mig_devices if self.mig_on else ()
         sizes = ((wanted.profile, size) for wanted in self.goal.layout for size in wanted.compute)
+        uuid = f"MIG-{gpu.index:06}{{:02}}-0000-0000-0000-000000000000"
         return tuple(
-            MigDevice(
-                p.slice_name(size), f"MIG-{gpu.index:06}{at:02}", p.memory_mib, p.slices, size
-            )
+            MigDevice(p.slice_name(size), uuid.format(at), p.memory_mib, p.slices, size)
             for at, (p, size) in enumerate(sizes)
         )
 

@@ -303,6 +303,15 @@ def test_a_root_that_is_too_long_for_slices_alone_is_foreseen(mpsd, command):
     assert "once the layout is applied: the pipe directory" in err
 
 
+@pytest.mark.parametrize(("length", "fits"), [(60, True), (61, False)])
+def test_the_longest_root_is_the_same_before_and_after_the_slices_are_made(mpsd, length, fits):
+    layout = "mig-configs: {x: [{devices: all, mig-enabled: true, mig-devices: {1g.5gb: 7}}]}"
+    config = f"{mps(entry(2))}flags: {{migStrategy: single}}\n{layout}"
+    for node in ("a100", "a100:7x1g.5gb"):
+        flags = ("--standalone", f"--simulate={node}", f"--root=/{'r' * length}")
+        assert ("the pipe directory" not in mpsd(config, "plan", *flags)[2]) == fits
+
+
 @pytest.mark.parametrize("other", ["a100", "h100:7x1g.10gb"])
 def test_a_node_on_which_the_plugin_offers_nothing_fails_strict(mpsd, other):
     flags = ("--strict", "--mig-strategy=single", f"--simulate=a100:7x1g.5gb,{other}")
