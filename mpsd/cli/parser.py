@@ -15,6 +15,7 @@ from mpsd.text import parse_duration, print_warnings
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
 _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
 _DESTRUCTIVE = ("disable", "remove")  # switches that nobody should get unawares
+_FOR_EVER_S = 1e9  # 31 years; the timeouts of system calls overflow at 292
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 vars(argparse)["_"] = str  # mpsd has no translations, and the search for one is 3 % of `status`
@@ -104,7 +105,7 @@ def add_control_binary(
 def duration(text: str) -> float:
     if (seconds := parse_duration(text)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 5, 500ms or 1m30s")
-    return seconds
+    return min(seconds, _FOR_EVER_S)
 
 
 def positive_duration(text: str) -> float:

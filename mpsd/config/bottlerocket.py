@@ -207,7 +207,7 @@ def _sharing(parent: _Table, kind: str, most: int) -> Sharing:
 def _mig(profiles: Field) -> MigSettings:
     choices: dict[str, MigChoice] = {}
     for written, field in _by_model(profiles):
-        match = re.fullmatch(r"([a-z]+[0-9][a-z0-9]*)[.-]([0-9]+gb)", written.lower())
+        match = re.fullmatch(r"([a-z]+[0-9][a-z0-9]*)[.-]([0-9]{1,9}gb)", written.lower())
         if match is None:
             field.refuse(
                 hints.in_text(written)

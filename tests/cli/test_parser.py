@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,12 @@ def test_durations(parse, text, seconds):
 @pytest.mark.parametrize("seconds", [0, 45, 60, 200, 3600, 11520, 86400, 1051200])
 def test_a_printed_duration_is_taken_back(parse, seconds):
     assert parse("--drain-timeout", format_duration(seconds)).drain_timeout == seconds
+
+
+def test_the_longest_duration_is_one_that_a_system_call_takes(parse):
+    with socket.socket(socket.AF_UNIX) as waiting:
+        waiting.settimeout(parse("--drain-timeout", "999999999d").drain_timeout)
+        assert waiting.gettimeout() > 3650 * 86400
 
 
 @pytest.mark.parametrize(

@@ -147,6 +147,7 @@ def test_dynamic_mig_renders_as_mixed():
         (settings("device-sharing-strategy = mps"), "text goes in double quotes"),
         (settings(MPS, MPS), "f:3: not valid TOML"),
         (settings('mig.profile.hello = "1"'), "'hello' is not a GPU model; write its name"),
+        (settings(f'mig.profile.a100-{"9" * 400}gb = "1"'), "is not a GPU model"),
         (settings('mig.profile.a100-40gb = "5"'), "a count (1, 2, 3, 4, 7) or dynamic, found '5'"),
         (settings("mig.profile.a100-40gb = 1", 'mig.profile."a100.40gb" = 2'), "already set"),
         (MPS, f"belongs under [{TABLE}]"),
