@@ -34,7 +34,9 @@ def test_a_stalled_reader_gets_whole_lines_the_newest_and_a_count_of_the_rest(ch
     for line in data.splitlines():
         assert line.startswith(b"-") or line == b"%0*d" % (width, expected)
         expected += int(line[1:]) if line.startswith(b"-") else 1
-    assert (expected, data.count(b"-")) == (total, 1)
+    assert expected == total
+    # A terminal can find room with no reader: the kernel empties its first buffer in its own time.
+    assert data.count(b"-") == 1 or (channel is terminal and b"-" in data)
     os.close(reader)
     os.close(writer)
 
