@@ -26,7 +26,7 @@ def apply(found: Search) -> None:
         found.containers[place] = each._replace(
             configs=tuple(configs),
             default=rest.config("default"),
-            config_map=rest.config("name"),
+            config_map=rest.config_map,
             release=rest,
         )
         layouts = rest.values.get(*releases.LAYOUTS, "data")
@@ -107,6 +107,6 @@ def _still_in(section: Field | None, every: Sequence[Held], own: Release) -> lis
 def _warn_of_two_sources(found: Search, lone: bool) -> None:
     full = [each.release for each in found.containers if each.release and each.configs]
     for own in (release for release in found.releases if release.dialect is CHART):
-        name = own.config("name")
+        name = own.config_map
         if name and any(other is own or _are_paired(own, other, lone) for other in full):
             name.warn("the chart will refuse config.name beside config.map; keep one")

@@ -74,6 +74,12 @@ class Release(NamedTuple):
         field = self.values.get(*self.dialect.config, *keys)
         return field if field and field.value != "" else None
 
+    @property
+    def config_map(self) -> Field | None:
+        """The name of a ConfigMap. To the charts, any empty value is none."""
+        name = self.config("name")
+        return name if name and name.value else None
+
 
 def dialect_of(field: Field) -> Dialect | None:
     """The chart that this mapping sets something of mpsd's for, whatever is around it."""

@@ -181,7 +181,7 @@ class Search:
                 self._misplaced_layouts(held.body)
         field = release.config() or values
         self.containers.append(
-            Container(field, configs, release.config("default"), release.config("name"), release)
+            Container(field, configs, release.config("default"), release.config_map, release)
         )
         parted = values.get(*releases.LAYOUTS, "data")
         place = place._replace(ours=False, home=dialect.home)

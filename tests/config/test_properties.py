@@ -180,6 +180,11 @@ def test_values_with_their_own_configs_open_whatever_stands_for_a_config_maps_na
     assert read(helm(a=mps()) + f"  name: {name}\n").sharing.by_name().keys() == {GPU}
 
 
+@pytest.mark.parametrize("name", ['""', "{}", "[]", "false", "0"])
+def test_an_empty_value_names_no_config_map(name):
+    assert read(f"config: {{name: {name}}}").sharing is None
+
+
 def schema_sections(schema, path=""):
     if "$ref" in schema:
         schema = SCHEMA["definitions"][schema["$ref"].rpartition("/")[2]]
