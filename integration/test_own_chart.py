@@ -97,6 +97,11 @@ def test_the_plugin_has_no_privilege_and_no_pod_has_a_token(objects):
     assert of_kind(objects, "ServiceAccount")["automountServiceAccountToken"] is False
 
 
+def test_a_long_timeout_is_rendered_as_a_duration():
+    objects = own_chart(holder={"stopTimeoutSeconds": 10**6})
+    assert arguments(main_container(objects, "holder")).stop_timeout == 10**6
+
+
 def test_nothing_routine_ends_the_daemons(objects):
     (holder,) = (each for each in objects if each["metadata"]["name"] == "mpsd-holder")
     assert holder["spec"]["updateStrategy"] == {"type": "OnDelete"}

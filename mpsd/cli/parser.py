@@ -15,7 +15,7 @@ from mpsd.text import parse_duration, print_warnings
 # What NVIDIA's programs read. MPSD_<FLAG> beats these.
 _NVIDIA_VARIABLES = {"config_file": "CONFIG_FILE", "mig_strategy": "MIG_STRATEGY"}
 _DESTRUCTIVE = ("disable", "remove")  # switches that nobody should get unawares
-_FOR_EVER_S = 1e9  # 31 years; the timeouts of system calls overflow at 292
+_FOR_EVER_S = 1e9 - 1  # the most seconds that can be typed; far more overflows a system call
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 vars(argparse)["_"] = str  # mpsd has no translations, and the search for one is 3 % of `status`

@@ -46,8 +46,8 @@ spec:
 {{- end }}
 
 {{- define "mpsd.probeTimes" -}}
-periodSeconds: {{ .Values.probes.periodSeconds }}
-timeoutSeconds: {{ .Values.probes.timeoutSeconds }}
+periodSeconds: {{ int .Values.probes.periodSeconds }}
+timeoutSeconds: {{ int .Values.probes.timeoutSeconds }}
 {{- end }}
 
 {{- define "mpsd.rootVolume" -}}

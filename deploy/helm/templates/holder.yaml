@@ -9,7 +9,7 @@
           command: [mpsd, hold]
           env:
             {{- include "mpsd.driverEnv" . | nindent 12 }}
-            - {name: MPSD_STOP_TIMEOUT, value: "{{ .Values.holder.stopTimeoutSeconds }}s"}
+            - {name: MPSD_STOP_TIMEOUT, value: "{{ int .Values.holder.stopTimeoutSeconds }}s"}
           resources: {{ toJson .Values.holder.resources }}
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
           volumeMounts:
