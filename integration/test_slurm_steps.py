@@ -142,6 +142,7 @@ def test_a_task_waits_out_a_socket_that_is_not_there_yet(node, slurm):
     assert "CUDA_MPS_PIPE_DIRECTORY" in slurm.variables(1)
 
 
-def test_a_share_on_no_gpu_is_not_said_to_be_spread(slurm):
+def test_a_job_without_a_gpu_is_left_alone_as_the_scripts_leave_it(slurm):
     slurm.run("prolog", 1, gpus="")
-    assert "Slurm names no GPU" in slurm.call("task-prolog", 1).stdout
+    done = slurm.call("task-prolog", 1)
+    assert (done.returncode, done.stdout) == (0, "")

@@ -41,12 +41,7 @@ def prolog(options: PrologOptions, environment: Mapping[str, str]) -> None:
                 supervisors.stop(state, gpu)
         elif len(job.gpus) == 1:
             job = _with_share(job, number(environment, THREADS_VARIABLE), options)
-        elif not job.gpus:
-            job = job._replace(
-                refusal="Slurm names no GPU for its `mps` share; ask the node's administrator to "
-                "check `File=` in gres.conf"
-            )
-        else:
+        elif job.gpus:
             job = job._replace(
                 refusal=f"its `mps` share is spread over {len(job.gpus)} GPUs, and a process can "
                 "use only one daemon; ask for a share that fits on one GPU"
