@@ -1,6 +1,6 @@
 """What a node should run and offer: the planner's output and the supervisor's input."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -198,6 +198,11 @@ class Share(NamedTuple):
     def as_given(self) -> "Share":
         """Without its health, which is the status's to tell."""
         return self._replace(healthy=None, reason="")
+
+
+def must_queue(uid: int, owners: Collection[int], *, multi_user: bool) -> bool:
+    """Whether a client waits for the servers of these users: a daemon serves one at a time."""
+    return bool(owners) and uid not in owners and not multi_user
 
 
 def has_own_daemon(share: Share) -> bool:

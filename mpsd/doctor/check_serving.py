@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from mpsd.agent.options import other_flags_of
-from mpsd.control import identity, log
+from mpsd.control import log
 from mpsd.control.connect import try_connect
 from mpsd.control.cuda import cuda_init, trial_uid
 from mpsd.control.log import REPEATED_FAILURES
@@ -17,6 +17,7 @@ from mpsd.doctor.finding import Finding, Findings, fail, ok, shell, skip, warn
 from mpsd.errors import HostError
 from mpsd.host import linux, procfs, shm
 from mpsd.host.child import ChildCall
+from mpsd.spec import must_queue
 from mpsd.status import Hazard, State
 from mpsd.supervisor.roster import behind_another_user, queue_warning
 from mpsd.text import count
@@ -84,18 +85,20 @@ def check_servers(facts: NodeFacts) -> Findings:
 def check_queue(facts: NodeFacts) -> Findings:
     if not (running := facts.daemon_pids()):
         yield skip("no control daemon to look at")
-    for resource, daemon in running.items():
-        for message in filter(None, _queue(facts, resource, daemon)):
+    for resource in running:
+        for message in filter(None, _queue(facts, resource)):
             yield fail(message, facts.mpsd("status") + "  # lists the clients that it waits for")
 
 
-def _queue(facts: NodeFacts, resource: str, daemon: int) -> Iterator[str]:
+def _queue(facts: NodeFacts, resource: str) -> Iterator[str]:
     """A supervisor knows who has been served already. The log alone does not."""
     if (published := facts.published(resource)) and published.name:  # 0.1.0 gives none
         yield published.hazards.get(Hazard.QUEUED_CLIENT, "")
-    elif not identity.is_multi_user(procfs.command_line(daemon)):
+    else:
         owners, arrivals = facts.server_uids(resource), sorted(_news(facts, resource).arrivals)
-        for pid, uid in behind_another_user(arrivals, owners, procfs.living_uid).items():
+        multi_user = facts.is_multi_user(resource)
+        queued = behind_another_user(arrivals, owners, procfs.living_uid, multi_user=multi_user)
+        for pid, uid in queued.items():
             yield queue_warning(procfs.describe(pid), uid, min(owners), resource)
 
 
@@ -112,8 +115,10 @@ def _try_client(facts: NodeFacts, resource: str) -> Finding:
     paths, timeout_s = facts.layout.of(resource), facts.settings.timeout_s
     warm = facts.status.warm_server if facts.supervised else None
     uid = trial_uid(min(facts.server_uids(resource), default=None), warm)
-    if os.geteuid() not in (0, uid):
-        return skip(f"{resource} serves uid {uid} now, and only root can try as that user")
+    if (own := os.geteuid()) != 0:
+        if must_queue(own, {uid}, multi_user=facts.is_multi_user(resource)):
+            return skip(f"{resource} serves uid {uid} now, and only root can try as that user")
+        uid = own
     who = f"a client of {resource} with uid {uid}"
     try:
         _share_shm(facts, resource)

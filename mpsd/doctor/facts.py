@@ -76,6 +76,9 @@ class NodeFacts(NamedTuple):
         daemons = self.status.daemons if self.supervised else ()
         return next((daemon for daemon in daemons if daemon.key == resource), None)
 
+    def is_multi_user(self, resource: str) -> bool:
+        return identity.is_multi_user(procfs.command_line(self.daemon_pids().get(resource, 0)))
+
     def server_uids(self, resource: str, min_age_s: float = 0.0) -> set[int]:
         """The users of the resource's live MPS servers."""
         pid = self.daemon_pids().get(resource, 0)

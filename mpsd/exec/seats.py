@@ -12,11 +12,12 @@ import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from mpsd.host import procfs
-from mpsd.spec import Share, short_name
+from mpsd.spec import Share, must_queue, short_name
 from mpsd.status import DaemonStatus
 
 _SEAT = re.compile(rb" @mpsd-seat (\S+) (\S+) ([0-9]{1,9})$", re.MULTILINE)
@@ -50,11 +51,12 @@ def take_least_used(
 
 
 def other_user(daemon: DaemonStatus | None, pids: Sequence[int] = ()) -> int | None:
-    """Whom a job would queue behind, since a server takes one uid at a time."""
-    if daemon is None or daemon.multi_user:
+    """Whom a job would queue behind."""
+    if daemon is None:
         return None
     owners = map(procfs.uid, [client.server for client in daemon.clients] or pids)
-    return next((uid for uid in owners if uid not in (None, os.geteuid())), None)
+    is_ahead = partial(must_queue, os.geteuid(), multi_user=daemon.multi_user)
+    return next((uid for uid in owners if uid is not None and is_ahead({uid})), None)
 
 
 def _use(

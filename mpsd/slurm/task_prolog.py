@@ -6,6 +6,7 @@ rest is dropped.
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 from mpsd.admission import why_no_start
 from mpsd.control.connect import why_unreachable
@@ -14,6 +15,7 @@ from mpsd.nvidia import MEMORY_VARIABLE
 from mpsd.root.waiting import await_status
 from mpsd.shares import client_setup, fewer_threads
 from mpsd.slurm.jobs import Job, SlurmState, is_mps_job, number
+from mpsd.spec import must_queue
 from mpsd.status import Status
 from mpsd.text import SAID_BY, printable
 
@@ -57,10 +59,10 @@ def task_prolog(
 
 
 def _queue(state: SlurmState, job: Job, status: Status) -> Iterator[str]:
-    if any(daemon.multi_user for daemon in status.daemons):
-        return
     (gpu,) = job.gpus
-    if others := [str(o.id) for o in state.sharers_of(gpu) if o.uid != job.uid]:
+    multi_user = any(daemon.multi_user for daemon in status.daemons)
+    is_ahead = partial(must_queue, job.uid, multi_user=multi_user)
+    if others := [str(o.id) for o in state.sharers_of(gpu) if is_ahead({o.uid})]:
         yield (
             f"GPU {gpu} serves one user at a time, as it runs without multiUser (driver "
             f"{job.driver_version}); this job waits in its first CUDA call while another user's "

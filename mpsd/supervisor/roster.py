@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from mpsd.control.log import LogNews
 from mpsd.root.layout import SEE_ITS_LOG
 from mpsd.service import IncidentKind
+from mpsd.spec import must_queue
 from mpsd.status import Client, Loss, LostClient
 from mpsd.supervisor.ports import Neighbours
 from mpsd.supervisor.state import DaemonRecord
@@ -17,10 +18,18 @@ log = logging.getLogger(__name__)
 
 
 def behind_another_user(
-    arrivals: Iterable[tuple[int, int]], owners: set[int], uid_of: Callable[[int], int | None]
+    arrivals: Iterable[tuple[int, int]],
+    owners: set[int],
+    uid_of: Callable[[int], int | None],
+    *,
+    multi_user: bool,
 ) -> dict[int, int]:
     """Of arrivals, as uid by pid, those that still run and have no server of their own."""
-    return {pid: uid for pid, uid in arrivals if owners and uid not in owners if uid_of(pid) == uid}
+    return {
+        pid: uid
+        for pid, uid in arrivals
+        if must_queue(uid, owners, multi_user=multi_user) and uid_of(pid) == uid
+    }
 
 
 def queue_warning(who: str, uid: int, owner: int, name: str) -> str:
@@ -137,11 +146,13 @@ class Roster:
         self.on_incident(IncidentKind.SERVER_LOST, f"{server} crashed or was killed", clients)
 
     def _queued(self) -> dict[int, int]:
-        if not (self._arrivals and self.present) or self._multi_user:
+        if not (self._arrivals and self.present):
             return {}
         listed = {each.pid for each in self.present}
         unlisted = (each for each in self._arrivals.items() if each[0] not in listed)
-        return behind_another_user(unlisted, self._server_uids(), self._neighbours.uid)
+        return behind_another_user(
+            unlisted, self._server_uids(), self._neighbours.uid, multi_user=self._multi_user
+        )
 
     def _server_uids(self) -> set[int]:
         return {uid for uid in map(self._neighbours.uid, self._servers) if uid is not None}

@@ -109,6 +109,14 @@ def test_a_trial_client_takes_no_warm_servers_place(scene, monkeypatch):
     assert "serves uid 1000" in finding.message
 
 
+def test_any_user_can_try_a_multi_user_daemon(scene, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1001)
+    monkeypatch.setattr(NodeFacts, "server_uids", lambda *_: {0})
+    monkeypatch.setattr(NodeFacts, "is_multi_user", lambda *_: True)
+    (finding,) = check_client(scene._replace(settings=scene.settings._replace(client=True)))
+    assert f"a client of {RESOURCE} with uid 1001" in finding.message
+
+
 def test_a_config_that_waits_for_the_driver_is_not_passed(scene):
     failed = scene.status.last_reload._replace(result=ReloadResult.FAILED)
     (finding,) = node.check_config(scene._replace(status=scene.status._replace(last_reload=failed)))
