@@ -97,9 +97,37 @@ def test_the_plugin_has_no_privilege_and_no_pod_has_a_token(objects):
     assert of_kind(objects, "ServiceAccount")["automountServiceAccountToken"] is False
 
 
-def test_a_long_timeout_is_rendered_as_a_duration():
-    objects = own_chart(holder={"stopTimeoutSeconds": 10**6})
-    assert arguments(main_container(objects, "holder")).stop_timeout == 10**6
+def bounds(part, key):
+    schema = json.loads((OWN_CHART / "values.schema.json").read_text())
+    return schema["properties"][part]["properties"][key]
+
+
+def test_the_longest_timeout_is_rendered_as_a_duration():
+    most = bounds("holder", "stopTimeoutSeconds")["maximum"]
+    objects = own_chart(holder={"stopTimeoutSeconds": most})
+    assert arguments(main_container(objects, "holder")).stop_timeout == most
+
+
+def test_the_probe_says_its_reason_before_the_kubelet_can_end_it(plain):
+    container = main_container(plain, "supervisor")
+    wait = parse(container["readinessProbe"]["exec"]["command"], container)[0]
+    assert wait.timeout < bounds("probes", "timeoutSeconds")["minimum"]
+
+
+def left_blank(values):
+    """Each key whose default is an empty mapping or list, with nothing after its colon."""
+    return {
+        key: left_blank(value) if value else None
+        for key, value in values.items()
+        if isinstance(value, dict) or value == []
+    }
+
+
+@pytest.mark.parametrize("more", [(), ("--set=dra.enabled=true,metrics.enabled=true",)])
+def test_a_key_whose_last_entry_is_commented_out_is_empty(more):
+    blank = left_blank(yaml.safe_load((OWN_CHART / "values.yaml").read_text()))
+    left, default = (yaml.safe_dump(own_chart(*more, **values)) for values in (blank, {}))
+    assert left.replace(": null", ": []") == default.replace(": null", ": []")
 
 
 def test_nothing_routine_ends_the_daemons(objects):

@@ -29,8 +29,8 @@ spec:
   {{- end }}
   template:
     metadata:
-      labels: {{- toYaml (merge (dict) $labels $values.podLabels) | nindent 8 }}
-      annotations: {{- toYaml (merge (dict "kubectl.kubernetes.io/default-container" .component) $values.podAnnotations) | nindent 8 }}
+      labels: {{- toYaml (merge (dict) $labels ($values.podLabels | default dict)) | nindent 8 }}
+      annotations: {{- toYaml (merge (dict "kubectl.kubernetes.io/default-container" .component) ($values.podAnnotations | default dict)) | nindent 8 }}
     spec:
       serviceAccountName: {{ .account | default .top.Release.Name | quote }}
       enableServiceLinks: false # a Service named mpsd would set MPSD_ variables

@@ -14,7 +14,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "mpsd.labels" . | nindent 4 }}
 data:
-  {{- range $name, $config := set (deepCopy .Values.configs) "default" .Values.config }}
+  {{- range $name, $config := set (deepCopy (.Values.configs | default dict)) "default" .Values.config }}
   {{- if not (kindIs "string" $config) }}
   {{- $config = mergeOverwrite (dict "version" "v1") ($config | default dict) | toYaml }}
   {{- end }}

@@ -1,7 +1,7 @@
 {{- if and (or .Values.metrics.podMonitor .Values.metrics.rules) (not .Values.metrics.enabled) }}
 {{- fail "metrics.podMonitor and metrics.rules have nothing to read; set metrics.enabled=true" }}
 {{- end }}
-{{- $labels := merge (include "mpsd.labels" . | fromYaml) .Values.metrics.labels }}
+{{- $labels := merge (include "mpsd.labels" . | fromYaml) (.Values.metrics.labels | default dict) }}
 {{- if .Values.metrics.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1

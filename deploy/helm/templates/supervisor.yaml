@@ -1,5 +1,5 @@
 {{- /* One for each config. A new label swaps the node's supervisor, which adopts the daemons. */}}
-{{- range $name := prepend (keys .Values.configs | sortAlpha) "default" }}
+{{- range $name := prepend (keys (.Values.configs | default dict) | sortAlpha) "default" }}
 {{- with $ }}
 {{- $default := eq $name "default" }}
 ---
