@@ -7,6 +7,7 @@ reboot clears it.
 import json
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from datetime import datetime
 
 from mpsd import codec
@@ -55,11 +56,10 @@ def _as_text(incident: Incident) -> str:
 
 
 def _moment(text: str) -> float:
-    if (seconds := parse_duration(text)) is not None:
-        return time.time() - seconds
-    try:
+    with suppress(ValueError, OverflowError):  # first, as 20260301 is also a number of seconds
         return datetime.fromisoformat(text.strip()).timestamp()
-    except (ValueError, OverflowError):
+    if (seconds := parse_duration(text)) is None:
         raise ArgumentTypeError(
             f"{text!r} is neither a duration, such as 2h, nor a time, such as '2026-03-01 03:00'"
-        ) from None
+        )
+    return time.time() - seconds

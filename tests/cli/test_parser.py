@@ -107,3 +107,11 @@ def test_no_variable_names_two_flags():
             elif isinstance(action.choices, dict):
                 parsers += action.choices.values()
     assert meanings["MPSD_MOUNT_SHM_ROOT"] == meanings["MPSD_MIG_APPLY_ROOT"] == "--root"
+
+
+def test_a_date_without_dashes_is_no_number_of_seconds():
+    compact, dashed = (
+        command_parser("incidents").parse_args(["--since", day]).since
+        for day in ("20260301", "2026-03-01")
+    )
+    assert compact == dashed

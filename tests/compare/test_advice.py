@@ -78,6 +78,7 @@ def test_a_slice_needs_standalone_only_under_mps(threads):
     results = [result(1, None, 1), result(4, threads, 9)]
     advice = advise(results, Objective.THROUGHPUT, resource="nvidia.com/mig-1g.5gb")
     assert ("--standalone" in advice.config) == bool(threads)
+    assert bool(threads) == (not config_of(advice).for_stock_plugin("mixed"))
 
 
 def test_seconds_are_not_ranked_against_milliseconds():
