@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 APPLICATION_ERRORS = frozenset({13, 31, 43, 45, 68, 109})
 DISABLE_VARIABLE, ENABLE_VARIABLE = "DP_DISABLE_HEALTHCHECKS", "DP_ENABLE_HEALTHCHECKS"
 
-_ALL = 0
+_ALL = 0  # so a typed 0 is `all`, as it is to that plugin
 
 log = logging.getLogger(__name__)
 

@@ -2,9 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from mpsd.agent import mig_follow
 from mpsd.agent.labels_file import LabelsFile, LabelsService
 from mpsd.agent.options import Options
 from mpsd.agent.planning import unchecked_plan
+from mpsd.root.layout import Layout
 from mpsd.service import Snapshot
 from mpsd.sim.gpus import parse_node
 from mpsd.status import DaemonStatus, State, Status
@@ -84,6 +86,20 @@ def test_a_gpu_that_was_lost_before_a_restart_changes_no_label(rig, faults):
     snapshot = Snapshot(READY, rig.config, node=left, gpus=rig.node.gpus)
     LabelsService(rig.file, rig, tick_s=5, clock=lambda: rig.now).update(snapshot)
     assert rig.file.path.read_text() == before
+
+
+@pytest.mark.parametrize(("was_seen", "count"), [(True, 2), (False, 1)])
+def test_while_a_gpu_is_lost_only_run_writes_the_labels(rig, monkeypatch, was_seen, count):
+    before, known = rig.announce(), rig.node.gpus if was_seen else ()
+    left = rig.node._replace(gpus=rig.node.gpus[:1], faults=("GPU 1 is lost",))
+    monkeypatch.setattr(mig_follow, "peek_state", lambda _: SimpleNamespace(gpus=known))
+    options, layout = Options(labels_file=rig.file.path), Layout(rig.file.path.parent)
+    follower = mig_follow.Follower(options, layout, rig.config)
+    assert (follower.follow(left), rig.file.path.read_text()) == ([], before)
+    service = LabelsService(rig.file, rig, tick_s=5, clock=lambda: rig.now)
+    service.update(Snapshot(READY, rig.config, node=left, gpus=known))
+    assert f"gpu.count={count}\n" in (written := rig.file.path.read_text())
+    assert (follower.follow(left), rig.file.path.read_text()) == ([], written)
 
 
 @pytest.mark.parametrize("kind", [mps, sliced])
