@@ -130,6 +130,29 @@ def test_a_key_whose_last_entry_is_commented_out_is_empty(more):
     assert left.replace(": null", ": []") == default.replace(": null", ": []")
 
 
+def each_blank(values, depth=2):
+    for key, value in values.items():
+        yield key, {key: None}
+        if isinstance(value, dict) and depth > 1:
+            yield from ((last, {key: rest}) for last, rest in each_blank(value, depth - 1))
+
+
+def test_any_other_blank_key_is_harmless_or_named(tmp_path):
+    on = {part: {"enabled": True} for part in ("dra", "metrics", "nodeLabels")}
+    (every_part := tmp_path / "on.json").write_text(json.dumps(on))
+    for key, blank in each_blank(yaml.safe_load((OWN_CHART / "values.yaml").read_text())):
+        try:
+            objects = own_chart(f"--values={every_part}", **blank)
+        except ValueError as error:
+            said = str(error)
+        else:
+            said = json.dumps(objects)
+            assert "<nil>" not in said, blank
+            assert all(map(arguments, containers(objects)))
+            continue
+        assert re.search(f"missing property '{key}'|{key} is required", said), blank
+
+
 def test_nothing_routine_ends_the_daemons(objects):
     (holder,) = (each for each in objects if each["metadata"]["name"] == "mpsd-holder")
     assert holder["spec"]["updateStrategy"] == {"type": "OnDelete"}
