@@ -33,6 +33,7 @@ async def follow_clients(
                 node, fault = await survey(), ""
             except HostError as error:
                 node, fault = None, f"client memory is unknown: {error}"
+            # As released: the survey is the caller's own, so any of its errors may be a hang.
             due, surveyed = anyio.current_time() + (SURVEY_RETRY_S if fault else every_s), pids
             found(node, fault)
         await anyio.sleep(_GAP_S)
