@@ -51,9 +51,12 @@ def test_clients_keep_their_path(guest, service):
     assert guest.run("systemd-analyze verify /etc/systemd/system/*.mount") == ""
     assert guest.attempt(f"{AS_USER} mv {PATH} /tmp/mine").code == 1
 
-    # A cleaning that takes everything else.
-    guest.run("touch /tmp/litter; echo 'e /tmp - - - 0' | systemd-tmpfiles --clean -")
-    guest.run("test ! -e /tmp/litter")
+    # A cleaning that takes everything else. The guest's policy would not let it see the mount.
+    guest.run(
+        "trap 'echo 1 >/sys/fs/selinux/enforce' EXIT; echo 0 >/sys/fs/selinux/enforce; "
+        "touch /tmp/litter; echo 'e /tmp - - - 0' | systemd-tmpfiles --clean -"
+    )
+    guest.run("test ! -e /tmp/litter && grep -x 1 /sys/fs/selinux/enforce")
     assert_cuda_reaches_the_daemon(guest)
 
     container = guest.run(CONTAINER)
