@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 UNTRUSTED = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # for a file that a pod can replace
+# What is gone, is no file or does not parse counts as no record. Any other error may hide one.
+NO_RECORD = (FileNotFoundError, IsADirectoryError, ValueError)
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 

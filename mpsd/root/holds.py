@@ -105,7 +105,7 @@ def read_holds(
     for path in paths:
         if not path.name.startswith(f"{but},"):
             try:
-                with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+                with suppress(*files.NO_RECORD):
                     holds.append(codec.unpack(Hold, path.read_bytes()))
             except OSError as error:
                 holds += as_before(path, error)

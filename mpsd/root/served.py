@@ -39,7 +39,7 @@ def read_served(layout: Layout, *, but: str = "", only: str = "") -> dict[str, S
 
 
 def _of_live_server(path: Path) -> Served | None:
-    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+    with suppress(*files.NO_RECORD):
         data, holder = files.read_held(path)
         if holder is not None:
             return codec.unpack(Served, data)

@@ -77,6 +77,6 @@ def number(environment: Mapping[str, str], name: str) -> int:
 
 
 def _read(path: Path) -> Job | None:
-    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+    with suppress(*files.NO_RECORD):
         return codec.unpack(Job, path.read_bytes())
     return None
