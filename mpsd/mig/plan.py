@@ -78,9 +78,8 @@ class GpuPlan(NamedTuple):
         if self.goal.layout is None:
             return gpu.mig_devices if self.mig_on else ()
         sizes = ((wanted.profile, size) for wanted in self.goal.layout for size in wanted.compute)
-        uuid = f"MIG-{gpu.index:06}{{:02}}-0000-0000-0000-000000000000"
         return tuple(
-            MigDevice(p.slice_name(size), uuid.format(at), p.memory_mib, p.slices, size)
+            MigDevice(p.slice_name(size), _made_up_uuid(gpu, at), p.memory_mib, p.slices, size)
             for at, (p, size) in enumerate(sizes)
         )
 
@@ -136,6 +135,11 @@ class Planner(NamedTuple):
                 "compare with `nvidia-smi mig -lgipp`"
             )
         return None
+
+
+def _made_up_uuid(gpu: Gpu, place: int) -> str:
+    """Unique in its first digits, as a real one is, since a daemon is named after those."""
+    return f"MIG-{gpu.index:06}{place:02}-0000-0000-0000-000000000000"
 
 
 def _may_disturb(seen: MigGpu, step: Step) -> bool:
